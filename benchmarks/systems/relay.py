@@ -1,0 +1,124 @@
+"""A bare relay in C: what the kernel allows over the same TCP hops. It is a limit, not a peer."""
+
+import contextlib
+import ctypes
+import functools
+import mmap
+import os
+import shlex
+import socket
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from ctypes import c_int, c_int64, c_size_t, c_void_p
+from pathlib import Path
+
+from rbmq._bench.processes import Report, RunFailed, collect, worker
+from rbmq._bench.system import Server, System
+
+_OUT, _BACK = 0, 1
+_WRITE_BYTES = 256 << 10
+_SIGNATURES = {
+    "relay_listen": (c_int, ()),
+    "relay_serve": (c_int, (c_int,)),
+    "relay_join": (c_int, (c_int, c_int, c_int)),
+    "relay_send": (c_int, (c_int, c_void_p, c_size_t, c_size_t)),
+    "relay_finish": (c_int, (c_int,)),
+    "relay_copy": (c_int64, (c_int, c_void_p, c_size_t)),
+    "relay_ping": (c_int, (c_int, c_int, c_void_p, c_size_t)),
+}
+
+
+class Relay(System):
+    """It takes one publisher. Its address is a port and the path of the compiled library."""
+
+    name = "relay"
+
+    @contextlib.contextmanager
+    def serve(self, size: int) -> Iterator[Server]:
+        library = os.path.join(_compile().name, "relay.so")
+        with worker("relay", functools.partial(_relay, library), self.environment) as relay:
+            (port,) = collect([relay])
+            yield Server(f"{port} {library}", relay.pid)
+
+    def publish(self, address: str, payload: bytes, bursts: Iterable[int]) -> None:
+        c, out = _join(address, _OUT, publishes=True)
+        per_write = max(1, _WRITE_BYTES // len(payload))
+        messages = _page_aligned(payload * per_write)
+        owed = 0
+        for burst in bursts:
+            writes, owed = divmod(owed + burst, per_write)
+            c.relay_send(out, messages, len(messages), writes)
+        c.relay_send(out, messages, owed * len(payload), 1)
+        c.relay_finish(out)
+
+    def subscribe(
+        self, address: str, size: int, ready: Callable[[], None], done: Callable[[int], None]
+    ) -> None:
+        c, source = _join(address, _OUT, publishes=False)
+        ready()
+        done(c.relay_copy(source, None, 0) // size)
+
+    def ping(self, address: str, payload: bytes, laps: Iterable[None]) -> None:
+        c, back = _join(address, _BACK, publishes=False)
+        _, out = _join(address, _OUT, publishes=True)
+        message = _page_aligned(payload)
+        for _lap in laps:
+            c.relay_ping(out, back, message, len(payload))
+
+    def echo(self, address: str, ready: Callable[[], None]) -> None:
+        c, source = _join(address, _OUT, publishes=False)
+        ready()
+        # The first ping shows that its sender has subscribed, which must come before this joins.
+        with socket.socket(fileno=os.dup(source)) as first:
+            first.recv(1, socket.MSG_PEEK)
+        _, back = _join(address, _BACK, publishes=True)
+        c.relay_copy(source, ctypes.byref(c_int(back)), 1)
+
+
+@functools.cache
+def _compile() -> tempfile.TemporaryDirectory[str]:
+    """A folder with relay.so in it, which lasts as long as this process."""
+    folder = tempfile.TemporaryDirectory()
+    compiler = shlex.split(os.environ.get("CC") or "gcc")
+    flags = ["-O2", "-Wall", "-Wextra", "-shared", "-fPIC", "-pthread", "-o", "relay.so"]
+    source = str(Path(__file__).resolve().with_suffix(".c"))
+    try:
+        subprocess.run([*compiler, *flags, source], cwd=folder.name, check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise RunFailed(f"relay.c did not compile ({error}); run `tools/setup bench`") from None
+    return folder
+
+
+def _check(result: object, *_: object) -> object:
+    if result == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def _load(library: str) -> ctypes.CDLL:
+    c = ctypes.CDLL(library, use_errno=True)
+    for name, (result, arguments) in _SIGNATURES.items():
+        function = getattr(c, name)
+        function.restype, function.argtypes, function.errcheck = result, arguments, _check
+    return c
+
+
+def _relay(library: str, report: Report) -> None:
+    c = _load(library)
+    with socket.socket(fileno=c.relay_listen()) as listener:
+        report(listener.getsockname()[1])
+        c.relay_serve(listener.fileno())
+
+
+def _join(address: str, channel: int, *, publishes: bool) -> tuple[ctypes.CDLL, int]:
+    port, library = address.split(" ", 1)
+    c = _load(library)
+    return c, c.relay_join(int(port), channel, publishes)
+
+
+def _page_aligned(content: bytes) -> ctypes.Array[ctypes.c_char]:
+    """Some processors copy many times faster between aligned blocks."""
+    pages = mmap.mmap(-1, len(content))
+    pages.write(content)
+    return (ctypes.c_char * len(content)).from_buffer(pages)
