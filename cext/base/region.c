@@ -30,7 +30,7 @@ static struct rb_region *reserve(uint64_t size)
     if (base == MAP_FAILED)
         return refuse(size);
     struct rb_region *region = rb_alloc(sizeof *region);
-    *region = (struct rb_region){.base = base, .size = size, .references = 1};
+    *region = (struct rb_region){.base = base, .size = size, .loan_fd = -1, .references = 1};
     return region;
 }
 
@@ -64,6 +64,15 @@ struct rb_region *rb_region_create(uint64_t least_size, int *fd)
         *fd = memory;
     else
         close(memory);
+    return region;
+}
+
+struct rb_region *rb_region_create_to_lend(uint64_t least_size)
+{
+    int fd;
+    struct rb_region *region = rb_region_create(least_size, &fd);
+    if (region)
+        region->loan_fd = fd;
     return region;
 }
 
@@ -122,5 +131,7 @@ void rb_region_unref(struct rb_region *region)
     if (!region || atomic_fetch_sub_explicit(&region->references, 1, memory_order_acq_rel) > 1)
         return;
     munmap(region->base, 2 * region->size);
+    if (region->loan_fd >= 0)
+        close(region->loan_fd);
     free(region);
 }

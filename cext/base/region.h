@@ -12,6 +12,7 @@
 struct rb_region {
     uint8_t *base;
     uint64_t size; /* of one mapping; whole pages */
+    int loan_fd;   /* -1, unless it was made to be lent */
     _Atomic size_t references;
     _Atomic bool retired; /* its ring is gone, so whoever caches it may let go */
 };
@@ -19,6 +20,9 @@ struct rb_region {
 /* A new region has one reference; NULL is a failure. If `fd` is not NULL it gets a descriptor of
  * the memory, sealed against changes of size, for another process to map. */
 struct rb_region *rb_region_create(uint64_t least_size, int *fd);
+/* One whose pages a transport may lend to the kernel in place of copying them. Its owner must leave
+ * the bytes that it has sent as they are until the peer has said that it has them. */
+struct rb_region *rb_region_create_to_lend(uint64_t least_size);
 /* Maps what rb_region_create made in another process, having checked that it is that. */
 struct rb_region *rb_region_map(int fd, uint64_t least_size);
 /* The same memory at another address, to read. */

@@ -81,6 +81,16 @@ static void on_freed(void *owner)
 
 static const struct rb_subscription_ops subscription_ops = {on_refill, on_credited, on_ended};
 
+/* Bytes that stay until they are consumed need not be copied on their way out. */
+static struct rb_region *region_to_retain(const struct rb_subscription *subscription, uint64_t size)
+{
+    size_t lends_from = subscription->conn->link.endpoint.transport->lends_from;
+    if (subscription->remote.region && size == subscription->size)
+        return rb_region_ref(subscription->remote.region);
+    return lends_from && size >= 4 * lends_from ? rb_region_create_to_lend(size)
+                                                : rb_region_create(size, NULL);
+}
+
 enum rb_status rb_writer_open(struct rb_writer *writer, struct rb_conn *conn, uint32_t bid,
                               uint64_t size, bool retains)
 {
@@ -89,11 +99,8 @@ enum rb_status rb_writer_open(struct rb_writer *writer, struct rb_conn *conn, ui
         return rb_link_check(&conn->link);
     if (!subscription || !subscription->stream || subscription->adopted)
         return rb_fail(RB_LOST, "%s has not subscribed to stream %" PRIu32, conn->link.peer, bid);
-    /* Where the receiver's ring is mapped here and positions agree, writing into it saves a copy.
-     */
-    struct rb_region *shared =
-        retains && size == subscription->size ? subscription->remote.region : NULL;
-    writer->ring = shared ? rb_ring_over(rb_region_ref(shared), size) : rb_ring_create(size);
+    writer->ring =
+        retains ? rb_ring_over(region_to_retain(subscription, size), size) : rb_ring_create(size);
     if (!writer->ring)
         return RB_SYSTEM;
     writer->ring->freed = retains ? on_freed : NULL;
@@ -149,9 +156,9 @@ void rb_writer_offer(struct rb_writer *writer)
     rb_lock();
     if (writer->subscription) {
         uint64_t head = rb_ring_head(writer->ring), backlog = head - writer->sealed;
+        uint64_t burst = rb_link_burst(&writer->conn->link);
         /* A send is now sure to come, so the next offer is due only if much more piles up. */
-        atomic_store(&writer->offer_at,
-                     (backlog < RB_BURST_BYTES ? writer->sealed : head) + RB_BURST_BYTES);
+        atomic_store(&writer->offer_at, (backlog < burst ? writer->sealed : head) + burst);
         rb_subscription_mark_ready(writer->subscription);
         rb_link_offer(&writer->conn->link, backlog);
     }

@@ -8,6 +8,7 @@
 #define RB_LINK_H
 
 #include "net/reactor.h"
+#include "net/spin.h"
 #include "net/transport.h"
 
 enum rb_link_state {
@@ -79,6 +80,7 @@ struct rb_link {
 
     bool reading, lent, borrowed, borrowed_lately, asleep, woken;
     int wake_fd;
+    struct rb_spin spin;
     struct rb_timer lend_timer, poll_timer;
     uint64_t lend_period;
     struct rb_fifo partial; /* the start of a frame whose rest is still to come */
@@ -110,8 +112,6 @@ void rb_link_send(struct rb_link *link);
 /* A producer has `backlog` bytes for `fill`: send now if they are alone or many, and
  * otherwise in a moment, together with what follows. */
 void rb_link_offer(struct rb_link *link, uint64_t backlog);
-/* The backlog from which an offer is sent at once. */
-#define RB_BURST_BYTES (UINT64_C(256) << 10)
 /* This thread is about to wait for a peer, so no burst is worth waiting for. */
 void rb_links_end_bursts(void);
 /* Starts a transfer, which takes a reference to the remote ring; adds a piece to the last one. */
@@ -145,6 +145,12 @@ void rb_link_settle(struct rb_link *link);
 void rb_link_read(struct rb_link *link);
 void rb_link_drop_batch(struct rb_link *link);
 bool rb_link_is_clogged(const struct rb_link *link);
+
+/* The backlog from which an offer is sent at once. */
+static inline uint64_t rb_link_burst(const struct rb_link *link)
+{
+    return link->endpoint.transport->burst;
+}
 
 static inline bool rb_link_is_over(const struct rb_link *link)
 {

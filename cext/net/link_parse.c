@@ -140,6 +140,7 @@ void rb_link_landed(struct rb_link *link, uint64_t size)
     if (rb_link_is_over(link))
         return;
     link->heard = true;
+    rb_spin_note_traffic(size);
     link->landing.next += size;
     link->landing.left -= size;
     link->ops->landed(link, size, !link->landing.left);

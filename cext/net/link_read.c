@@ -76,24 +76,36 @@ static void note_borrower(struct rb_link *link)
         rb_timer_set(&link->lend_timer, rb_now() + link->lend_period);
 }
 
+struct vigil {
+    struct pollfd fds[2];
+    uint64_t deadline;
+};
+
+static int look(void *subject, bool sleep)
+{
+    struct vigil *vigil = subject;
+    bool endless = sleep && vigil->deadline == RB_NEVER;
+    uint64_t left = sleep && !endless ? vigil->deadline - rb_min(vigil->deadline, rb_now()) : 0;
+    struct timespec span = rb_timespec(left);
+    return ppoll(vigil->fds, 2, endless ? NULL : &span, NULL);
+}
+
 /* RB_OK if the descriptor became readable or the link was woken. */
 static enum rb_status sleep_on_descriptor(struct rb_link *link, uint64_t deadline)
 {
-    uint64_t now = rb_now();
-    if (deadline <= now)
+    if (deadline <= rb_now())
         return RB_AGAIN;
-    struct pollfd fds[] = {{link->watch.fd, POLLIN, 0}, {link->wake_fd, POLLIN, 0}};
-    struct timespec span = rb_timespec(link->options.busy_poll ? 0 : deadline - now);
+    struct vigil vigil = {{{link->watch.fd, POLLIN, 0}, {link->wake_fd, POLLIN, 0}}, deadline};
+    bool busy = link->options.busy_poll;
     link->asleep = true;
     rb_unlock();
-    int ready =
-        ppoll(fds, 2, deadline == RB_NEVER && !link->options.busy_poll ? NULL : &span, NULL);
+    int ready = busy ? look(&vigil, false) : rb_spin_then_sleep(&link->spin, look, &vigil);
     rb_lock();
     eventfd_t count;
     if (!link->asleep)
         eventfd_read(link->wake_fd, &count);
     link->asleep = false;
-    return ready > 0 || (!ready && link->options.busy_poll) ? RB_OK : RB_AGAIN;
+    return ready > 0 || (!ready && busy) ? RB_OK : RB_AGAIN;
 }
 
 static enum rb_status borrow(struct rb_link *link, uint64_t deadline)

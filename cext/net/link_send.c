@@ -1,6 +1,7 @@
 /* When a link sends, and on which thread. A lone message leaves from its producer's thread at once.
- * One that follows closely starts a burst: the producer sends whenever RB_BURST_BYTES have piled
- * up, and the worker sends the rest after a pause, which grows only while the producer floods. */
+ * One that follows closely starts a burst: the producer sends whenever a transport's burst has
+ * piled up, and the worker sends the rest after a pause, which grows only while the producer
+ * floods. */
 #include "base/clock.h"
 #include "base/process.h"
 #include "net/link.h"
@@ -73,6 +74,7 @@ static void build_batch(struct rb_link *link)
     if (link->state == RB_LINK_OPEN && link->ops->fill(link, batch))
         link->send_again = true;
     link->paced_bytes += batch->size;
+    rb_spin_note_traffic(batch->size);
 }
 
 static void send_batch(struct rb_link *link)
@@ -172,7 +174,7 @@ void rb_link_offer(struct rb_link *link, uint64_t backlog)
     bool lone = !link->paced.list &&
                 (link->waits_at_offer != bursts.waits || rb_now() - link->last_spoke > BURST_GAP);
     link->waits_at_offer = bursts.waits;
-    if (lone || backlog >= RB_BURST_BYTES) {
+    if (lone || backlog >= rb_link_burst(link)) {
         rb_link_send(link);
         return;
     }

@@ -13,6 +13,7 @@
 #include "base/fifo.h"
 #include "base/map.h"
 #include "base/process.h"
+#include "net/spin.h"
 
 enum {
     MAX_EVENTS = 64
@@ -24,6 +25,8 @@ struct rb_worker {
     int epoll, alarm;
     uint64_t alarm_at;
     bool polling;
+    struct rb_spin spin;
+    struct epoll_event events[MAX_EVENTS];
     struct rb_fifo timers;
     /* By descriptor, so that an event for a watch that has gone meanwhile finds nothing. */
     struct rb_map watches;
@@ -129,15 +132,21 @@ enum rb_status rb_watch_set(struct rb_watch *watch, uint32_t events)
 
 /* ---- Workers ---- */
 
+static int look(void *subject, bool sleep)
+{
+    struct rb_worker *worker = subject;
+    return epoll_wait(worker->epoll, worker->events, MAX_EVENTS, sleep ? -1 : 0);
+}
+
 static void take_turn(struct rb_worker *worker)
 {
-    struct epoll_event events[MAX_EVENTS];
+    const struct epoll_event *events = worker->events;
     bool due = next_deadline(worker) <= rb_now();
     if (!due)
         set_alarm(worker, next_deadline(worker));
     worker->polling = !due;
     rb_unlock();
-    int count = epoll_wait(worker->epoll, events, MAX_EVENTS, due ? 0 : -1);
+    int count = due ? look(worker, false) : rb_spin_then_sleep(&worker->spin, look, worker);
     rb_lock();
     worker->polling = false;
 

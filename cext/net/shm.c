@@ -105,7 +105,7 @@ static enum rb_status shm_send(struct rb_link *link, struct rb_batch *batch)
         if (rb_fifo_size(&shm->outgoing))
             enclose(&message, &rights, *RB_ITEMS(&shm->outgoing, int));
         size_t sent;
-        enum rb_status status = rb_socket_send(link, &message, &sent);
+        enum rb_status status = rb_socket_send(link, &message, 0, &sent);
         if (status)
             return status;
         batch->done += sent;
@@ -172,6 +172,7 @@ static enum rb_status shm_attach(struct rb_link *link, uint64_t size, const uint
 }
 
 const struct rb_transport rb_shm = {
+    .burst = 256 << 10, /* so that the receiver finds them in a cache */
     .accept = rb_socket_accept,
     .open = shm_open_link,
     .close = shm_close,

@@ -63,6 +63,11 @@ enum {
 struct rb_transport {
     /* The bytes of a DATA frame follow it. Otherwise they are in the ring before it arrives. */
     bool carries_data;
+    /* How many bytes of a flood are worth gathering for one send. */
+    size_t burst;
+    /* From this size on, it sends a piece of a region that is made to be lent without a copy. 0:
+     * never. */
+    size_t lends_from;
     /* A blocked send goes on when `receive` calls rb_link_unblock, and not on writability. */
     bool unblocks_itself;
 

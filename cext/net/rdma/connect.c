@@ -404,6 +404,7 @@ enum rb_status rb_rdma_take_events(struct rb_link *link)
 }
 
 const struct rb_transport rb_rdma_transport = {
+    .burst = 256 << 10,
     .unblocks_itself = true,
     .accept = accept_endpoint,
     .open = open_link,
