@@ -43,6 +43,7 @@ cdef extern from "mq/record.h" nogil:
         rb_bytes name
         rb_bytes value
 
+    void rb_fetch_ahead(const uint8_t *, size_t size, bint to_write)
     uint64_t rb_record_size(size_t topic, size_t headers, size_t payload)
     uint64_t rb_largest_record(size_t payload)
     bint rb_record_read(const uint8_t *, uint64_t available, rb_record *)

@@ -65,13 +65,36 @@ struct rb_header {
     struct rb_bytes value; /* as encoded, less the length; not aligned */
 };
 
+enum {
+    RB_CACHE_LINE = 64,
+    RB_LOOK_AHEAD = 2048,
+    RB_FETCH_AHEAD = 4096,
+};
+
 /* Each record's place depends on the one before, so a walk would wait for every cache miss. Two
  * lines for each record cover those that are small enough for this to matter. */
-#define rb_look_ahead(bytes, to_write)                                                             \
-    do {                                                                                           \
-        __builtin_prefetch((const void *)((uintptr_t)(bytes) + 2048), to_write);                   \
-        __builtin_prefetch((const void *)((uintptr_t)(bytes) + 2048 + 64), to_write);              \
-    } while (0)
+static inline void rb_look_ahead(const uint8_t *record)
+{
+    __builtin_prefetch((const void *)((uintptr_t)record + RB_LOOK_AHEAD));
+    __builtin_prefetch((const void *)((uintptr_t)record + RB_LOOK_AHEAD + RB_CACHE_LINE));
+}
+
+/* For one who copies records whole: as many lines as this one has, a page on, since the processor
+ * does not look across pages. A longer copy keeps the memory busy by itself. */
+static inline void rb_fetch_ahead(const uint8_t *record, size_t size, bool to_write)
+{
+    for (size_t at = 0; size <= RB_FETCH_AHEAD && at < size; at += RB_CACHE_LINE) {
+        const void *line = (const void *)((uintptr_t)record + RB_FETCH_AHEAD + at);
+        if (!to_write)
+            __builtin_prefetch(line);
+        else
+#ifdef __x86_64__ /* where the builtin would only share the line, unless built for newer models */
+            __asm__ volatile("prefetchw (%0)" : : "r"(line));
+#else
+            __builtin_prefetch(line, 1);
+#endif
+    }
+}
 
 static inline uint64_t rb_padded(uint64_t size)
 {
@@ -103,7 +126,7 @@ static inline bool rb_record_read(const uint8_t *bytes, uint64_t available,
     memcpy(&word, bytes, sizeof word);
     __asm__("" : "+r"(word)); /* keeps the compiler from reading `bytes` again in its place */
     memcpy(&prefix, &word, sizeof prefix);
-    rb_look_ahead(bytes, 0);
+    rb_look_ahead(bytes);
     record->size = rb_record_size(prefix.topic_size, prefix.headers_size, prefix.payload_size);
     record->size += prefix.kind ? sizeof record->envelope : 0;
     if (available < record->size)
@@ -128,7 +151,7 @@ static inline void rb_record_write(uint8_t *bytes, struct rb_bytes topic, struct
     struct rb_prefix prefix = {(uint32_t)payload.size, (uint16_t)headers.size, (uint8_t)topic.size,
                                0};
     uint8_t *body = bytes + sizeof prefix + rb_padded(topic.size + headers.size);
-    rb_look_ahead(bytes, 1);
+    rb_fetch_ahead(bytes, (size_t)(body - bytes) + payload.size, true);
     /* The padding first, as whole words; then the parts over it. */
     memset(body + rb_padded(payload.size) - 8, 0, 8);
     memset(body - 8, 0, 8);

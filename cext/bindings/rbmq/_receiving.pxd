@@ -3,6 +3,7 @@ from libc.stdint cimport uint32_t, uint64_t
 from c_mq cimport rb_bytes, rb_record
 from rbmq._inbox cimport Inbox
 from rbmq._message cimport Message
+from rbmq._payloads cimport Payloads
 from rocketnet._calls cimport Handle
 
 
@@ -10,6 +11,7 @@ cdef class Receiving(Handle):
     cdef object session
     cdef object responder
     cdef bint copies
+    cdef Payloads payloads
     cdef bint closed
     cdef uint32_t readable_in  # the generation in which it gives messages, or 0
     cdef Inbox inbox

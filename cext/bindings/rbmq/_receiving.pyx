@@ -4,10 +4,11 @@ cimport cython
 
 from c_base cimport RB_LOST, RB_NEVER, rb_generation, rb_status
 from c_buffer cimport rb_reader_await, rb_ring_at, rb_ring_head
-from c_mq cimport RB_REQUEST, rb_bytes_equal, rb_hash_bytes
+from c_mq cimport RB_REQUEST, rb_bytes_equal, rb_fetch_ahead, rb_hash_bytes
 from rbmq._encoding cimport copy_of, decode_text, encode_text
 from rbmq._inbox cimport is_next, most_pinned, release
 from rbmq._message cimport new_message
+from rbmq._payloads cimport copy_payload, forget_payloads
 from rocketnet._calls cimport again, bounded, check_ours, deadline_after, next_slice, time_left
 
 from rocketnet._errors import Closed, ConnectionLost
@@ -60,6 +61,9 @@ cdef class Receiving(Handle):
     def __cinit__(self):
         self.later = []
         self.topic = ""
+
+    def __dealloc__(self):
+        forget_payloads(&self.payloads)
 
     cdef bint poll(self, rb_record *record) except -1:
         """Whether there is a next record, in this inbox or a later one."""
@@ -116,7 +120,8 @@ cdef class Receiving(Handle):
             self.turn_to(record.topic)
         cdef bytes headers = copy_of(record.headers) if record.headers.size else None
         if self.copies or inbox.large is not None or record.size > most_pinned(inbox):
-            data = copy_of(record.payload)
+            rb_fetch_ahead(record.payload.data, record.size, False)
+            data = copy_payload(&self.payloads, record.payload)
         else:
             data = inbox.pin(record)
         cdef Message message = new_message(self.topic, data, headers)
@@ -222,5 +227,6 @@ cdef class Receiving(Handle):
     def _close_inboxes(self):
         self.closed = True
         self.readable_in = 0
+        forget_payloads(&self.payloads)
         for inbox in self._inboxes:
             inbox.close()
