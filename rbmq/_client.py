@@ -123,11 +123,11 @@ class Client(Resource):
         )
 
     def _finish_close(self, cause: BaseException | None) -> None:
-        """Raises if it was `cause` that left something unsent, and otherwise logs that."""
-        if not (loss := self._let_go()):
-            return
-        if self._role == "publisher" and isinstance(cause, Timeout | ConnectionLost | Closed):
-            raise Timeout(f"{loss}: {cause}") from None
+        """`cause` is what ended `_drain`, if it timed out or lost the broker."""
+        if loss := self._let_go():
+            self._report_loss(loss, cause)
+
+    def _report_loss(self, loss: str, cause: BaseException | None) -> None:
         _log.warning("%s", loss)
 
     def _await_goodbye(self) -> None:

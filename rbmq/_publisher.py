@@ -19,7 +19,7 @@ from rocketbufs import Closed, Config
 from rocketnet._config import ConfigLike, resolve_config
 from rocketnet._deadline import Deadline
 from rocketnet._doorbell import Doorbell
-from rocketnet._errors import UsageError
+from rocketnet._errors import Timeout, UsageError
 from rocketnet._lifetime import PATIENCE, Stage
 
 if TYPE_CHECKING:
@@ -186,6 +186,11 @@ class Publisher(Publishing, Client):
         self._replies._close_inboxes()
         for stream in self._streams.copy():
             stream.stop()
+
+    def _report_loss(self, loss: str, cause: BaseException | None) -> None:
+        if cause:
+            raise Timeout(f"{loss}: {cause}") from None
+        super()._report_loss(loss, cause)
 
     def _let_go(self) -> str | None:
         self._replies._close_inboxes()

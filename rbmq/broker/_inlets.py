@@ -43,7 +43,9 @@ class Inlets:
         self._on_held = on_held
         self._entries: dict[int, _Entry] = {}
         self._tokens: dict[tuple[str, int], int] = {}
-        self._orphans: dict[int, _Entry] = {}
+        # The backlog that each inlet had when its client went, oldest first, and their sum.
+        self._orphans: dict[int, int] = {}
+        self._orphaned = 0
         # How far each stream that has no inlet now was routed, oldest first.
         self._routed: dict[tuple[str, int], int] = {}
         self._stopped = False
@@ -67,19 +69,20 @@ class Inlets:
 
     def orphan(self, client: Client) -> None:
         """Publishers that die one after another behind a stalled subscriber must not pile up."""
-        self._orphans |= {token: self._entries[token] for token in client.inlets}
-        kept = 0
-        for token, entry in reversed(list(self._orphans.items())):
+        for token in client.inlets:
+            self._orphans[token] = self._entries[token].inlet.stats().backlog
+            self._orphaned += self._orphans[token]
+        while self._orphaned > _MOST_ORPHANED and len(self._orphans) > 1:
+            entry = self._entries[token := next(iter(self._orphans))]
             stats = entry.inlet.stats()
-            kept += stats.backlog
-            if stats.backlog and kept > max(_MOST_ORPHANED, stats.backlog):
+            if stats.backlog:
                 _log.warning(
                     "dropping %d unacknowledged bytes from %r, which has gone: %r holds them back",
                     stats.backlog,
                     entry.client.label,
                     self._name_of(stats.held_by),
                 )
-                self._remove(token)
+            self._remove(token)
 
     def busy(self) -> Iterator[tuple[Client, InletStats]]:
         for entry in self._entries.values():
@@ -105,7 +108,7 @@ class Inlets:
         if self._tokens.get(key) == token:
             del self._tokens[key]
         del entry.client.inlets[token]
-        self._orphans.pop(token, None)
+        self._orphaned -= self._orphans.pop(token, 0)
         self._switchboard.remove(token)
         if entry.timer:
             entry.timer.cancel()

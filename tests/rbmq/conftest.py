@@ -7,6 +7,7 @@ import uvloop
 
 from tests.support.brokers import LIMIT, SMALL_BUFFER, Embedded
 from tests.support.tasks import AsyncClients
+from tests.support.waiting import SILENCE
 
 
 def pytest_asyncio_loop_factories():
@@ -16,6 +17,11 @@ def pytest_asyncio_loop_factories():
 @pytest.fixture(scope="session")
 def small_config(make_config):
     return make_config(buffer_size=SMALL_BUFFER)
+
+
+@pytest.fixture
+def impatient(make_config):
+    return make_config(buffer_size=SMALL_BUFFER, peer_timeout=SILENCE)
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import pytest
 import rbmq
 from tests.support.brokers import (
     FLOOD,
-    SMALL_BUFFER,
     Clients,
     Embedded,
     Separate,
@@ -19,11 +18,6 @@ from tests.support.brokers import (
 from tests.support.children import hold_the_gil, pause, say
 from tests.support.proxy import Proxy
 from tests.support.waiting import BRIEF, SILENCE, WAIT, background, blocked, until
-
-
-@pytest.fixture
-def impatient(make_config):
-    return make_config(buffer_size=SMALL_BUFFER, peer_timeout=SILENCE)
 
 
 @pytest.mark.parametrize("fate", ["kill", "freeze"])

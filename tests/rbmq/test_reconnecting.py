@@ -25,11 +25,6 @@ from tests.support.waiting import BRIEF, SILENCE, WAIT, background, blocked, unt
 NOTICE = 3 * SILENCE
 
 
-@pytest.fixture
-def impatient(make_config):
-    return make_config(buffer_size=SMALL_BUFFER, peer_timeout=SILENCE)
-
-
 def await_outage(sub, limit=WAIT):
     def knows():
         with pytest.raises(TimeoutError) as caught:
