@@ -2,7 +2,7 @@
 # PYTHON=python3.12 chooses the interpreter from which a new .venv is made.
 
 BIN := .venv/bin
-C_FILES = $(shell find cext tests -name '*.[ch]')
+C_FILES = $(shell find benchmarks cext tests -name '*.[ch]')
 
 # Debian puts nats-server in /usr/sbin, which only root has on the path.
 export PATH := $(CURDIR)/$(BIN):$(PATH):/usr/sbin
@@ -15,7 +15,7 @@ help:
 	@echo 'make test     run the linters, the tests over every transport, and the sanitizers'
 	@echo 'make lint     run the linters alone'
 	@echo 'make format   format the Python and C sources'
-	@echo 'make bench    measure RBMQ beside its peers, and the Spark sink'
+	@echo 'make bench    measure RBMQ beside its peers, and the Spark sink (takes QUICK=1)'
 	@echo 'make soak     cut connections under load for ten minutes, and check counts and memory'
 	@echo 'make clean    remove .venv and all that was built'
 
@@ -37,7 +37,7 @@ lint:
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/cython-lint cext/bindings
-	@echo 'clang-format --dry-run -Werror (cext, tests)'
+	@echo 'clang-format --dry-run -Werror (benchmarks, cext, tests)'
 	@$(BIN)/clang-format --dry-run -Werror $(C_FILES)
 	$(BIN)/lint-imports
 
@@ -49,8 +49,9 @@ format:
 
 bench:
 	@tools/setup bench
-	$(BIN)/python -m benchmarks
-	$(BIN)/python -m benchmarks.spark_sink
+	$(BIN)/python -m benchmarks $(if $(QUICK),--quick)
+	$(BIN)/python -m benchmarks.spark_sink --json bench-results/spark.json \
+		$(if $(QUICK),--rows 1000000 --repeats 3)
 
 soak:
 	@tools/setup lint

@@ -1,101 +1,150 @@
-"""Measure RBMQ beside ZeroMQ, Redis and NATS: `python -m benchmarks --help`."""
+"""Measure RBMQ beside ZeroMQ, Redis, NATS and RabbitMQ: `python -m benchmarks --help`."""
 
 import sys
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import rbmq
-from benchmarks.report import compare, describe_machine, print_comparison, to_json
-from benchmarks.systems.nats import Nats
+from benchmarks.cells.flow import FlowControl
+from benchmarks.cells.growth import Growth, allow_many_files
+from benchmarks.plots import draw
+from benchmarks.report import comparison, report
+from benchmarks.results import Results, describe_machine
+from benchmarks.roster import NAMES, role_of, systems_named
+from benchmarks.suites import FLOW_SIZES, IDLE_TRIP, SUITES, TRIP_BYTES, plan_of
 from benchmarks.systems.peer import Peer
-from benchmarks.systems.rbmq_aio import RbmqAio
-from benchmarks.systems.redis import Redis
-from benchmarks.systems.zeromq import ZeroMq
-from rbmq._bench.cells import Cell, Request, RoundTrip, Throughput
-from rbmq._bench.rbmq_system import Rbmq
-from rbmq._bench.runs import run_interleaved
+from rbmq._bench.cells import Cell, Request, Throughput
+from rbmq._bench.processes import forking_workers
+from rbmq._bench.runs import run_plan
 from rbmq._bench.system import System
-from rocketnet._config import Config, parse_size
+from rocketnet._config import parse_size
 
-_PEERS = {peer.name: peer for peer in (ZeroMq(), Redis(), Nats())}
-_OURS = {"rbmq": Rbmq, "rbmq-aio": RbmqAio}
-_SYSTEMS = ",".join([*_OURS, *_PEERS])
-_TRIPS = {"rtt": RoundTrip, "request": Request}
-_TRIP_BYTES = 34
+_NAMED_CELLS: dict[str, list[Cell]] = {
+    "rtt": [IDLE_TRIP],
+    "request": [Request(TRIP_BYTES)],
+    "topics": [Growth(), Growth(topics=100_000)],
+    "flow": [FlowControl(size) for size in FLOW_SIZES],
+}
+_SECONDS_PER_CELL = 1.0
 
 
 def main(
-    systems: Annotated[str, typer.Option(help="Which systems, separated by commas.")] = _SYSTEMS,
+    suites: Annotated[str, typer.Option(help="Which to run, separated by commas.")] = ",".join(
+        SUITES
+    ),
     cells: Annotated[
-        str,
+        str | None,
         typer.Option(
-            help="Payload sizes to flood with, rtt for the round trip, and request for request "
-            "and reply on the systems that have it."
+            help="Run these in place of the suites, and only print them: payload sizes to flood "
+            f"with, or {', '.join(_NAMED_CELLS)}."
         ),
-    ] = "32,1KiB,32KiB,512KiB,rtt,request",
-    config: Annotated[
-        list[str] | None,
-        typer.Option(metavar="FILE", help="Run RBMQ on this file. Repeat it to compare."),
     ] = None,
-    subscribers: Annotated[int, typer.Option(min=1, help="Each receives every message.")] = 1,
+    systems: Annotated[str, typer.Option(help="Which to measure.")] = ",".join(NAMES),
+    config: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE",
+            help="Run RBMQ on this file, in place of those in configs/. Repeat it to compare.",
+        ),
+    ] = None,
+    subscribers: Annotated[int, typer.Option(min=0, help="For the sizes in --cells.")] = 1,
     repeats: Annotated[int, typer.Option(min=1, help="Runs behind each median.")] = 3,
-    seconds: Annotated[float, typer.Option(min=0, help="How long a run publishes.")] = 1.0,
+    seconds: Annotated[
+        float | None, typer.Option(min=0, help="How long a run lasts, in place of each cell's own.")
+    ] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Shorter runs, and fewer sizes.")] = False,
+    out: Annotated[
+        Path, typer.Option(file_okay=False, help="The folder for the suites' JSON and plots.")
+    ] = Path("bench-results"),
+    redraw: Annotated[
+        bool, typer.Option("--redraw", help="Measure nothing: report on the JSON in --out.")
+    ] = False,
     json: Annotated[
-        Path | None, typer.Option(dir_okay=False, help="Also write every run to this file.")
+        Path | None, typer.Option(dir_okay=False, help="Write the runs of --cells to this file.")
     ] = None,
 ) -> None:
     """Measure RBMQ beside other brokers, each started here on loopback."""
+    if json and cells is None:
+        raise typer.BadParameter("it goes with --cells; suites write to --out", param_hint="--json")
     if json and not json.parent.is_dir():
         raise typer.BadParameter(f"there is no folder {json.parent}", param_hint="--json")
-    chosen = [system for name in _split(systems) for system in _systems(name, config or [])]
-    experiments = list(dict.fromkeys(_cell(name, subscribers) for name in _split(cells)))
-    experiments = [cell for cell in experiments if any(map(cell.suits, chosen))]
-    if not experiments:
-        raise typer.BadParameter("none of these systems has request", param_hint="--cells")
-    versions = {system.name: system.version() for system in chosen if isinstance(system, Peer)}
-    runs = run_interleaved(chosen, experiments, repeats, seconds, _progress)
-    rows = compare(chosen, experiments, runs)
-    machine = describe_machine()
-    print_comparison(rows)
-    typer.echo(f"\nMedians of {repeats} x {seconds:g} s, nothing lost. {machine}")
-    for name, version in versions.items():
-        typer.echo(f"{name}: {version}")
-    if json:
-        json.write_bytes(
-            to_json(machine=machine, versions=versions, seconds=seconds, rows=rows, runs=runs)
-        )
+    if redraw:
+        _report(out)
+        return
+    names = _choose(systems, NAMES, "--systems")
+    chosen = [system for name in names for system in systems_named(name, config or [])]
+    allow_many_files()
+    if cells is not None:
+        wanted = dict.fromkeys(cell for name in _split(cells) for cell in _cells(name, subscribers))
+        length = _SECONDS_PER_CELL if seconds is None else seconds
+        plan = [(cell, each, length) for cell in wanted for each in chosen if cell.suits(each)]
+        if not plan:
+            raise typer.BadParameter("none of these systems runs them", param_hint="--cells")
+        results = _measure("cells", plan, repeats)
+        typer.echo(comparison(results))
+        if json:
+            results.save(json)
+        return
+    plans = {
+        name: plan_of(name, chosen, quick, seconds) for name in _choose(suites, SUITES, "--suites")
+    }
+    if not any(plans.values()):
+        raise typer.BadParameter("none of these systems runs them", param_hint="--suites")
+    out.mkdir(parents=True, exist_ok=True)
+    for name, plan in plans.items():
+        if plan:
+            _measure(name, plan, repeats).save(out / f"{name}.json")
+    _report(out)
+
+
+def _measure(title: str, plan: Sequence[tuple[Cell, System, float]], repeats: int) -> Results:
+    systems = {system.name: system for _, system, _ in plan}
+    versions = {name: each.version() for name, each in systems.items() if isinstance(each, Peer)}
+    with forking_workers():
+        runs = run_plan(list(plan) * repeats, lambda line: typer.echo(f"{title} {line}", err=True))
+    roles = {name: role_of(system) for name, system in systems.items()}
+    seconds = {cell.name: length for cell, _, length in plan}
+    return Results(describe_machine(), versions, roles, repeats, seconds, runs)
+
+
+def _report(folder: Path) -> None:
+    paths = {name: folder / f"{name}.json" for name in SUITES}
+    found = {name: Results.load(path) for name, path in paths.items() if path.exists()}
+    if not found:
+        raise typer.BadParameter(f"{folder} has no results; run `make bench`", param_hint="--out")
+    text = report(found)
+    (folder / "report.md").write_text(text + "\n", encoding="utf-8")
+    typer.echo(text)
+    for name, results in found.items():
+        draw(name, results, folder)
+    typer.echo(f"\nThis report, every run and the plots are in {folder}", err=True)
 
 
 def _split(names: str) -> list[str]:
     return list(dict.fromkeys(name.strip().lower() for name in names.split(",")))
 
 
-def _systems(name: str, configs: list[str]) -> list[System]:
-    if name in _PEERS:
-        return [_PEERS[name]]
-    if name not in _OURS:
-        raise typer.BadParameter(f"{name!r} is not one of {_SYSTEMS}", param_hint="--systems")
-    if not configs:
-        return [_OURS[name](name, Config())]
-    return [_OURS[name](f"{name} {path}", Config.load(path)) for path in dict.fromkeys(configs)]
+def _choose(names: str, known: Collection[str], option: str) -> list[str]:
+    for name in _split(names):
+        if name not in known:
+            raise typer.BadParameter(f"{name!r} is not one of {','.join(known)}", param_hint=option)
+    return _split(names)
 
 
-def _cell(name: str, subscribers: int) -> Cell:
-    if name in _TRIPS:
-        return _TRIPS[name](_TRIP_BYTES)
+def _cells(name: str, subscribers: int) -> list[Cell]:
+    if name in _NAMED_CELLS:
+        return _NAMED_CELLS[name]
     try:
         size = parse_size(name)
     except ValueError as error:
-        raise typer.BadParameter(f"{error}, or rtt or request", param_hint="--cells") from None
+        others = ", ".join(_NAMED_CELLS)
+        raise typer.BadParameter(f"{error}, or one of {others}", param_hint="--cells") from None
     if size < 1:
         raise typer.BadParameter("a payload is at least 1 byte", param_hint="--cells")
-    return Throughput(size, subscribers)
-
-
-def _progress(line: str) -> None:
-    typer.echo(line, err=True)
+    return [Throughput(size, subscribers)]
 
 
 if __name__ == "__main__":

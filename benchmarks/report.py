@@ -1,101 +1,78 @@
-"""The comparison as a table and as JSON."""
+"""Results as Markdown tables."""
 
-import os
-import platform
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-import msgspec
+from benchmarks.results import NO_RESULTS, Results, divide
+from benchmarks.targets import TARGET_HEADINGS, THESIS_HEADINGS, target_rows, thesis_rows
 
-from benchmarks.systems.peer import Peer
-from rbmq._bench.cells import Cell, Throughput
-from rbmq._bench.runs import Run, medians
-from rbmq._bench.system import System
-from rbmq._bench.table import print_table
-
-_BYTES_MATTER_FROM = 32 << 10
-# For each figure: its label, its format, and whether more is better.
-_FIGURES = {
-    "messages_per_second": ("msg/s", ",.0f", True),
-    "megabytes_per_second": ("MB/s", ",.0f", True),
-    "broker_cpu_seconds_per_million": ("broker CPU, s per million", ",.3f", False),
-    "round_trip_p50_us": ("p50, us", ",.0f", False),
-    "round_trip_p99_us": ("p99, us", ",.0f", False),
+_LABELS = {
+    "messages_per_second": "msg/s",
+    "messages_per_second_without": "msg/s without it",
+    "megabytes_per_second": "MB/s",
+    "broker_cpu_seconds_per_million": "broker CPU, µs/msg",
+    "subscriber_cpu_seconds_per_million": "subscriber CPU, µs/msg",
+    "relay_cpu_seconds_per_gigabyte": "relay CPU, s/GB",
+    "round_trip_p50_us": "p50, µs",
+    "round_trip_p99_us": "p99, µs",
+    "round_trip_p99.9_us": "p99.9, µs",
+    "cost_percent": "cost, %",
+    "cost_margin_percent": "margin, %",
+    "dropped_percent": "dropped without it, %",
 }
+_BYTES_MATTER_FROM = 32 << 10
 
 
-@dataclass(frozen=True)
-class Row:
-    """One figure of one cell: each system's median, and each RBMQ config's over the best peer's."""
-
-    cell: str
-    figure: str
-    medians: dict[str, float]
-    ratios_to_best_peer: dict[str, float]
-
-
-def compare(systems: Sequence[System], cells: Sequence[Cell], runs: Sequence[Run]) -> list[Row]:
-    """Reduce the runs to the rows of the table."""
-    peers = {system.name for system in systems if isinstance(system, Peer)}
-    rows = []
-    for cell, figure in _shown(cells):
-        own_runs = [run for run in runs if run.cell == cell.name]
-        values = {
-            system.name: medians(run for run in own_runs if run.system == system.name)[figure]
-            for system in systems
-            if cell.suits(system)
-        }
-        _, _, more_is_better = _FIGURES[figure]
-        ratios = {}
-        if rivals := peers & values.keys():
-            best = (max if more_is_better else min)(values[name] for name in rivals)
-            ratios = {name: value / best for name, value in values.items() if name not in peers}
-        rows.append(Row(cell.name, figure, values, ratios))
-    return rows
-
-
-def _shown(cells: Sequence[Cell]) -> Iterator[tuple[Cell, str]]:
-    floods = [cell for cell in cells if isinstance(cell, Throughput)]
-    for flood in floods:
-        small = flood.size < _BYTES_MATTER_FROM
-        yield flood, "messages_per_second" if small else "megabytes_per_second"
-    for cell in cells:
-        if cell not in floods:
-            yield cell, "round_trip_p50_us"
-            yield cell, "round_trip_p99_us"
-    for flood in floods:
-        yield flood, "broker_cpu_seconds_per_million"
-
-
-def print_comparison(rows: Sequence[Row]) -> None:
-    """One row per figure, one column per system, then the ratios."""
-    systems = max((row.medians.keys() for row in rows), key=len)
-    ours = max((row.ratios_to_best_peer.keys() for row in rows), key=len)
-    headings = ["", *systems, *(f"{name} /\nbest peer" for name in ours)]
-    print_table(headings, (_cells_of(row, systems, ours) for row in rows))
-
-
-def _cells_of(row: Row, systems: Iterable[str], ours: Iterable[str]) -> list[str]:
-    label, form, _ = _FIGURES[row.figure]
-    values, ratios = row.medians, row.ratios_to_best_peer
-    return [
-        f"{row.cell}: {label}",
-        *(format(values[name], form) if name in values else "-" for name in systems),
-        *(f"{ratios[name]:.2f}" if name in ratios else "-" for name in ours),
-    ]
-
-
-def describe_machine() -> str:
-    """The processor, the cores that this process may use, the kernel and Python."""
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    models = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return (
-        f"{next(models, platform.machine())}, {len(os.sched_getaffinity(0))} cores, "
-        f"Linux {platform.release()}, Python {platform.python_version()}"
+def report(suites: Mapping[str, Results]) -> str:
+    """The targets, the thesis's ratios, and the medians of each suite."""
+    targets, sizes, load, flow = (
+        suites.get(name, NO_RESULTS) for name in ("targets", "sizes", "load", "flow")
     )
+    sections = {
+        "Against the targets": _table(TARGET_HEADINGS, target_rows(targets, flow)),
+        "Beside the thesis": _table(THESIS_HEADINGS, thesis_rows(sizes, load, flow)),
+    }
+    for name, results in suites.items():
+        sections[f"Suite: {name}"] = comparison(results, with_cpu=name != "sizes")
+    return "\n\n".join(f"## {title}\n\n{text}" for title, text in sections.items())
 
 
-def to_json(**sections: object) -> bytes:
-    """An indented JSON object."""
-    return msgspec.json.format(msgspec.json.encode(sections)) + b"\n"
+def comparison(results: Results, with_cpu: bool = True) -> str:
+    """One row per figure and one column per system, then RBMQ's ratios to the best peer."""
+    systems = list(results.roles)
+    ours = [name for name, role in results.roles.items() if role not in ("peer", "limit")]
+    ours = ours if "peer" in results.roles.values() else []
+    rows = []
+    for cell in results.seconds:
+        for figure in _shown(results, cell, with_cpu):
+            medians, peer = results.medians(cell, figure), results.best("peer", cell, figure)
+            values = [medians.get(name) for name in systems]
+            values += [divide(medians.get(name), peer) for name in ours]
+            rows.append([f"{cell}: {_LABELS[figure]}", *map(_number, values)])
+    headings = ["", *systems, *(f"{name} / best peer" for name in ours)]
+    shortest, longest = min(results.seconds.values()), max(results.seconds.values())
+    length = f"{shortest:g}" if shortest == longest else f"{shortest:g} to {longest:g}"
+    notes = [f"Medians of {results.repeats} runs of {length} s. {results.machine}."]
+    notes += [f"{version}." for version in results.versions.values()]
+    return "\n".join([_table(headings, rows), "", *notes])
+
+
+def _shown(results: Results, cell: str, with_cpu: bool) -> Iterator[str]:
+    figures = next(run.figures for run in results.runs if run.cell == cell)
+    hidden = set() if with_cpu else {figure for figure in figures if "cpu" in figure}
+    if {"messages_per_second", "megabytes_per_second"} <= figures.keys():
+        size = round(figures["megabytes_per_second"] * 1e6 / figures["messages_per_second"])
+        hidden.add("megabytes_per_second" if size < _BYTES_MATTER_FROM else "messages_per_second")
+    return (figure for figure in _LABELS if figure in figures.keys() - hidden)
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{float(f'{value:.3g}'):,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [headings, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

@@ -36,7 +36,7 @@ class Nats(Peer, RequestReply):
         return run_server("nats-server", _SETTINGS, "--config")
 
     def publish(self, address: str, payload: bytes, bursts: Iterable[int]) -> None:
-        uvloop.run(_publish(address, payload, bursts))
+        uvloop.run(_publish(address, "data", payload, bursts))
 
     def subscribe(
         self, address: str, size: int, ready: Callable[[], None], done: Callable[[int], None]
@@ -45,6 +45,14 @@ class Nats(Peer, RequestReply):
 
     def ping(self, address: str, payload: bytes, laps: Iterable[None]) -> None:
         uvloop.run(_ping(address, payload, laps))
+
+    def send_pings(self, address: str, payload: bytes, bursts: Iterable[int]) -> None:
+        uvloop.run(_publish(address, "ping", payload, bursts))
+
+    def receive_pongs(
+        self, address: str, ready: Callable[[], None], arrived: Callable[[], None]
+    ) -> None:
+        uvloop.run(_receive_pongs(address, ready, arrived))
 
     def echo(self, address: str, ready: Callable[[], None]) -> None:
         uvloop.run(_echo(address, ready))
@@ -69,14 +77,16 @@ async def _listen(client: Client, subject: str, callback: Callable[[Msg], Awaita
     await client.flush()
 
 
-async def _publish(address: str, payload: bytes, bursts: Iterable[int]) -> None:
+async def _publish(address: str, subject: str, payload: bytes, bursts: Iterable[int]) -> None:
     client = await _connect(address)
     for burst in bursts:
         for _ in repeat(None, burst):
-            await client.publish("data", payload)
+            await client.publish(subject, payload)
         # Lets the client's writer task run, so that the subscriber works meanwhile.
         await asyncio.sleep(0)
     await client.publish("data", END)
+    # A flush can overtake what is still queued in the client; a second cannot.
+    await client.flush(timeout=60)
     await client.flush(timeout=60)
     await client.close()
 
@@ -117,6 +127,17 @@ async def _ping(address: str, payload: bytes, laps: Iterable[None]) -> None:
     await next_lap()
     await ended.wait()
     await client.close()
+
+
+async def _receive_pongs(
+    address: str, ready: Callable[[], None], arrived: Callable[[], None]
+) -> None:
+    async def on_message(_: Msg) -> None:
+        arrived()
+
+    await _listen(await _connect(address), "pong", on_message)
+    ready()
+    await asyncio.Event().wait()
 
 
 async def _echo(address: str, ready: Callable[[], None]) -> None:

@@ -53,7 +53,8 @@ def run_server(name: str, settings: str, *flags: str) -> Iterator[Server]:
         with open(os.path.join(folder, "settings"), "w") as file:
             file.write(settings.format(port=port))
         command = [find_program(name), *flags, file.name]
-        with child(command, cwd=folder, stdout=log, stderr=log) as process:
+        variables = {**os.environ, **Peer.environment}
+        with child(command, cwd=folder, env=variables, stdout=log, stderr=log) as process:
             deadline = time.monotonic() + _SECONDS_TO_START
             while not _is_listening(port):
                 if process.poll() is not None or time.monotonic() > deadline:

@@ -43,7 +43,8 @@ class RbmqAio(Rbmq):
     async def _subscribe(
         self, address: str, size: int, ready: Callable[[], None], done: Callable[[int], None]
     ) -> None:
-        async with aio.Subscriber(address, "data", config=self.config) as subscriber:
+        copy = size < self.in_place_from
+        async with aio.Subscriber(address, "data", copy=copy, config=self.config) as subscriber:
             ready()
             count = 0
             async for message in subscriber:

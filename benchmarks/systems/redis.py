@@ -35,11 +35,7 @@ class Redis(Peer):
 
     def publish(self, address: str, payload: bytes, bursts: Iterable[int]) -> None:
         client = _client(address)
-        pipeline = client.pipeline(transaction=False)
-        for burst in bursts:
-            for _ in repeat(None, burst):
-                pipeline.publish(b"data", payload)
-            pipeline.execute()
+        _send(client, b"data", payload, bursts)
         client.publish(b"data", END)
 
     def subscribe(
@@ -58,11 +54,34 @@ class Redis(Peer):
             client.publish(b"ping", payload)
             subscriber.read_response()
 
+    def send_pings(self, address: str, payload: bytes, bursts: Iterable[int]) -> None:
+        _send(_client(address), b"ping", payload, bursts)
+
+    def receive_pongs(
+        self, address: str, ready: Callable[[], None], arrived: Callable[[], None]
+    ) -> None:
+        subscriber = _subscriber(address, b"pong")
+        ready()
+        while True:
+            subscriber.read_response()
+            arrived()
+
     def echo(self, address: str, ready: Callable[[], None]) -> None:
         subscriber, client = _subscriber(address, b"ping"), _client(address)
         ready()
         while True:
             client.publish(b"pong", subscriber.read_response()[2])
+
+
+def _send(client: redis.Redis, channel: bytes, payload: bytes, bursts: Iterable[int]) -> None:
+    pipeline = client.pipeline(transaction=False)
+    for burst in bursts:
+        if burst == 1:
+            client.publish(channel, payload)
+            continue
+        for _ in repeat(None, burst):
+            pipeline.publish(channel, payload)
+        pipeline.execute()
 
 
 def _options(address: str) -> dict[str, Any]:

@@ -26,6 +26,8 @@ class ZeroMq(Peer):
     """Its address is two endpoints: the publishers' and the subscribers'."""
 
     name = "zeromq"
+    # Its publishers discard what nobody subscribes to.
+    takes_unheard = False
 
     def version(self) -> str:
         return f"libzmq {zmq.zmq_version()}, pyzmq {zmq.pyzmq_version()}"
@@ -62,6 +64,22 @@ class ZeroMq(Peer):
             for _ in laps:
                 publisher.send(message)
                 subscriber.recv()
+
+    def send_pings(self, address: str, payload: bytes, bursts: Iterable[int]) -> None:
+        message = _PING + payload[1:]
+        with _publisher(address, _PING) as publisher:
+            for burst in bursts:
+                for _ in repeat(None, burst):
+                    publisher.send(message)
+
+    def receive_pongs(
+        self, address: str, ready: Callable[[], None], arrived: Callable[[], None]
+    ) -> None:
+        with _subscriber(address, _PONG) as subscriber:
+            ready()
+            while True:
+                subscriber.recv()
+                arrived()
 
     def echo(self, address: str, ready: Callable[[], None]) -> None:
         with _subscriber(address, _PING) as subscriber:

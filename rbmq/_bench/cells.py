@@ -4,21 +4,23 @@ import contextlib
 import itertools
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, TypeAlias
 
 from rbmq._bench.processes import Report, RunFailed, collect, cpu_seconds, worker
-from rbmq._bench.system import RequestReply, System
+from rbmq._bench.system import RequestReply, Server, System
 
 Figures: TypeAlias = dict[str, float]
 _Asker: TypeAlias = Callable[[str, bytes, Iterable[None]], None]
 _Answerer: TypeAlias = Callable[[str, Callable[[], None]], None]
 
+PERCENTILES = (50, 75, 90, 99, 99.9)
+SECONDS_TO_DRAIN = 60
+
 _BURST_MESSAGES = 1000
 _BURST_BYTES = 1 << 20
-_SECONDS_TO_DRAIN = 60
 _WARM_UP_SHARE = 0.1
 
 
@@ -33,20 +35,50 @@ class Cell(Protocol):
     def run(self, system: System, seconds: float) -> Figures: ...
 
 
+def size_name(size: int) -> str:
+    return f"{size} B" if size % 1024 else f"{size // 1024} KiB"
+
+
+def bursts_for(size: int, seconds: float) -> Iterator[int]:
+    """How many messages to send between looks at the clock, until the time is up."""
+    burst = max(1, min(_BURST_MESSAGES, _BURST_BYTES // size))
+    end = time.monotonic() + seconds
+    yield burst
+    while time.monotonic() < end:
+        yield burst
+
+
+def check_count(received: int, sent: int) -> None:
+    if received != sent:
+        raise RunFailed(f"a subscriber received {received:,} of {sent:,} messages")
+
+
+def percentiles(trips: Sequence[float]) -> Figures:
+    """Reduce round trips, in seconds and in the order of their making."""
+    warm = sorted(trips[int(len(trips) * _WARM_UP_SHARE) :])
+    return {
+        f"round_trip_p{percent:g}_us": warm[int(len(warm) * percent / 100)] * 1e6
+        for percent in PERCENTILES
+    }
+
+
 @dataclass(frozen=True)
 class Throughput:
-    """One publisher floods; the clock runs from its first call to the last subscriber's end."""
+    """One publisher floods; the clock runs from its first call to the last subscriber's end.
+
+    With no subscriber, it runs until the broker has confirmed the last message.
+    """
 
     size: int
     subscribers: int = 1
 
     @property
     def name(self) -> str:
-        size = f"{self.size} B" if self.size % 1024 else f"{self.size // 1024} KiB"
+        size = size_name(self.size)
         return size if self.subscribers == 1 else f"{size}, {self.subscribers} subscribers"
 
     def suits(self, system: System) -> bool:
-        return True
+        return self.subscribers > 0 or system.takes_unheard
 
     def run(self, system: System, seconds: float) -> Figures:
         with system.serve(self.size) as server, contextlib.ExitStack() as stack:
@@ -56,40 +88,53 @@ class Throughput:
                 for _ in range(self.subscribers)
             ]
             collect(subscribers)
-            cpu_before = cpu_seconds(server.pid)
-            flood = partial(self._flood, system, server.address, seconds)
+            flood = partial(self._flood, system, server, seconds)
             publisher = stack.enter_context(worker("publisher", flood, system.environment))
-            (sent, start), *ends = collect([publisher, *subscribers], seconds + _SECONDS_TO_DRAIN)
+            (sent, start, flushed, cpu_before), *ends = collect(
+                [publisher, *subscribers], seconds + SECONDS_TO_DRAIN
+            )
             cpu = cpu_seconds(server.pid) - cpu_before
-        for received, _ in ends:
-            if received != sent:
-                raise RunFailed(f"a subscriber received {received:,} of {sent:,} messages")
-        rate = sent / (max(end for _, end in ends) - start)
-        return {
+        for received, _, _ in ends:
+            check_count(received, sent)
+        rate = sent / (max((end for _, end, _ in ends), default=flushed) - start)
+        figures = {
             "messages_per_second": rate,
             "megabytes_per_second": rate * self.size / 1e6,
             "broker_cpu_seconds_per_million": cpu / sent * 1e6,
         }
+        if ends:
+            mean = sum(used for _, _, used in ends) / len(ends)
+            figures["subscriber_cpu_seconds_per_million"] = mean / sent * 1e6
+        return figures
+
+    def _bursts(self, seconds: float) -> Iterator[int]:
+        return bursts_for(self.size, seconds)
 
     def _count(self, system: System, address: str, report: Report) -> None:
+        cpu_before = 0.0
+
+        def ready() -> None:
+            nonlocal cpu_before
+            report(None)
+            cpu_before = time.process_time()
+
         def done(count: int) -> None:
-            report((count, time.monotonic()))
+            report((count, time.monotonic(), time.process_time() - cpu_before))
 
-        system.subscribe(address, self.size, partial(report, None), done)
+        system.subscribe(address, self.size, ready, done)
 
-    def _flood(self, system: System, address: str, seconds: float, report: Report) -> None:
-        burst = max(1, min(_BURST_MESSAGES, _BURST_BYTES // self.size))
-        sent, start = 0, 0.0
+    def _flood(self, system: System, server: Server, seconds: float, report: Report) -> None:
+        sent, start, cpu_before = 0, 0.0, 0.0
 
         def bursts() -> Iterator[int]:
-            nonlocal sent, start
-            start = time.monotonic()
-            while not sent or time.monotonic() - start < seconds:
+            nonlocal sent, start, cpu_before
+            cpu_before, start = cpu_seconds(server.pid), time.monotonic()
+            for burst in self._bursts(seconds):
                 sent += burst
                 yield burst
 
-        system.publish(address, random.randbytes(self.size), bursts())
-        report((sent, start))
+        system.publish(server.address, random.randbytes(self.size), bursts())
+        report((sent, start, time.monotonic(), cpu_before))
 
 
 @dataclass(frozen=True)
@@ -111,8 +156,8 @@ class RoundTrip:
             collect([stack.enter_context(worker("echo", echo, system.environment))])
             ping = partial(self._ping, ask, server.address, seconds)
             publisher = stack.enter_context(worker("publisher", ping, system.environment))
-            ((p50, p99),) = collect([publisher], seconds + _SECONDS_TO_DRAIN)
-        return {"round_trip_p50_us": p50 * 1e6, "round_trip_p99_us": p99 * 1e6}
+            (trips,) = collect([publisher], seconds + SECONDS_TO_DRAIN)
+        return percentiles(trips)
 
     def _echo(self, answer: _Answerer, address: str, report: Report) -> None:
         answer(address, partial(report, None))
@@ -127,9 +172,7 @@ class RoundTrip:
                 times.append(time.perf_counter())
 
         ask(address, random.randbytes(self.size), laps())
-        trips = [after - before for before, after in itertools.pairwise(times)]
-        warm = sorted(trips[int(len(trips) * _WARM_UP_SHARE) :])
-        report([warm[int(len(warm) * share)] for share in (0.5, 0.99)])
+        report([after - before for before, after in itertools.pairwise(times)])
 
 
 class Request(RoundTrip):

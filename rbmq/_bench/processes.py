@@ -9,7 +9,8 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing.connection import Connection, Pipe, wait
-from typing import Any, NamedTuple, TypeAlias
+from multiprocessing.reduction import recv_handle, send_handle
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from rocketnet._errors import Error
 
@@ -39,7 +40,7 @@ def child(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[b
         stdin=subprocess.DEVNULL,
         # Ctrl-C goes to the harness alone, which ends its children in order.
         start_new_session=True,
-        preexec_fn=lambda: _libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL)),
+        preexec_fn=_die_with_parent,
         **options,
     ) as process:
         try:
@@ -49,11 +50,67 @@ def child(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[b
             process.wait()
 
 
+def _die_with_parent() -> None:
+    _libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+
+
 @contextlib.contextmanager
 def worker(
     role: str, job: Callable[[Report], None], environment: Mapping[str, str]
 ) -> Iterator[Worker]:
-    """Run the picklable `job(report)` in a new interpreter that imports what this one does."""
+    """Run the picklable `job(report)` in a new process that imports what this one does."""
+    if _nurseries:
+        with _nurseries[-1].fork(role, job, environment) as forked:
+            yield forked
+    else:
+        with _interpreter(role, job, environment) as started:
+            yield started
+
+
+@contextlib.contextmanager
+def forking_workers() -> Iterator[None]:
+    """Within this block, fork workers from idle interpreters, which have done their imports."""
+    with contextlib.ExitStack() as stack:
+        _nurseries.append(_Nursery(stack))
+        stack.callback(_nurseries.pop)
+        yield
+
+
+class _Nursery:
+    """One parent for each environment, since glibc reads its variables only at start-up."""
+
+    def __init__(self, stack: contextlib.ExitStack) -> None:
+        self._stack = stack
+        self._parents: dict[frozenset[tuple[str, str]], Worker] = {}
+
+    @contextlib.contextmanager
+    def fork(
+        self, role: str, job: Callable[[Report], None], environment: Mapping[str, str]
+    ) -> Iterator[Worker]:
+        key = frozenset(environment.items())
+        if key not in self._parents:
+            self._parents[key] = self._stack.enter_context(_interpreter(role, None, environment))
+        parent = self._parents[key]
+        ours, theirs = Pipe()
+        with ours:
+            with theirs:
+                parent.reports.send(job)
+                send_handle(parent.reports, theirs.fileno(), parent.pid)
+            pid = parent.reports.recv()
+            try:
+                yield Worker(role, pid, ours)
+            finally:
+                parent.reports.send(pid)
+                parent.reports.recv()
+
+
+_nurseries: list[_Nursery] = []
+
+
+@contextlib.contextmanager
+def _interpreter(
+    role: str, job: Callable[[Report], None] | None, environment: Mapping[str, str]
+) -> Iterator[Worker]:
     ours, theirs = Pipe()
     command = [sys.executable, "-P", "-c", f"import {__name__} as p; p.work({theirs.fileno()})"]
     variables = {**os.environ, **environment, "PYTHONPATH": os.pathsep.join(sys.path)}
@@ -64,14 +121,41 @@ def worker(
 
 
 def work(descriptor: int) -> None:
-    """The main function of a worker."""
+    """The main function of an interpreter. Given no job, it becomes a parent of workers."""
     harness = Connection(descriptor)
+    if job := harness.recv():
+        _do(job, harness)
+    with contextlib.suppress(EOFError):
+        while True:
+            order = harness.recv()
+            harness.send(_end(order) if isinstance(order, int) else _fork(order, harness))
+
+
+def _fork(job: Callable[[Report], None], harness: Connection) -> int:
+    with Connection(recv_handle(harness)) as reports:
+        if pid := os.fork():
+            return pid
+        try:
+            _die_with_parent()
+            harness.close()
+            _do(job, reports)
+        finally:
+            os._exit(1)
+
+
+def _end(pid: int) -> int:
+    os.kill(pid, signal.SIGKILL)
+    return os.waitpid(pid, 0)[1]
+
+
+def _do(job: Callable[[Report], None], harness: Connection) -> NoReturn:
     try:
-        harness.recv()(harness.send)
+        job(harness.send)
     except Exception as error:
         harness.send(RunFailed(f"{type(error).__name__}: {error}"))
     # Staying until it is killed lets the harness take any exit for a crash.
-    signal.pause()
+    while True:
+        signal.pause()
 
 
 def collect(workers: Sequence[Worker], timeout: float = 60) -> list[Any]:

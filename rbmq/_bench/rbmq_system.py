@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import signal
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -16,10 +17,11 @@ from rocketnet import Config
 
 @dataclass
 class Rbmq(RequestReply):
-    """The broker and all clients share one config."""
+    """The broker and all clients share one config. Payloads from `in_place_from` are not copied."""
 
     name: str
     config: Config
+    in_place_from: float = math.inf
 
     @contextlib.contextmanager
     def serve(self, size: int) -> Iterator[Server]:
@@ -44,7 +46,8 @@ class Rbmq(RequestReply):
     def subscribe(
         self, address: str, size: int, ready: Callable[[], None], done: Callable[[int], None]
     ) -> None:
-        with rbmq.Subscriber(address, "data", config=self.config) as subscriber:
+        copy = size < self.in_place_from
+        with rbmq.Subscriber(address, "data", copy=copy, config=self.config) as subscriber:
             ready()
             count = 0
             for message in subscriber:
@@ -70,6 +73,21 @@ class Rbmq(RequestReply):
             ready()
             for message in subscriber:
                 publisher.publish("pong", message.data)
+
+    def send_pings(self, address: str, payload: bytes, bursts: Iterable[int]) -> None:
+        with rbmq.Publisher(address, config=self.config) as publisher:
+            for burst in bursts:
+                for _ in repeat(None, burst):
+                    publisher.publish("ping", payload)
+
+    def receive_pongs(
+        self, address: str, ready: Callable[[], None], arrived: Callable[[], None]
+    ) -> None:
+        with rbmq.Subscriber(address, "pong", config=self.config) as subscriber:
+            ready()
+            for message in subscriber:
+                _echoed = message.data
+                arrived()
 
     def request(self, address: str, payload: bytes, laps: Iterable[None]) -> None:
         with rbmq.Publisher(address, config=self.config) as publisher:

@@ -27,9 +27,16 @@ def run_interleaved(
     progress: Callable[[str], None],
 ) -> list[Run]:
     """Let the systems take turns, so that a drift in the machine's speed falls on all alike."""
-    plan = [(cell, system) for cell in cells for system in systems if cell.suits(system)] * repeats
+    plan = [(cell, system, seconds) for cell in cells for system in systems if cell.suits(system)]
+    return run_plan(plan * repeats, progress)
+
+
+def run_plan(
+    plan: Sequence[tuple[Cell, System, float]], progress: Callable[[str], None]
+) -> list[Run]:
+    """Run each cell on its system for its seconds."""
     runs = []
-    for number, (cell, system) in enumerate(plan, 1):
+    for number, (cell, system, seconds) in enumerate(plan, 1):
         progress(f"[{number}/{len(plan)}] {system.name}: {cell.name}")
         try:
             runs.append(Run(system.name, cell.name, cell.run(system, seconds)))

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Protocol, runtime_checkable
 
 # The payload that ends a run. No measured message is empty.
 END = b""
@@ -27,6 +27,8 @@ class System(ABC):
     name: str
     # Variables for the processes that run the programs.
     environment: ClassVar[Mapping[str, str]] = {}
+    # Whether messages that nobody subscribes to reach the broker, and `publish` waits for that.
+    takes_unheard: ClassVar[bool] = True
 
     @abstractmethod
     def serve(self, size: int) -> AbstractContextManager[Server]:
@@ -61,3 +63,16 @@ class RequestReply(System):
     @abstractmethod
     def respond(self, address: str, ready: Callable[[], None]) -> None:
         """Call `ready` once live, then reply to each request with its payload, without end."""
+
+
+@runtime_checkable
+class OpenLoop(Protocol):
+    """The two halves of `ping` as separate programs, so that no ping waits for an earlier echo."""
+
+    def send_pings(self, address: str, payload: bytes, bursts: Iterable[int]) -> None:
+        """Connect; publish as many pings as each burst says; flush."""
+
+    def receive_pongs(
+        self, address: str, ready: Callable[[], None], arrived: Callable[[], None]
+    ) -> None:
+        """Call `ready` once live, and `arrived` for each echo, without end."""

@@ -48,11 +48,11 @@ def bench(
     systems = systems or [Rbmq("default", resolve_config(None))]
     cells = (Throughput(payload_size, subscribers), RoundTrip(payload_size))
     runs = run_interleaved(systems, cells, _REPEATS, _SECONDS_PER_RUN, say)
-    rows = [
-        {"config": system.name, "size": payload_size, "subscribers": subscribers}
-        | medians(run for run in runs if run.system == system.name)
-        for system in systems
-    ]
+    rows = []
+    for system in systems:
+        figures = medians(run for run in runs if run.system == system.name)
+        row = {"config": system.name, "size": payload_size, "subscribers": subscribers}
+        rows.append(row | {key: figures[key] for key in _COLUMNS})
     if json:
         write(msgspec.json.Encoder().encode_lines(rows))
     else:

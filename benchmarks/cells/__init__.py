@@ -1,0 +1,1 @@
+"""The experiments beyond those of `rbmq bench`."""

@@ -1,0 +1,53 @@
+"""Which systems can be measured, and the part that each plays in a comparison."""
+
+from pathlib import Path
+
+from benchmarks.systems.nats import Nats
+from benchmarks.systems.peer import Peer
+from benchmarks.systems.rabbitmq import RabbitMq
+from benchmarks.systems.rbmq_aio import RbmqAio
+from benchmarks.systems.redis import Redis
+from benchmarks.systems.relay import Relay
+from benchmarks.systems.zeromq import ZeroMq
+from rbmq._bench.rbmq_system import Rbmq
+from rbmq._bench.system import System
+from rbmq.cli._doctor.devices import SYSFS
+from rocketnet import Config
+
+_CONFIGS = Path(__file__).parents[1] / "configs"
+_IN_PLACE_FROM = 32 << 10
+_OURS = {"rbmq": Rbmq, "rbmq-aio": RbmqAio}
+_OTHERS = {each.name: each for each in (ZeroMq(), Redis(), Nats(), RabbitMq(), Relay())}
+NAMES = [*_OURS, *_OTHERS]
+
+
+def systems_named(name: str, configs: list[Path]) -> list[System]:
+    """A peer, or RBMQ on each config. Without configs, the shipped ones that work here."""
+    if name in _OTHERS:
+        return [_OTHERS[name]]
+    shipped = ["tcp"] if name == "rbmq-aio" else ["tcp", "shm", *["rdma"] * has_rdma_card()]
+    paths = list(dict.fromkeys(configs)) or [_CONFIGS / f"{each}.toml" for each in shipped]
+    stems_differ = len({path.stem for path in paths}) == len(paths)
+    return [
+        _OURS[name](
+            f"{name} {path.stem if stems_differ else path}", Config.load(path), _IN_PLACE_FROM
+        )
+        for path in paths
+    ]
+
+
+def role_of(system: System) -> str:
+    """`peer`, `limit`, `aio`, or the transport of RBMQ's blocking clients."""
+    if isinstance(system, Rbmq):
+        return "aio" if isinstance(system, RbmqAio) else system.config.transport
+    return "peer" if isinstance(system, Peer) else "limit"
+
+
+def has_rdma_card(sysfs: Path = SYSFS) -> bool:
+    """Whether a card has an active port. Soft-RoCE and siw name a `parent`, and are no cards."""
+    return any(
+        (device / "device").exists() and not (device / "parent").exists()
+        for device in sysfs.glob("*")
+        for state in device.glob("ports/*/state")
+        if state.read_text().split()[-1] == "ACTIVE"
+    )

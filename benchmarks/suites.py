@@ -1,0 +1,106 @@
+"""Which cells run on which systems, and for how long."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from benchmarks.cells.flow import FlowControl
+from benchmarks.cells.growth import Growth
+from benchmarks.cells.paced import FixedRate, LoadedTrip
+from benchmarks.cells.splice import Forwarding
+from benchmarks.roster import role_of
+from rbmq._bench.cells import Cell, Request, RoundTrip, Throughput
+from rbmq._bench.system import System
+
+KIB = 1024
+TRIP_BYTES = 34
+SIZES = (8, 32, KIB, 8 * KIB, 32 * KIB, 512 * KIB)
+SUBSCRIBER_COUNTS = (0, 1, 2, 4)
+FLOW_SIZES = (32, 8 * KIB)
+SPLICE_SIZES = (KIB, 32 * KIB, 512 * KIB)
+GROWTH = {
+    "subscribers": (1, 10, 100, 1000),
+    "publishers": (1, 10, 100),
+    "topics": (1, 100, 10_000, 100_000, 1_000_000),
+}
+IDLE_TRIP = RoundTrip(TRIP_BYTES)
+# The slowest peer sets these rates. The second cell is the thesis's, at a hundredth of its rate.
+FIXED_RATES = (FixedRate(32, 1, 2000), FixedRate(8 * KIB, 4, 500))
+LIGHT_LOAD = LoadedTrip(TRIP_BYTES, 1000)
+# The thesis's 100,000 messages a second, which only RBMQ and ZeroMQ can echo one by one.
+HEAVY_LOAD = LoadedTrip(TRIP_BYTES, 50_000)
+
+_QUICK_SHARE = 0.2
+_QUICK_SIZES = (8, KIB, 512 * KIB)
+
+
+class Entry(NamedTuple):
+    """A cell, the length of one run, and the systems that it is for."""
+
+    cell: Cell
+    seconds: float
+    admits: Callable[[System], bool] = lambda system: role_of(system) not in ("aio", "limit")
+
+
+def _targets(quick: bool) -> Iterator[Entry]:
+    floods = [(32, 1), (32, 4), (KIB, 1), (32 * KIB, 1), (512 * KIB, 1)]
+    cells: list[Cell] = [Throughput(*flood) for flood in floods]
+    for cell in [*cells, IDLE_TRIP, Request(TRIP_BYTES), Growth(), Growth(topics=100_000)]:
+        yield Entry(cell, 1.0, lambda system: True)
+
+
+def _sizes(quick: bool) -> Iterator[Entry]:
+    for subscribers in SUBSCRIBER_COUNTS:
+        for size in _QUICK_SIZES if quick else SIZES:
+            yield Entry(Throughput(size, subscribers), 0.25)
+
+
+def _load(quick: bool) -> Iterator[Entry]:
+    for cell in FIXED_RATES:
+        yield Entry(cell, 0.5)
+    yield Entry(IDLE_TRIP, 0.75, lambda system: role_of(system) != "aio")
+    yield Entry(LIGHT_LOAD, 2.0)
+    yield Entry(
+        HEAVY_LOAD,
+        1.0,
+        lambda system: system.name == "zeromq" or role_of(system) not in ("aio", "peer"),
+    )
+
+
+def _flow(quick: bool) -> Iterator[Entry]:
+    for size in FLOW_SIZES:
+        yield Entry(FlowControl(size), 5.0, lambda system: role_of(system) == "tcp")
+
+
+def _splice(quick: bool) -> Iterator[Entry]:
+    for size in SPLICE_SIZES:
+        for spliced in (True, False):
+            yield Entry(Forwarding(size, spliced), 0.3)
+
+
+def _growth(quick: bool) -> Iterator[Entry]:
+    cells = [Growth(**{what: count}) for what, counts in GROWTH.items() for count in counts]
+    for cell in dict.fromkeys(cells):
+        yield Entry(cell, 0.5)
+
+
+SUITES = {
+    "targets": _targets,
+    "sizes": _sizes,
+    "load": _load,
+    "flow": _flow,
+    "splice": _splice,
+    "growth": _growth,
+}
+
+
+def plan_of(
+    suite: str, systems: Sequence[System], quick: bool, seconds: float | None
+) -> list[tuple[Cell, System, float]]:
+    """One round of a suite, in which the systems take turns at each cell."""
+    share = _QUICK_SHARE if quick else 1
+    return [
+        (entry.cell, system, entry.seconds * share if seconds is None else seconds)
+        for entry in SUITES[suite](quick)
+        for system in systems
+        if entry.admits(system) and entry.cell.suits(system)
+    ]

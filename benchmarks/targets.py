@@ -1,0 +1,121 @@
+"""The speed that RBMQ aims at, and the thesis's ratios, beside what was measured."""
+
+import operator
+from collections.abc import Iterator
+from functools import partial
+
+from benchmarks.cells.flow import FlowControl
+from benchmarks.cells.growth import Growth
+from benchmarks.results import Results, divide
+from benchmarks.suites import (
+    FIXED_RATES,
+    FLOW_SIZES,
+    IDLE_TRIP,
+    KIB,
+    LIGHT_LOAD,
+    SIZES,
+)
+from rbmq._bench.cells import Throughput
+
+_RATE = "messages_per_second"
+_CPU = "broker_cpu_seconds_per_million"
+_P50, _P99 = "round_trip_p50_us", "round_trip_p99_us"
+_TESTS = {"≥": operator.ge, ">": operator.gt, "≤": operator.le, "<": operator.lt}
+_TRANSPORTS = {"tcp": "TCP", "shm": "Shared memory"}
+_BASES = {"peer": "the peer", "limit": "the relay", "tcp": "our TCP"}
+# The cell's label, the cell, the figure, whose it is, the test, and whose it is divided by.
+_TARGETS = [
+    ("32 B", Throughput(32), _RATE, "tcp", "≥", 6, "peer"),
+    ("32 B", Throughput(32), _RATE, "shm", "≥", 1, "tcp"),
+    ("32 B, 4 subscribers", Throughput(32, 4), _RATE, "tcp", "≥", 5, "peer"),
+    ("1 KiB", Throughput(KIB), _RATE, "tcp", "≥", 4, "peer"),
+    ("1 KiB", Throughput(KIB), _RATE, "shm", "≥", 8, "peer"),
+    ("32 KiB", Throughput(32 * KIB), _RATE, "tcp", "≥", 2.5, "peer"),
+    ("32 KiB", Throughput(32 * KIB), _RATE, "shm", "≥", 6, "peer"),
+    ("512 KiB", Throughput(512 * KIB), _RATE, "tcp", ">", 1, "peer"),
+    ("512 KiB", Throughput(512 * KIB), _RATE, "tcp", "≥", 0.85, "limit"),
+    ("512 KiB", Throughput(512 * KIB), _RATE, "shm", "≥", 3, "peer"),
+    ("Broker CPU per 32 B message", Throughput(32), _CPU, "tcp", "≤", 0.1, "peer"),
+    ("Round trip, p50", IDLE_TRIP, _P50, "tcp", "≤", 0.45, "peer"),
+    ("Round trip, p50", IDLE_TRIP, _P50, "shm", "≤", 0.7, "tcp"),
+]
+_FLOW_COST_PERCENT = 3
+
+TARGET_HEADINGS = ["Cell", "Over", "Target", "Measured", "Met"]
+THESIS_HEADINGS = ["Ratio", "Thesis, TCP", "Thesis, RDMA", "TCP", "Shared memory", "RDMA"]
+
+
+def target_rows(targets: Results, flow: Results) -> Iterator[list[str]]:
+    for label, cell, figure, who, test, bound, base in _TARGETS:
+        ratio = targets.ratio(who, base, cell, figure)
+        yield _row(label, who, test, bound, _BASES[base], ratio)
+    tail = divide(targets.best("tcp", IDLE_TRIP, _P99), targets.best("peer", IDLE_TRIP, _P50))
+    yield _row("Round trip, p99", "tcp", "<", 1, "the peer's p50", tail)
+    many, one = (targets.best("tcp", Growth(topics=count), _RATE) for count in (100_000, 1))
+    yield _row("100,000 topics in turn", "tcp", "≥", 0.5, "one topic", divide(many, one))
+    for control in map(FlowControl, FLOW_SIZES):
+        row = [f"F{control.name[1:]}", "TCP", f"costs < {_FLOW_COST_PERCENT}%"]
+        cost = flow.best("tcp", control, "cost_percent")
+        margin = flow.best("tcp", control, "cost_margin_percent")
+        if cost is None or margin is None:
+            yield [*row, "", "not measured"]
+        else:
+            verdict = "yes" if cost < _FLOW_COST_PERCENT else "no"
+            doubt = ", within the margin" if abs(cost - _FLOW_COST_PERCENT) < margin else ""
+            yield [*row, f"{cost:.1f}% ± {margin:.1f}", verdict + doubt]
+
+
+def _row(
+    label: str, who: str, test: str, bound: float, base: str, ratio: float | None
+) -> list[str]:
+    row = [label, _TRANSPORTS[who], f"{test} {bound:g} times {base}"]
+    if ratio is None:
+        return [*row, "", "not measured"]
+    return [*row, f"{ratio:#.3g}", "yes" if _TESTS[test](ratio, bound) else "no"]
+
+
+def thesis_rows(sizes: Results, load: Results, flow: Results) -> Iterator[list[str]]:
+    """The thesis's figures are from section 4.5 of Hoang (2019)."""
+
+    def at_best(subscribers: int, peer: str, who: str) -> float | None:
+        ratios = (sizes.ratio(who, peer, Throughput(size, subscribers), _RATE) for size in SIZES)
+        return max(filter(None, ratios), default=None)
+
+    def at_worst(subscribers: int, peer: str, who: str) -> float | None:
+        ratios = (sizes.ratio(who, peer, Throughput(size, subscribers), _RATE) for size in SIZES)
+        return min(filter(None, ratios), default=None)
+
+    def kept(who: str) -> float | None:
+        return divide(*(sizes.best(who, Throughput(32, count), _RATE) for count in (4, 0)))
+
+    def cpu(peer: str, who: str) -> float | None:
+        return load.ratio(who, peer, FIXED_RATES[1], _CPU)
+
+    def trip(peer: str, who: str) -> float | None:
+        return load.ratio(who, peer, LIGHT_LOAD, _P50)
+
+    def flow_control(who: str) -> float | None:
+        cost = flow.best(who, FlowControl(8 * KIB), "cost_percent")
+        return None if cost is None else cost / 100
+
+    rows = [
+        ("Rate to Redis's, no subscriber, worst size", "0.81", "", partial(at_worst, 0, "redis")),
+        ("Rate to Redis's, no subscriber, best size", "", "1.7", partial(at_best, 0, "redis")),
+        ("Rate to Redis's, 4 subscribers, worst size", "0.85", "", partial(at_worst, 4, "redis")),
+        ("Rate to Redis's, 4 subscribers, best size", "", "1.7", partial(at_best, 4, "redis")),
+        (
+            "Rate to RabbitMQ's, 4 subscribers, best size",
+            "1.9",
+            "3.7",
+            partial(at_best, 4, "rabbitmq"),
+        ),
+        ("Rate with 4 subscribers to that with none, 32 B", "0.21", "", kept),
+        ("Broker CPU to Redis's, 8 KiB, 4 subscribers", "1.14", "0.17", partial(cpu, "redis")),
+        ("Broker CPU to RabbitMQ's, likewise", "0.67", "0.10", partial(cpu, "rabbitmq")),
+        ("Round trip p50 under load to Redis's", "1.26", "0.53", partial(trip, "redis")),
+        ("Round trip p50 under load to RabbitMQ's", "0.44", "0.19", partial(trip, "rabbitmq")),
+        ("Share that flow control costs, 8 KiB", "0.10", "", flow_control),
+    ]
+    for label, tcp, rdma, ours in rows:
+        values = map(ours, ("tcp", "shm", "rdma"))
+        yield [label, tcp, rdma, *("" if value is None else f"{value:.2f}" for value in values)]
