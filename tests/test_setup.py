@@ -1,5 +1,6 @@
 """tools/setup, on a copy whose path holds only the commands that a test allows it."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -74,3 +75,22 @@ def test_it_builds_again_only_for_a_changed_source_new_rdma_headers_or_a_move(ch
     assert builds(checkout)
     assert not builds(checkout)
     assert builds(checkout.rename(checkout.parent / "moved"))
+
+
+def test_bench_installs_rabbitmq_and_leaves_neither_it_nor_epmd_as_a_service(checkout):
+    stand_ins = {
+        "apt-get": 'echo "apt-get $*" >&2',
+        "apt-cache": "echo 'Candidate: 1'",
+        "systemctl": 'echo "systemctl $*" >&2',
+        "sudo": '"$@"',
+    }
+    for name, body in stand_ins.items():
+        (checkout / "bin" / name).write_text(f"#!/bin/sh\n{body}\n")
+        (checkout / "bin" / name).chmod(0o755)
+    (checkout / "bin" / "env").symlink_to(shutil.which("env"))
+    # The script looks in /usr/sbin too, where this machine's own servers are.
+    script = checkout / "tools" / "setup"
+    script.write_text(script.read_text().replace("PATH=$PATH:/usr/sbin", ""))
+    said = setup(checkout, "bench").stderr
+    assert re.search(r"apt-get .* install .* rabbitmq-server", said)
+    assert re.search(r"systemctl --quiet disable .*rabbitmq-server epmd.socket epmd.service", said)

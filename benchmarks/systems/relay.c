@@ -10,11 +10,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#ifndef CHUNK
-#define CHUNK (256 << 10)
-#endif
-
 enum {
+    CHUNK = 256 << 10, /* the fastest of the powers of two from 64 KiB to 1 MiB */
     CHANNELS = 2,
     MOST_SUBSCRIBERS = 1024,
     PAGE = 4096

@@ -1,0 +1,54 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from benchmarks.systems.relay import Relay
+from rbmq._bench.cells import RoundTrip, Throughput
+from tests.support.waiting import until
+
+HARNESS = """
+import json, psutil
+from benchmarks.systems.rabbitmq import RabbitMq
+from rbmq._bench.cells import RoundTrip, Throughput
+figures = Throughput(32, 2).run(RabbitMq(), 0) | RoundTrip(34).run(RabbitMq(), 0.02)
+with RabbitMq().serve(1) as server:
+    pass
+children = [child.pid for child in psutil.Process().children(recursive=True)]
+print(json.dumps([figures, server.pid, children]), flush=True)
+input()
+"""
+
+
+@pytest.mark.parametrize("cell", [Throughput(33, 2), Throughput(512 << 10), RoundTrip(34)])
+def test_the_relay_delivers_everything(cell):
+    assert min(cell.run(Relay(), 0.02).values()) > 0
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_one_rabbitmq_serves_every_run_on_loopback_rests_between_them_and_leaves_nothing():
+    with subprocess.Popen(
+        [sys.executable, "-c", HARNESS],
+        cwd=Path(__file__).parents[2],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as harness:
+        figures, pid, pids = json.loads(harness.stdout.readline())
+        children = [psutil.Process(each) for each in pids]
+        assert min(figures.values()) > 0
+        assert [each.pid for each in children if each.name() == "beam.smp"] == [pid]
+        hosts = {each.laddr.ip for child in children for each in child.net_connections()}
+        assert hosts - {"::1"} == {"127.0.0.1"}
+        until(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
+        harness.communicate(b"\n")
+    assert harness.returncode == 0
+    until(lambda: not any(map(is_alive, children)))
