@@ -60,7 +60,7 @@ def _style(results: Results, system: str) -> tuple[str, str, str]:
 
 
 def _short(value: float, _: object = None) -> str:
-    if value >= 10_000:
+    if value >= 100_000:
         return EngFormatter(sep="")(float(f"{value:.3g}"))
     return f"{float(f'{value:.3g}'):,g}"
 
@@ -107,21 +107,21 @@ def _bars(axes: Axes, results: Results, cell: Cell, figure: str, title: str) -> 
     bars = axes.barh([each[0] for each in styles], values, color=[each[1] for each in styles])
     axes.bar_label(bars, [_short(value) for value in values], padding=3)
     axes.invert_yaxis()
-    axes.margins(x=0.25)
+    axes.margins(x=0.35)
     axes.set_xticks([])
     axes.spines["bottom"].set_visible(False)
     axes.set_title(title, fontsize=10)
 
 
 def _targets(results: Results) -> Iterator[tuple[str, Figure]]:
-    figure, panels = _panels("One publisher, one broker, one subscriber", 2, 3)
+    figure, panels = _panels("One publisher, a broker, and one subscriber unless stated", 2, 3)
     cells: list[tuple[Cell, str, str]] = [
         (Throughput(32), _RATE, "32 B, messages/s"),
+        (Throughput(32, 4), _RATE, "32 B, 4 subscribers,\nmessages/s"),
         (Throughput(suites.KIB), _RATE, "1 KiB, messages/s"),
         (Throughput(32 * suites.KIB), _BYTES, "32 KiB, MB/s"),
         (Throughput(512 * suites.KIB), _BYTES, "512 KiB, MB/s"),
         (suites.IDLE_TRIP, "round_trip_p50_us", "Round trip p50, µs\n(less is better)"),
-        (Throughput(32), "broker_cpu_seconds_per_million", "Broker CPU, µs per\n32 B message"),
     ]
     for axes, (cell, name, title) in zip(panels, cells, strict=True):
         _bars(axes, results, cell, name, title)
@@ -131,7 +131,7 @@ def _targets(results: Results) -> Iterator[tuple[str, Figure]]:
 def _sizes(results: Results) -> Iterator[tuple[str, Figure]]:
     ticks: dict[float, str] = {size: size_name(size) for size in suites.SIZES}
     for file, name, unit in (("messages", _RATE, "Messages/s"), ("bytes", _BYTES, "MB/s")):
-        figure, panels = _panels(f"{unit} published and received by every subscriber", 2, 2, True)
+        figure, panels = _panels(f"{unit} from one publisher to each subscriber", 2, 2, True)
         for axes, count in zip(panels, suites.SUBSCRIBER_COUNTS, strict=True):
             cells = {float(size): Throughput(size, count) for size in suites.SIZES}
             _lines(axes, results, {x: results.medians(cell, name) for x, cell in cells.items()})
@@ -190,7 +190,7 @@ def _growth(results: Results) -> Iterator[tuple[str, Figure]]:
         points = {x: results.medians(cell, "deliveries_per_second") for x, cell in cells.items()}
         _lines(axes, results, points)
     for axes, (what, counts) in zip(panels, suites.GROWTH.items(), strict=True):
-        ticks: dict[float, str] = {count: _short(count) for count in counts}
+        ticks: dict[float, str] = {count: EngFormatter(sep="")(count) for count in counts}
         _log_axes(axes, ticks, "", what.title(), "Messages/s")
     yield "growth", figure
 

@@ -30,7 +30,7 @@ LIGHT_LOAD = LoadedTrip(TRIP_BYTES, 1000)
 HEAVY_LOAD = LoadedTrip(TRIP_BYTES, 50_000)
 
 _QUICK_SHARE = 0.2
-_QUICK_SIZES = (8, KIB, 512 * KIB)
+_QUICK_SIZES = (8, 32, 8 * KIB, 512 * KIB)
 
 
 class Entry(NamedTuple):

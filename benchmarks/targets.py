@@ -1,7 +1,8 @@
 """The speed that RBMQ aims at, and the thesis's ratios, beside what was measured."""
 
+import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from benchmarks.cells.flow import FlowControl
@@ -15,7 +16,7 @@ from benchmarks.suites import (
     LIGHT_LOAD,
     SIZES,
 )
-from rbmq._bench.cells import Throughput
+from rbmq._bench.cells import Cell, Throughput
 
 _RATE = "messages_per_second"
 _CPU = "broker_cpu_seconds_per_million"
@@ -24,7 +25,7 @@ _TESTS = {"≥": operator.ge, ">": operator.gt, "≤": operator.le, "<": operato
 _TRANSPORTS = {"tcp": "TCP", "shm": "Shared memory"}
 _BASES = {"peer": "the peer", "limit": "the relay", "tcp": "our TCP"}
 # The cell's label, the cell, the figure, whose it is, the test, and whose it is divided by.
-_TARGETS = [
+_TARGETS: list[tuple[str, Cell, str, str, str, float, str]] = [
     ("32 B", Throughput(32), _RATE, "tcp", "≥", 6, "peer"),
     ("32 B", Throughput(32), _RATE, "shm", "≥", 1, "tcp"),
     ("32 B, 4 subscribers", Throughput(32, 4), _RATE, "tcp", "≥", 5, "peer"),
@@ -60,6 +61,8 @@ def target_rows(targets: Results, flow: Results) -> Iterator[list[str]]:
         if cost is None or margin is None:
             yield [*row, "", "not measured"]
         else:
+            # The median of n runs is about 1.25 / sqrt(n) as uncertain as one of them.
+            margin *= min(1, 1.25 / math.sqrt(flow.repeats))
             verdict = "yes" if cost < _FLOW_COST_PERCENT else "no"
             doubt = ", within the margin" if abs(cost - _FLOW_COST_PERCENT) < margin else ""
             yield [*row, f"{cost:.1f}% ± {margin:.1f}", verdict + doubt]
@@ -77,13 +80,15 @@ def _row(
 def thesis_rows(sizes: Results, load: Results, flow: Results) -> Iterator[list[str]]:
     """The thesis's figures are from section 4.5 of Hoang (2019)."""
 
+    def by_size(subscribers: int, peer: str, who: str) -> Iterator[float]:
+        cells = (Throughput(size, subscribers) for size in SIZES)
+        return filter(None, (sizes.ratio(who, peer, cell, _RATE) for cell in cells))
+
     def at_best(subscribers: int, peer: str, who: str) -> float | None:
-        ratios = (sizes.ratio(who, peer, Throughput(size, subscribers), _RATE) for size in SIZES)
-        return max(filter(None, ratios), default=None)
+        return max(by_size(subscribers, peer, who), default=None)
 
     def at_worst(subscribers: int, peer: str, who: str) -> float | None:
-        ratios = (sizes.ratio(who, peer, Throughput(size, subscribers), _RATE) for size in SIZES)
-        return min(filter(None, ratios), default=None)
+        return min(by_size(subscribers, peer, who), default=None)
 
     def kept(who: str) -> float | None:
         return divide(*(sizes.best(who, Throughput(32, count), _RATE) for count in (4, 0)))
@@ -98,7 +103,7 @@ def thesis_rows(sizes: Results, load: Results, flow: Results) -> Iterator[list[s
         cost = flow.best(who, FlowControl(8 * KIB), "cost_percent")
         return None if cost is None else cost / 100
 
-    rows = [
+    rows: list[tuple[str, str, str, Callable[[str], float | None]]] = [
         ("Rate to Redis's, no subscriber, worst size", "0.81", "", partial(at_worst, 0, "redis")),
         ("Rate to Redis's, no subscriber, best size", "", "1.7", partial(at_best, 0, "redis")),
         ("Rate to Redis's, 4 subscribers, worst size", "0.85", "", partial(at_worst, 4, "redis")),

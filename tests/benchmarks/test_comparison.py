@@ -1,21 +1,27 @@
-import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
-from benchmarks.report import compare
-from benchmarks.systems.nats import Nats
-from benchmarks.systems.redis import Redis
-from rbmq._bench.cells import RoundTrip, Throughput
-from rbmq._bench.processes import RunFailed
+import rbmq
+from benchmarks import suites
+from benchmarks.cells import growth
+from benchmarks.cells.flow import FlowControl
+from benchmarks.cells.growth import Growth
+from benchmarks.cells.paced import FixedRate, LoadedTrip
+from benchmarks.results import Results
+from benchmarks.roster import has_rdma_card, systems_named
+from rbmq._bench.cells import Throughput
+from rbmq._bench.processes import RunFailed, forking_workers
 from rbmq._bench.rbmq_system import Rbmq
-from rbmq._bench.runs import Run, run_interleaved
+from rbmq._bench.runs import run_interleaved
 from rocketnet import Config
 
 ROOT = Path(__file__).parents[2]
+STALL = 0.1
 
 
 class Lossy(Rbmq):
@@ -28,43 +34,151 @@ class Crashing(Rbmq):
         os._exit(1)
 
 
+class Stalling(Rbmq):
+    def send_pings(self, address, payload, bursts):
+        def after_a_stall():
+            first = next(bursts)
+            time.sleep(STALL)
+            yield first
+            yield from bursts
+
+        super().send_pings(address, payload, after_a_stall())
+
+
+def lose_message(number):
+    """Make this process's publishers skip that call."""
+    calls = 0
+
+    class Forgetful(rbmq.Publisher):
+        def publish(self, topic, data):
+            nonlocal calls
+            calls += 1
+            if calls != number:
+                super().publish(topic, data)
+
+    rbmq.Publisher = Forgetful
+
+
+class LossyGrowth(Growth):
+    def _write(self, *arguments):
+        lose_message(1)
+        super()._write(*arguments)
+
+
+class LossyFlow(FlowControl):
+    def _send(self, *arguments):
+        lose_message(1)
+        super()._send(*arguments)
+
+
+@pytest.fixture
+def forking():
+    with forking_workers():
+        yield
+
+
+def benchmarks(*options):
+    command = [sys.executable, "-m", "benchmarks", "--repeats=1", *options]
+    return subprocess.check_output(command, cwd=ROOT, text=True)
+
+
 def test_every_system_runs_each_kind_of_cell_that_it_can(tmp_path):
-    options = ["--cells=32,512KiB,rtt,request", "--repeats=1", "--seconds=0.02"]
-    command = [sys.executable, "-m", "benchmarks", *options, "--json", tmp_path / "out.json"]
-    table = subprocess.check_output(command, cwd=ROOT, text=True)
-    results = json.loads((tmp_path / "out.json").read_text())
-    assert {row["cell"] for row in results["rows"]} == {"32 B", "512 KiB", "round trip", "request"}
-    for row in results["rows"]:
-        peers = ["nats"] if row["cell"] == "request" else ["zeromq", "redis", "nats"]
-        assert list(row["medians"]) == ["rbmq", "rbmq-aio", *peers]
-        assert min(row["medians"].values()) > 0
-        assert f"{row['ratios_to_best_peer']['rbmq']:.2f}" in table
-        assert f"{row['ratios_to_best_peer']['rbmq-aio']:.2f}" in table
+    ours, peers = ["rbmq tcp", "rbmq-aio tcp"], ["zeromq", "redis", "nats"]
+    table = benchmarks(
+        f"--systems=rbmq,rbmq-aio,{','.join(peers)}",
+        "--config=configs/tcp.toml",
+        "--cells=32,512KiB,rtt,request",
+        "--seconds=0.02",
+        f"--json={tmp_path / 'out.json'}",
+    )
+    results = Results.load(tmp_path / "out.json")
+    for cell, figure, rivals in [
+        ("32 B", "messages_per_second", peers),
+        ("512 KiB", "megabytes_per_second", peers),
+        ("round trip", "round_trip_p50_us", peers),
+        ("request", "round_trip_p50_us", ["nats"]),
+    ]:
+        medians = results.medians(cell, figure)
+        assert list(medians) == [*ours, *rivals]
+        assert min(medians.values()) > 0
+        row = next(line for line in table.splitlines() if line.startswith(f"| {cell}: "))
+        shown = float(row.split("|")[-3].replace(",", ""))
+        assert shown == pytest.approx(results.ratio("tcp", "peer", cell, figure), rel=0.01)
 
 
-def test_a_ratio_sets_medians_against_the_best_peer_whichever_way_is_better():
-    systems = [Rbmq("rbmq", Config()), Redis(), Nats()]
-    cells = [Throughput(32), RoundTrip(34)]
-    figures = ["messages_per_second", "broker_cpu_seconds_per_million"]
-    figures += ["round_trip_p50_us", "round_trip_p99_us"]
-    samples = {"rbmq": [1, 8, 900], "redis": [2, 2, 50], "nats": [4, 4, 1]}
-    runs = [
-        Run(name, cell.name, dict.fromkeys(figures, value))
-        for name, values in samples.items()
-        for value in values
-        for cell in cells
-    ]
-    ratios = {row.figure: row.ratios_to_best_peer for row in compare(systems, cells, runs)}
-    assert ratios == {name: {"rbmq": 4} for name in figures} | {"messages_per_second": {"rbmq": 2}}
+def test_suites_leave_json_from_which_the_same_report_is_made_again(tmp_path):
+    out = f"--out={tmp_path}"
+    report = benchmarks("--systems=rbmq", "--suites=splice,flow", "--seconds=0", out)
+    assert "| copying relay, 512 KiB: MB/s" in report
+    assert "| flow control, 8 KiB: cost, %" in report
+    for path in [*tmp_path.glob("*.png"), tmp_path / "report.md"]:
+        path.unlink()
+    assert benchmarks("--redraw", out) == report == (tmp_path / "report.md").read_text()
+    assert {path.stem for path in tmp_path.glob("*.png")} == {"flow-control", "splice"}
+
+
+def test_the_paced_cells_and_that_with_no_subscriber_run_on_the_peers(forking):
+    names = ["rbmq", "zeromq", "redis", "nats"]
+    systems = [systems_named(name, [])[0] for name in names]
+    cells = [Throughput(32, 0), FixedRate(32, 2, 1000), LoadedTrip(34, 1000)]
+    runs = run_interleaved(systems, cells, 1, 0.02, print)
+    assert len(runs) == 11  # ZeroMQ sends nothing that nobody subscribes to.
+    for run in runs:
+        assert min(run.figures.values()) > 0
+        if run.cell == cells[1].name:  # The last of 20 messages is due after 19 ms.
+            assert run.figures["messages_per_second"] <= 20 / 0.019
+
+
+def test_clients_and_topics_grow_on_both_transports(forking):
+    growth.allow_many_files()
+    cell = Growth(subscribers=5, publishers=3, topics=1200)
+    runs = run_interleaved(systems_named("rbmq", [])[:2], [cell], 1, 0, print)
+    assert [run.system for run in runs] == ["rbmq tcp", "rbmq shm"]
+    for run in runs:
+        assert run.figures["deliveries_per_second"] == 5 * run.figures["messages_per_second"] > 0
+
+
+def test_a_stalled_sender_counts_against_every_ping_that_fell_due_meanwhile(forking):
+    figures = LoadedTrip(34, 1000).run(Stalling("stalling", Config()), STALL / 2)
+    assert figures["round_trip_p50_us"] > STALL / 2 * 1e6
 
 
 @pytest.mark.parametrize(
-    ("system", "complaint"),
+    ("system", "cell", "complaint"),
     [
-        (Lossy, "faulty, 32 B: a subscriber received 999 of 1,000 messages"),
-        (Crashing, "faulty, 32 B: the subscriber's process died"),
+        (Lossy, Throughput(32), "faulty, 32 B: a subscriber received 999 of 1,000 messages"),
+        (Crashing, Throughput(32), "faulty, 32 B: the subscriber's process died"),
+        (Rbmq, LossyGrowth(subscribers=3), "a subscriber received 499 of 500 messages"),
+        (Rbmq, LossyFlow(32), "with flow_control=True, a subscriber received"),
     ],
 )
-def test_a_run_that_goes_wrong_gives_no_figure(system, complaint):
+def test_a_run_that_goes_wrong_gives_no_figure(forking, system, cell, complaint):
     with pytest.raises(RunFailed, match=complaint):
-        run_interleaved([system("faulty", Config())], [Throughput(32)], 1, 0, print)
+        run_interleaved([system("faulty", Config())], [cell], 1, 0, print)
+
+
+def test_the_relay_is_only_given_floods_with_subscribers_and_the_idle_round_trip():
+    relay = systems_named("relay", [])
+    cells = {
+        cell for name in suites.SUITES for cell, _, _ in suites.plan_of(name, relay, False, None)
+    }
+    floods = cells - {suites.IDLE_TRIP}
+    assert len(floods) == len(cells) - 1 > 0
+    assert all(type(cell) is Throughput and cell.subscribers for cell in floods)
+
+
+@pytest.mark.parametrize(
+    ("files", "state", "found"),
+    [
+        (["device"], "4: ACTIVE", True),
+        (["device"], "1: DOWN", False),
+        (["parent"], "4: ACTIVE", False),
+        (["device", "parent"], "4: ACTIVE", False),
+    ],
+)
+def test_only_a_real_card_with_an_active_port_brings_rdma_in(tmp_path, files, state, found):
+    (tmp_path / "card/ports/1").mkdir(parents=True)
+    (tmp_path / "card/ports/1/state").write_text(state + "\n")
+    for name in files:
+        (tmp_path / "card" / name).touch()
+    assert has_rdma_card(tmp_path) == found
