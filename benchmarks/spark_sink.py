@@ -1,6 +1,7 @@
-"""Measure the Spark sink beside a mapInArrow that does nothing, which is its ceiling."""
+"""Measure the Spark sink beside a mapInArrow that does nothing, and beside a Redis writer."""
 
 import argparse
+import json
 import multiprocessing
 import statistics
 import sys
@@ -8,20 +9,32 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
-from pyspark.sql import DataFrame
+import redis
+from pyspark.sql import DataFrame, Row, SparkSession
 from rich.console import Console
 from rich.table import Column, Table
 
 import rbmq
+from benchmarks.systems.redis import Redis
 from examples.local_spark import start_spark
 from spark_connector import RBMQWriter
 
 ROW_SIZE = 100
 CEILING = "mapInArrow that does nothing"
+AUDIENCES = ALONE, SUBSCRIBED = "no subscriber", "one subscriber"
 HEARD, UNHEARD, END = "heard", "unheard", "end"
+PIPELINE_ROWS = 1000
+# Redis gets this fraction of the rows, with which its job still lasts longer than the others.
+REDIS_SHARE = 0.2
+
+
+class Case(NamedTuple):
+    rows: int
+    run: Callable[[], None]
 
 
 def serve(parent: Connection) -> None:
@@ -41,10 +54,31 @@ def subscribe(parent: Connection, address: str) -> None:
         while True:
             batch = subscriber.receive_arrow()
             rows += batch.num_rows
-            size += pc.sum(pc.binary_length(batch["value"])).as_py()
+            size += batch["value"].total_values_length
             if batch["topic"][-1].as_py() == END:
                 parent.send((rows - 1, size))
                 rows = size = 0
+
+
+def subscribe_to_redis(parent: Connection, address: str) -> None:
+    """The same for Redis. It reads replies off the connection, which is the fastest way."""
+    pool = redis.ConnectionPool.from_url(
+        redis_url(address), socket_read_size=1 << 20, socket_timeout=None
+    )
+    connection: Any = pool.make_connection()
+    connection.send_command("SUBSCRIBE", HEARD)
+    connection.read_response()
+    parent.send("subscribed")
+    while True:
+        rows = size = 0
+        while value := connection.read_response()[2]:
+            rows += 1
+            size += len(value)
+        parent.send((rows, size))
+
+
+def redis_url(address: str) -> str:
+    return f"redis://{address}?protocol=2"
 
 
 @contextmanager
@@ -70,26 +104,33 @@ def do_nothing(df: DataFrame) -> None:
     df.mapInArrow(drain, "unused boolean").write.format("noop").mode("append").save()
 
 
+def write_to_redis(df: DataFrame, url: str, channel: bytes) -> None:
+    def publish_partition(rows: Iterable[Row]) -> None:
+        with redis.Redis.from_url(url, socket_timeout=None) as client:
+            pipeline = client.pipeline(transaction=False)
+            for count, (value,) in enumerate(rows, 1):
+                pipeline.publish(channel, value)
+                if count % PIPELINE_ROWS == 0:
+                    pipeline.execute()
+            pipeline.execute()
+
+    df.foreachPartition(publish_partition)
+
+
 def check(what: str, counted: object, expected: object) -> None:
     if counted != expected:
         sys.exit(f"{what}: counted {counted}, but expected {expected}")
 
 
-def interleave(cases: dict[str, Callable[[], None]], repeats: int) -> dict[str, list[float]]:
-    """Time the cases in turn, each round starting with the next, after one round to warm up."""
-    names = list(cases)
-    seconds: dict[str, list[float]] = {name: [] for name in names}
-    for repeat in range(repeats + 1):
-        print(f"round {repeat} of {repeats}" if repeat else "warming up", file=sys.stderr)
-        first = repeat % len(names)
-        for name in names[first:] + names[:first]:
-            start = time.perf_counter()
-            cases[name]()
-            seconds[name].append(time.perf_counter() - start)
-    return {name: times[1:] for name, times in seconds.items()}
+def make_rows(spark: SparkSession, count: int) -> DataFrame:
+    """Rows that cost Spark little to make leave a sink the least to hide behind."""
+    return spark.range(count).selectExpr(
+        f"CAST(concat(CAST(id + {10**9} AS string), '{'x' * (ROW_SIZE - 10)}') AS binary) value"
+    )
 
 
-def measure(df: DataFrame, rows: int, repeats: int) -> dict[str, list[float]]:
+@contextmanager
+def rbmq_cases(df: DataFrame, rows: int) -> Iterator[dict[str, Case]]:
     with (
         process(serve) as broker,
         process(subscribe, address := broker.recv()) as subscriber,
@@ -111,38 +152,108 @@ def measure(df: DataFrame, rows: int, repeats: int) -> dict[str, list[float]]:
             publisher.publish(END, b"")
             check("rows and bytes at the subscriber", subscriber.recv(), (rows, rows * ROW_SIZE))
 
-        cases = {
-            CEILING: lambda: do_nothing(df),
-            "RBMQWriter, no subscriber": to_the_broker,
-            "RBMQWriter, one subscriber": to_a_subscriber,
+        yield {
+            CEILING: Case(rows, lambda: do_nothing(df)),
+            f"RBMQWriter, {ALONE}": Case(rows, to_the_broker),
+            f"RBMQWriter, {SUBSCRIBED}": Case(rows, to_a_subscriber),
         }
-        return interleave(cases, repeats)
 
 
-def report(seconds: dict[str, list[float]], rows: int) -> None:
-    numbers = [Column(title, justify="right") for title in ("rows/s", "range", "of ceiling")]
-    table = Table(f"{rows:,} rows of {ROW_SIZE} bytes", *numbers, box=None)
-    ceiling = statistics.median(seconds[CEILING])
-    for name, times in seconds.items():
-        median = statistics.median(times)
-        spread = f"{rows / max(times):,.0f}-{rows / min(times):,.0f}"
-        table.add_row(name, f"{rows / median:,.0f}", spread, f"{ceiling / median:.0%}")
+@contextmanager
+def redis_cases(df: DataFrame, rows: int) -> Iterator[dict[str, Case]]:
+    with (
+        Redis().serve(ROW_SIZE) as server,
+        process(subscribe_to_redis, server.address) as subscriber,
+        redis.Redis.from_url(url := redis_url(server.address)) as client,
+    ):
+        subscriber.recv()
+
+        def to_the_server() -> None:
+            client.config_resetstat()
+            write_to_redis(df, url, UNHEARD.encode())
+            commands: Any = client.info("commandstats")
+            check("rows at Redis", commands["cmdstat_publish"]["calls"], rows)
+
+        def to_a_subscriber() -> None:
+            write_to_redis(df, url, HEARD.encode())
+            client.publish(HEARD, b"")
+            check("rows and bytes from Redis", subscriber.recv(), (rows, rows * ROW_SIZE))
+
+        yield {
+            f"Redis, {ALONE}": Case(rows, to_the_server),
+            f"Redis, {SUBSCRIBED}": Case(rows, to_a_subscriber),
+        }
+
+
+def interleave(cases: dict[str, Case], repeats: int) -> dict[str, list[float]]:
+    """Rows per second. The cases take turns, each round starting with the next; one warms up."""
+    names = list(cases)
+    rates: dict[str, list[float]] = {name: [] for name in names}
+    for repeat in range(repeats + 1):
+        print(f"round {repeat} of {repeats}" if repeat else "warming up", file=sys.stderr)
+        first = repeat % len(names)
+        for name in names[first:] + names[:first]:
+            start = time.perf_counter()
+            cases[name].run()
+            rates[name].append(cases[name].rows / (time.perf_counter() - start))
+    return {name: each[1:] for name, each in rates.items()}
+
+
+def measure(spark: SparkSession, rows: int, repeats: int) -> dict[str, Any]:
+    fewer = max(1, int(rows * REDIS_SHARE))
+    with (
+        rbmq_cases(make_rows(spark, rows), rows) as ours,
+        redis_cases(make_rows(spark, fewer), fewer) as theirs,
+    ):
+        cases = ours | theirs
+        rates = interleave(cases, repeats)
+    medians = {name: statistics.median(each) for name, each in rates.items()}
+    return {
+        "row_size": ROW_SIZE,
+        "rows": {name: case.rows for name, case in cases.items()},
+        "rows_per_second": rates,
+        "medians": medians,
+        "ratios": {
+            audience: {
+                "to_ceiling": medians[f"RBMQWriter, {audience}"] / medians[CEILING],
+                "to_redis": medians[f"RBMQWriter, {audience}"] / medians[f"Redis, {audience}"],
+            }
+            for audience in AUDIENCES
+        },
+    }
+
+
+def report(results: dict[str, Any]) -> None:
+    numbers = [Column(title, justify="right") for title in ("rows", "rows/s", "range")]
+    table = Table(f"Rows of {ROW_SIZE} bytes", *numbers, box=None)
+    for name, rates in results["rows_per_second"].items():
+        spread = f"{min(rates):,.0f}-{max(rates):,.0f}"
+        table.add_row(
+            name, f"{results['rows'][name]:,}", f"{results['medians'][name]:,.0f}", spread
+        )
     Console().print(table)
+    for audience, ratios in results["ratios"].items():
+        print(
+            f"With {audience}: {ratios['to_ceiling']:.0%} of a {CEILING}, "
+            f"{ratios['to_redis']:.1f} times the Redis writer"
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.spark_sink", description=__doc__)
     parser.add_argument("--rows", type=int, default=5_000_000, help="in each job (%(default)s)")
     parser.add_argument("--repeats", type=int, default=7, help="of each case (%(default)s)")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every run to this")
     options = parser.parse_args()
     if min(options.rows, options.repeats) < 1:
         parser.error("--rows and --repeats must be at least 1")
+    if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
+        parser.error(f"--json takes a file in a folder that exists, which {options.json} is not")
     with start_spark("spark_sink") as spark:
-        # Rows that cost Spark little to make leave the sink the least to hide behind.
-        df = spark.range(options.rows).selectExpr(
-            f"CAST(concat(CAST(id + {10**9} AS string), '{'x' * (ROW_SIZE - 10)}') AS binary) value"
-        )
-        report(measure(df, options.rows, options.repeats), options.rows)
+        results = measure(spark, options.rows, options.repeats)
+    report(results)
+    if options.json:
+        options.json.write_text(json.dumps(results, indent=2) + "\n")
 
 
 if __name__ == "__main__":

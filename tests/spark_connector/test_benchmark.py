@@ -1,18 +1,29 @@
-import re
+import json
 
 import pytest
 
 from benchmarks import spark_sink
 
 
-def test_the_sinks_benchmark_runs_and_reports_each_case(spark, capsys):
-    df = spark.range(1000).selectExpr(f"repeat('x', {spark_sink.ROW_SIZE}) AS value")
-    spark_sink.report(spark_sink.measure(df, 1000, repeats=1), 1000)
-    shares = re.findall(r"(nothing|no subscriber|one subscriber) .* \d+%", capsys.readouterr().out)
-    assert shares == ["nothing", "no subscriber", "one subscriber"]
+def test_the_sinks_benchmark_reports_both_ratios_with_and_without_a_subscriber(spark, capsys):
+    results = json.loads(json.dumps(spark_sink.measure(spark, 1000, repeats=1)))
+    spark_sink.report(results)
+    printed = capsys.readouterr().out
+    (ceiling,) = results["rows_per_second"]["mapInArrow that does nothing"]
+    for audience in ("no subscriber", "one subscriber"):
+        (ours,) = results["rows_per_second"][f"RBMQWriter, {audience}"]
+        (redis,) = results["rows_per_second"][f"Redis, {audience}"]
+        assert (
+            f"With {audience}: {ours / ceiling:.0%} of a mapInArrow that does nothing, "
+            f"{ours / redis:.1f} times the Redis writer"
+        ) in printed
 
 
-def test_the_sinks_benchmark_fails_when_rows_are_missing(spark):
-    df = spark.range(999).selectExpr("'x' AS value")
-    with pytest.raises(SystemExit, match="counted 999, but expected 1000"):
-        spark_sink.measure(df, 1000, repeats=1)
+@pytest.mark.parametrize(
+    ("cases", "writer"), [(spark_sink.rbmq_cases, "RBMQWriter"), (spark_sink.redis_cases, "Redis")]
+)
+def test_the_sinks_benchmark_fails_when_rows_are_missing(spark, cases, writer):
+    with cases(spark_sink.make_rows(spark, 999), 1000) as by_name:
+        for audience in spark_sink.AUDIENCES:
+            with pytest.raises(SystemExit, match=r"counted \(?999, .*expected \(?1000"):
+                by_name[f"{writer}, {audience}"].run()
