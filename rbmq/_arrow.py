@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from rbmq._rows import LAYOUTS, Cells, Rows, split_records
+from rbmq._rows import LAYOUTS, Cells, Columns, Rows
 from rocketnet._errors import UsageError
 
 try:
@@ -91,12 +91,12 @@ def _array(kind: pa.DataType, count: int, cells: Cells) -> pa.Array:
     return pa.Array.from_buffers(kind, count, buffers)
 
 
-def batch_of(records: bytes) -> pa.RecordBatch:
-    count, topics, values, headers = split_records(records, msgspec.json.encode)
-    columns = [
-        _array(pa.string(), count, topics),
-        _array(pa.binary(), count, values),
+def batch_of(columns: Columns) -> pa.RecordBatch:
+    count, headers = columns.count, columns.encode_headers(msgspec.json.encode)
+    arrays = [
+        _array(pa.string(), count, columns.topics),
+        _array(pa.binary(), count, columns.values),
         pa.array(headers, pa.string()) if headers else pa.nulls(count, pa.string()),
         *(pa.nulls(count, SCHEMA.field(name).type) for name in ("offset", "timestamp")),
     ]
-    return pa.RecordBatch.from_arrays(columns, schema=SCHEMA)
+    return pa.RecordBatch.from_arrays(arrays, schema=SCHEMA)

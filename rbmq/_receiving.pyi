@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from rbmq._inbox import Inbox
 from rbmq._message import Message
 from rbmq._responder import Responder
+from rbmq._rows import Columns
 from rbmq._session import Session
 from rocketnet._calls import Handle
 
@@ -13,7 +14,7 @@ class Receiving(Handle):
     def receive_many(
         self, max_messages: int | None = None, *, timeout: float | None = None
     ) -> list[Message]: ...
-    def _receive_records(self, max_messages: int | None, timeout: float | None) -> bytes: ...
+    def _receive_columns(self, max_messages: int | None, timeout: float | None) -> Columns: ...
     def _receive_now(self) -> Message | None: ...
     @property
     def _skipped(self) -> int: ...

@@ -11,6 +11,10 @@ class Cells:
     offsets: bytes
     values: bytes
 
-def split_records(
-    records: bytes, encode: Callable[[dict[str, object]], bytes]
-) -> tuple[int, Cells, Cells, list[bytes | None] | None]: ...
+class Columns:
+    count: int
+    topics: Cells
+    values: Cells
+    def encode_headers(
+        self, encode: Callable[[dict[str, object]], bytes]
+    ) -> list[bytes | None] | None: ...

@@ -75,7 +75,7 @@ class Subscriber(Receiving, Client):
         """As `receive_many`, with the columns topic, value, headers, offset and timestamp."""
         from rbmq._arrow import batch_of
 
-        return batch_of(self._receive_records(max_messages, timeout))
+        return batch_of(self._receive_columns(max_messages, timeout))
 
     def close(self) -> None:
         """End every wait and iteration, send its replies, and drop what was not received."""

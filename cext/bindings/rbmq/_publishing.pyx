@@ -105,12 +105,13 @@ cdef class Publishing(Handle):
         cdef uint64_t deadline = deadline_after(timeout)
         cdef Stream stream = self._stream_for(topic)
         cdef rb_bytes cell
-        cdef size_t row = start
+        cdef size_t run, row = start
         try:
             stream.check_open()
             if not rows.has_topics:
                 label.topic = encode_topic(topic, False)
-            for row in range(start, min(stop, rows.count)):
+            stop = min(stop, rows.count)
+            while row < stop:
                 if rows.has_topics:
                     cell = rb_column_cell(&rows.topic, row)
                     if row == start or not rb_bytes_equal(cell, label.topic):
@@ -119,16 +120,19 @@ cdef class Publishing(Handle):
                             check_encoded_topic(cell)
                         if self.dedicated:
                             stream = self._stream_for(decode_text(cell))
-                if (row + 1) % 32768 == 0:
-                    share_the_thread(0)
                 if rows.header_count:
                     label.headers = rows.encode_headers(row, space)
                 cell = rb_column_cell(&rows.value, row)
                 if dry:
                     if cell.size > stream.max_payload:
                         stream.check_size(label.topic, cell)
-                elif label.headers.size or not put_at_once(stream, label.topic, cell):
+                    row += 1
+                elif run := rows.put_run(stream, label.topic, row, stop):
+                    row += run
+                else:
                     stream.put(&label, cell, deadline)
+                    row += 1
+                share_the_thread(row)
         except BaseException as error:
             error.sent = 0 if dry else row - start
             raise

@@ -5,9 +5,10 @@ cimport cython
 from c_base cimport RB_LOST, RB_NEVER, rb_generation, rb_status
 from c_buffer cimport rb_reader_await, rb_ring_at, rb_ring_head
 from c_mq cimport RB_REQUEST, rb_bytes_equal, rb_hash_bytes
-from rbmq._encoding cimport copy_of, decode_text, encode_text
+from rbmq._encoding cimport copy_of, decode_text, encode_text, view_of
 from rbmq._inbox cimport is_next, most_pinned, release
 from rbmq._message cimport new_message
+from rbmq._rows cimport Columns
 from rocketnet._calls cimport again, bounded, check_ours, deadline_after, next_slice, time_left
 
 from rocketnet._errors import Closed, ConnectionLost
@@ -168,24 +169,24 @@ cdef class Receiving(Handle):
             if not (left and is_ready(self, &record) and record.size <= room):
                 return messages
 
-    def _receive_records(self, max_messages, timeout):
-        """As `receive_many`, but a copy of the records as they lie in the buffer."""
-        cdef uint64_t left = limit_of(max_messages)
+    def _receive_columns(self, max_messages, timeout):
+        """As `receive_many`, but copied straight from the buffer into columns."""
+        cdef uint64_t most = limit_of(max_messages)
+        cdef Columns columns = Columns()
         cdef rb_record record
         require(self, &record, timeout)
         cdef Inbox inbox = self.inbox
-        records, inbox.large = inbox.large, None
-        if records is not None:
-            return records
-        cdef uint64_t start = inbox.position
+        if inbox.large is not None:
+            columns.fill(view_of(inbox.large), 1)
+            inbox.large = None
+            return columns
         inbox.head = rb_ring_head(inbox.reader.ring)
-        while left and is_next(inbox, &record):
-            inbox.position += record.size
-            left -= 1
-        try:
-            return copy_of(rb_bytes(rb_ring_at(inbox.reader.ring, start), inbox.position - start))
-        finally:
-            release(inbox)
+        cdef rb_bytes arrived = rb_bytes(
+            rb_ring_at(inbox.reader.ring, inbox.position), inbox.head - inbox.position
+        )
+        inbox.position += columns.fill(arrived, most)
+        release(inbox)
+        return columns
 
     @property
     def _skipped(self):

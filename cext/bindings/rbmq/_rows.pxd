@@ -1,7 +1,8 @@
 cimport cython
-from libc.stdint cimport uint8_t
+from libc.stdint cimport uint8_t, uint64_t
 
 from c_mq cimport rb_bytes, rb_column
+from rbmq._stream cimport Stream
 
 
 @cython.final
@@ -15,3 +16,20 @@ cdef class Rows:
     cdef tuple owners
 
     cdef rb_bytes encode_headers(self, size_t row, uint8_t *space) except *
+    cdef size_t put_run(self, Stream stream, rb_bytes topic, size_t first, size_t stop) noexcept
+
+
+@cython.final
+cdef class Cells:
+    cdef readonly bytes offsets
+    cdef readonly bytes values
+
+
+@cython.final
+cdef class Columns:
+    cdef readonly size_t count
+    cdef readonly Cells topics
+    cdef readonly Cells values
+    cdef Cells headers
+
+    cdef size_t fill(self, rb_bytes records, uint64_t most) except? 0

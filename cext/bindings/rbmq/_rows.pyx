@@ -6,22 +6,28 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.stdint cimport int32_t, uintptr_t
 from libc.string cimport memcpy
 
+from c_base cimport rb_generation
+from c_buffer cimport rb_writer_claim, rb_writer_commit, rb_writer_offer
 from c_mq cimport (
     RB_HEADER_BOOL,
     RB_HEADER_BYTES,
     RB_HEADER_FLOAT,
     RB_HEADER_INT,
     RB_HEADER_STRING,
+    rb_bytes_equal,
+    rb_column_cell,
     rb_columns_to_headers,
     rb_record,
+    rb_record_read,
+    rb_record_size,
+    rb_record_write,
 )
-from rbmq._encoding cimport (
-    decode_headers,
-    encode_header_name,
-    next_record,
-    refuse_headers,
-    view_of,
-)
+from rbmq._encoding cimport decode_headers, encode_header_name, refuse_headers
+
+cdef enum:
+    RUN_BYTES = 64 << 10
+    # Runs end at multiples of this, so a caller that acts on round numbers of rows meets them all.
+    RUN_ROWS = 512
 
 # By the name of the Arrow type: the type of a cell, and whether offsets have 64 bits.
 LAYOUTS = {
@@ -77,47 +83,105 @@ cdef class Rows:
             refuse_headers()
         return encoded
 
+    cdef size_t put_run(self, Stream stream, rb_bytes topic, size_t first, size_t stop) noexcept:
+        """`put_at_once` for the next rows on `topic`, with one commit. Returns how many it took."""
+        cdef rb_bytes payload
+        cdef uint8_t *place
+        cdef uint64_t size, used = 0
+        cdef size_t row = first
+        if self.header_count or stream.writable_in != rb_generation:
+            return 0
+        stop = min(stop, first - first % RUN_ROWS + RUN_ROWS)
+        while row < stop and used < RUN_BYTES:
+            if self.has_topics and not rb_bytes_equal(rb_column_cell(&self.topic, row), topic):
+                break
+            payload = rb_column_cell(&self.value, row)
+            size = rb_record_size(topic.size, 0, payload.size)
+            place = rb_writer_claim(stream.writer, used + size)
+            if not place or payload.size > stream.max_payload:
+                break
+            rb_record_write(place + used, topic, rb_bytes(NULL, 0), payload)
+            used += size
+            row += 1
+        if used and rb_writer_commit(stream.writer, used):
+            rb_writer_offer(stream.writer)
+        return row - first
+
 
 @cython.final
 cdef class Cells:
-    """The offsets and the bytes of a string or binary column, filled from the first cell on."""
-
-    cdef readonly bytes offsets
-    cdef readonly bytes values
-    cdef int32_t *end
-
-    def __cinit__(self, size_t count, size_t size):
-        self.offsets = PyBytes_FromStringAndSize(NULL, (count + 1) * sizeof(int32_t))
-        self.values = PyBytes_FromStringAndSize(NULL, size)
-        self.end = <int32_t *>PyBytes_AS_STRING(self.offsets)
-        self.end[0] = 0
-
-    cdef void append(self, rb_bytes cell) noexcept:
-        memcpy(PyBytes_AS_STRING(self.values) + self.end[0], cell.data, cell.size)
-        self.end[1] = self.end[0] + <int32_t>cell.size
-        self.end += 1
+    """The offsets and the bytes of a string or binary column."""
 
 
-def split_records(bytes records not None, encode):
-    """The count, the topics and the values of whole records, and a list of their headers.
+# Where the next cell of a column goes.
+cdef struct Cursor:
+    int32_t *offset
+    char *values
+    size_t used
+    size_t size
 
-    Each entry of the list is `encode(headers)` or None. There is no list if none has headers.
-    """
-    cdef rb_bytes rest = view_of(records)
-    cdef rb_record record
-    cdef size_t count = 0, topics_size = 0, values_size = 0, headers_size = 0
-    while next_record(&rest, &record):
-        count += 1
-        topics_size += record.topic.size
-        values_size += record.payload.size
-        headers_size += record.headers.size
 
-    cdef Cells topics = Cells(count, topics_size), values = Cells(count, values_size)
-    cdef list headers = [] if headers_size else None
-    rest = view_of(records)
-    while next_record(&rest, &record):
-        topics.append(record.topic)
-        values.append(record.payload)
-        if headers_size:
-            headers.append(encode(decode_headers(record.headers)) if record.headers.size else None)
-    return count, topics, values, headers
+cdef inline Cursor reserve(Cells cells, size_t count, size_t size) except *:
+    cells.offsets = PyBytes_FromStringAndSize(NULL, (count + 1) * sizeof(int32_t))
+    cells.values = PyBytes_FromStringAndSize(NULL, size)
+    cdef int32_t *offsets = <int32_t *>PyBytes_AS_STRING(cells.offsets)
+    offsets[0] = 0
+    return Cursor(offsets + 1, PyBytes_AS_STRING(cells.values), 0, size)
+
+
+cdef inline void append(Cursor *cursor, rb_bytes cell) noexcept:
+    cdef size_t size = min(cell.size, cursor.size - cursor.used)
+    memcpy(cursor.values + cursor.used, cell.data, size)
+    cursor.used += size
+    cursor.offset[0] = <int32_t>cursor.used
+    cursor.offset += 1
+
+
+@cython.final
+cdef class Columns:
+    """The topics, values and headers of some records."""
+
+    def __cinit__(self):
+        self.topics, self.values, self.headers = Cells(), Cells(), Cells()
+
+    cdef size_t fill(self, rb_bytes records, uint64_t most) except? 0:
+        """Copies up to `most` whole records, and returns their size.
+
+        They may lie in a ring. So this makes nothing that could start the collector, and stays
+        within bounds even if a peer that shares the ring rewrites it between the two passes.
+        """
+        cdef rb_record record
+        cdef size_t count = 0, size = 0, topics_size = 0, values_size = 0, headers_size = 0
+        while count < most and rb_record_read(records.data + size, records.size - size, &record):
+            count += 1
+            size += record.size
+            topics_size += record.topic.size
+            values_size += record.payload.size
+            headers_size += record.headers.size
+
+        cdef Cursor topics = reserve(self.topics, count, topics_size)
+        cdef Cursor values = reserve(self.values, count, values_size)
+        cdef Cursor headers = reserve(self.headers, count if headers_size else 0, headers_size)
+        cdef size_t filled = 0, at = 0
+        while filled < count and rb_record_read(records.data + at, size - at, &record):
+            append(&topics, record.topic)
+            append(&values, record.payload)
+            if headers_size:
+                append(&headers, record.headers)
+            filled += 1
+            at += record.size
+        self.count = filled
+        return size
+
+    def encode_headers(self, encode):
+        """For each record `encode(headers)` or None. There is no list if none has headers."""
+        cdef const int32_t *offsets = <int32_t *>PyBytes_AS_STRING(self.headers.offsets)
+        cdef const uint8_t *values = <uint8_t *>PyBytes_AS_STRING(self.headers.values)
+        cdef rb_bytes cell
+        cdef list encoded = []
+        if not self.headers.values:
+            return None
+        for row in range(self.count):
+            cell = rb_bytes(values + offsets[row], offsets[row + 1] - offsets[row])
+            encoded.append(encode(decode_headers(cell)) if cell.size else None)
+        return encoded
