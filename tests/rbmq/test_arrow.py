@@ -261,3 +261,23 @@ def test_a_received_batch_keeps_its_bytes_while_the_buffer_moves_on(pub, sub):
     sub.close()
     assert max(map(len, batches)) <= 20
     assert pa.Table.from_batches(batches)["value"].to_pylist() == values
+
+
+@pytest.mark.parametrize("topic", [None, "only"])
+def test_a_long_slice_of_uneven_rows_arrives_whole_and_in_order(pub, sub, topic):
+    rows = [{"topic": f"t{n // 700}", "value": b"%d," % n * (n % 90)} for n in range(2000)]
+    batch = pa.RecordBatch.from_pylist(rows).slice(3)
+    sending = background(pub.publish_arrow, batch, topic=topic)
+    received = []
+    while len(received) < len(batch):
+        received += sub.receive_arrow(600, timeout=WAIT).select(["topic", "value"]).to_pylist()
+    sending.result(WAIT)
+    assert received == [{**row, "topic": topic or row["topic"]} for row in rows[3:]]
+
+
+def test_a_row_too_large_for_the_topic_argument_is_found_before_anything_is_sent(limited):
+    sub, pub = limited.subscriber(">"), limited.publisher()
+    batch = pa.record_batch({"value": [b"fits", bytes(LIMIT + 1), b""]})
+    with pytest.raises(rbmq.MessageTooLarge):
+        pub.publish_arrow(batch, topic="t")
+    assert published(pub, sub) == []

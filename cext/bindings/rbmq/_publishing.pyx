@@ -110,6 +110,8 @@ cdef class Publishing(Handle):
             stream.check_open()
             if not rows.has_topics:
                 label.topic = encode_topic(topic, False)
+            if dry and rows.surely_fit(stream.max_payload):
+                return
             stop = min(stop, rows.count)
             while row < stop:
                 if rows.has_topics:

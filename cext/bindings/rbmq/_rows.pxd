@@ -16,6 +16,7 @@ cdef class Rows:
     cdef tuple owners
 
     cdef rb_bytes encode_headers(self, size_t row, uint8_t *space) except *
+    cdef bint surely_fit(self, uint64_t max_payload) noexcept
     cdef size_t put_run(self, Stream stream, rb_bytes topic, size_t first, size_t stop) noexcept
 
 

@@ -17,6 +17,7 @@ from c_mq cimport (
     rb_bytes_equal,
     rb_column_cell,
     rb_columns_to_headers,
+    rb_fetch_ahead,
     rb_record,
     rb_record_read,
     rb_record_size,
@@ -82,6 +83,13 @@ cdef class Rows:
         if not rb_columns_to_headers(self.headers, self.header_count, row, space, &encoded.size):
             refuse_headers()
         return encoded
+
+    cdef bint surely_fit(self, uint64_t max_payload) noexcept:
+        """Whether no row needs a check: they are only values, which would fit even all as one."""
+        if self.has_topics or self.header_count or not self.count:
+            return False
+        cdef rb_bytes last = rb_column_cell(&self.value, self.count - 1)
+        return last.data - rb_column_cell(&self.value, 0).data + last.size <= max_payload
 
     cdef size_t put_run(self, Stream stream, rb_bytes topic, size_t first, size_t stop) noexcept:
         """`put_at_once` for the next rows on `topic`, with one commit. Returns how many it took."""
@@ -164,6 +172,7 @@ cdef class Columns:
         cdef Cursor headers = reserve(self.headers, count if headers_size else 0, headers_size)
         cdef size_t filled = 0, at = 0
         while filled < count and rb_record_read(records.data + at, size - at, &record):
+            rb_fetch_ahead(<uint8_t *>values.values + values.used, record.payload.size, True)
             append(&topics, record.topic)
             append(&values, record.payload)
             if headers_size:
