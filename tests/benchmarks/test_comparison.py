@@ -118,11 +118,11 @@ def test_suites_leave_json_from_which_the_same_report_is_made_again(tmp_path):
 
 
 def test_the_paced_cells_and_that_with_no_subscriber_run_on_the_peers(forking):
-    names = ["rbmq", "zeromq", "redis", "nats"]
+    names = ["rbmq", "zeromq", "redis", "nats", "rabbitmq"]
     systems = [systems_named(name, [])[0] for name in names]
     cells = [Throughput(32, 0), FixedRate(32, 2, 1000), LoadedTrip(34, 1000)]
     runs = run_interleaved(systems, cells, 1, 0.02, print)
-    assert len(runs) == 11  # ZeroMQ sends nothing that nobody subscribes to.
+    assert len(runs) == 14  # ZeroMQ sends nothing that nobody subscribes to.
     for run in runs:
         assert min(run.figures.values()) > 0
         if run.cell == cells[1].name:  # The last of 20 messages is due after 19 ms.
