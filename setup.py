@@ -23,7 +23,7 @@ FLAGS = ["-std=gnu11", "-O2", "-g1", "-Wall", "-Wextra", "-fno-strict-aliasing",
 CORE_FILE = "librocketbufs" + sysconfig.get_config_var("EXT_SUFFIX")
 CORE = Extension(
     "rocketnet.librocketbufs",
-    sources=sorted(str(path) for path in CEXT.glob("*/*.c")),
+    sources=sorted(str(path) for files in ("*/*.c", "mq/*/*.c") for path in CEXT.glob(files)),
     depends=HEADERS,
     include_dirs=[str(CEXT)],
     define_macros=[("_GNU_SOURCE", None)],

@@ -20,7 +20,7 @@ from rbmq._bench.cells import Cell, Request, Throughput
 from rbmq._bench.processes import forking_workers
 from rbmq._bench.runs import run_plan
 from rbmq._bench.system import System
-from rocketnet._config import parse_size
+from rocketnet._values import parse_size
 
 _NAMED_CELLS: dict[str, list[Cell]] = {
     "rtt": [IDLE_TRIP],

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from rbmq._admin import Admin
 from rbmq._message import Message
 from rbmq._publisher import Publisher
 from rbmq._subscriber import Subscriber
@@ -15,6 +16,7 @@ from rocketbufs import (
     ConnectionLost,
     Error,
     InvalidTopic,
+    LogError,
     MessageTooLarge,
     NoResponders,
     NotAuthorized,
@@ -22,6 +24,7 @@ from rocketbufs import (
 )
 
 __all__ = [
+    "Admin",
     "Broker",
     "BufferFull",
     "Closed",
@@ -30,6 +33,7 @@ __all__ = [
     "ConnectionLost",
     "Error",
     "InvalidTopic",
+    "LogError",
     "Message",
     "MessageTooLarge",
     "NoResponders",

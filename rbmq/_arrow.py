@@ -91,12 +91,20 @@ def _array(kind: pa.DataType, count: int, cells: Cells) -> pa.Array:
     return pa.Array.from_buffers(kind, count, buffers)
 
 
+def _numbers(name: str, count: int, values: bytes | None) -> pa.Array:
+    kind = SCHEMA.field(name).type
+    if values is None:
+        return pa.nulls(count, kind)
+    return pa.Array.from_buffers(kind, count, [None, pa.py_buffer(values)])
+
+
 def batch_of(columns: Columns) -> pa.RecordBatch:
     count, headers = columns.count, columns.encode_headers(msgspec.json.encode)
     arrays = [
         _array(pa.string(), count, columns.topics),
         _array(pa.binary(), count, columns.values),
         pa.array(headers, pa.string()) if headers else pa.nulls(count, pa.string()),
-        *(pa.nulls(count, SCHEMA.field(name).type) for name in ("offset", "timestamp")),
+        _numbers("offset", count, columns.offsets),
+        _numbers("timestamp", count, columns.times),
     ]
     return pa.RecordBatch.from_arrays(arrays, schema=SCHEMA)

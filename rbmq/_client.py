@@ -10,7 +10,7 @@ from rbmq._channel import Channel
 from rbmq._protocol import Hello, Open, Request, Role
 from rbmq._session import Job, Session
 from rbmq._stream import Stream
-from rocketbufs import Closed, Config, ConnectionLost
+from rocketbufs import Closed, Config, ConnectionLost, LogError
 from rocketnet._address import parse_address
 from rocketnet._deadline import Deadline
 from rocketnet._doorbell import Doorbell
@@ -20,6 +20,8 @@ from rocketnet._lifetime import Resource
 _log = logging.getLogger("rbmq")
 # How long a close waits for its session's thread, which may be in the middle of dialling.
 GOODBYE_TIME = 0.5
+# What ends the wait of a close, which then goes on without the broker.
+CUT_SHORT = (Timeout, ConnectionLost, Closed, LogError)
 
 
 class Client(Resource):
@@ -123,7 +125,7 @@ class Client(Resource):
         )
 
     def _finish_close(self, cause: BaseException | None) -> None:
-        """`cause` is what ended `_drain`, if it timed out or lost the broker."""
+        """`cause` is what ended `_drain`, if it was cut short."""
         if loss := self._let_go():
             self._report_loss(loss, cause)
 
@@ -141,7 +143,7 @@ class Client(Resource):
         cause = None
         try:
             self._drain(deadline.left())
-        except (Timeout, ConnectionLost, Closed) as error:
+        except CUT_SHORT as error:
             cause = error
         finally:
             try:

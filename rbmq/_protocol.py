@@ -17,13 +17,17 @@ REPLY_BUFFER_SIZE = 256 << 10
 REPLY_ADDRESSES = range(1 << 32, 1 << 53)
 """Above the broker's own ids, and exact in any reader of JSON."""
 
-Role: TypeAlias = Literal["publisher", "subscriber"]
+Role: TypeAlias = Literal["publisher", "subscriber", "admin"]
 OnSlow: TypeAlias = Literal["block", "drop", "disconnect"]
 _Name: TypeAlias = Annotated[str, msgspec.Meta(max_length=MAX_NAME)]
 _ReplyAddress: TypeAlias = Annotated[
     int, msgspec.Meta(ge=REPLY_ADDRESSES.start, lt=REPLY_ADDRESSES.stop)
 ]
 _Position: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
+_Id: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}\Z")]
+_Stage: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}-[0-9a-f]{32}\Z")]
+"""The id of a writer, and a random part."""
+PART_SIZE = 2048
 
 
 def check_name(name: object, what: str) -> None:
@@ -53,6 +57,10 @@ class Hello(Request):
     """A secret that stays the same when the client reconnects."""
     on_slow: OnSlow = "block"
     reply_to: _ReplyAddress | None = None
+    log: _Name | None = None
+    """The log that a subscriber reads, in place of live messages."""
+    stage: _Stage | None = None
+    """Where a publisher's messages wait for an `Apply`, in place of being routed."""
 
 
 class Open(Request):
@@ -73,12 +81,77 @@ class Unsubscribe(Request):
     pattern: str
 
 
+class Read(Request):
+    """Starts the reading of a subscriber's log. A consumer's last commit overrides the start."""
+
+    offset: _Position | Literal["earliest", "latest"] = "latest"
+    time: _Position = 0
+    """Microseconds since 1970. Older messages are left out."""
+    until: _Position | None = None
+    consumer: _Name | None = None
+    log_id: _Id | None = None
+    """If given, the reader carries on from `offset`, in that very log."""
+
+
+class Commit(Request):
+    offset: _Position
+    """Where the consumer is to resume."""
+
+
+class Query(Request):
+    """Has a JSON document made, which `More` fetches."""
+
+    what: Literal["stats", "logs"]
+
+
+class More(Request):
+    """The next `PART_SIZE` bytes of it."""
+
+
+class CreateLog(Request):
+    name: str
+    topics: list[str]
+    max_age: float | None = None
+    max_size: int | None = None
+
+
+class DeleteLog(Request):
+    name: str
+
+
+class Include(Request):
+    """Adds a stage to the next `Apply` on this connection."""
+
+    stage: _Stage
+
+
+class Apply(Request):
+    """Appends the included stages to the log that keeps `topic`, once for each writer and batch."""
+
+    writer: _Id
+    batch: _Position
+    run: _Id
+    attempt: _Id
+    """The same if the request is sent again because its answer was lost."""
+    topic: str
+    messages: _Position
+
+
 class Ok(_Control):
     id: int = 0
     position: _Position = 0
     """For `Open`: where to send from."""
     max_message_size: _Position = 0
     """For `Open`: the most bytes in a payload."""
+    offset: _Position | None = None
+    """For `Read`: where it starts, unless that is the oldest message from its time on."""
+    time: _Position = 0
+    log_id: _Id | None = None
+    size: _Position = 0
+    """For `Query`: of the document."""
+    part: bytes = b""
+    replayed: bool = False
+    """For `Apply`: an earlier run had committed the batch, so the stages were discarded."""
 
 
 class Refused(_Control):
@@ -104,7 +177,8 @@ class Held(_Control):
     seconds: float
 
 
-AnyRequest: TypeAlias = Hello | Open | Subscribe | Unsubscribe
+AdminRequest: TypeAlias = Query | More | CreateLog | DeleteLog | Include | Apply
+AnyRequest: TypeAlias = Hello | Open | Subscribe | Unsubscribe | Read | Commit | AdminRequest
 
 encode = msgspec.json.Encoder().encode
 decode_request = msgspec.json.Decoder(AnyRequest).decode

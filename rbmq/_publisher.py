@@ -15,7 +15,7 @@ from rbmq._publishing import Publishing
 from rbmq._replies import Replies
 from rbmq._session import Job
 from rbmq._stream import REQUEST, Stream
-from rocketbufs import Closed, Config
+from rocketbufs import Closed, Config, LogError
 from rocketnet._config import ConfigLike, resolve_config
 from rocketnet._deadline import Deadline
 from rocketnet._doorbell import Doorbell
@@ -100,7 +100,7 @@ class Publisher(Publishing, Client):
         self._dedicate(topic, self._topics[topic], deadline.left())
 
     def flush(self, timeout: float | None = None) -> None:
-        """Wait until the broker has routed all that was published."""
+        """Wait until the broker has routed all that was published, and synced what logs keep."""
         self._check_open()
         self._await_marks(self._mark(), timeout)
 
@@ -189,7 +189,7 @@ class Publisher(Publishing, Client):
 
     def _report_loss(self, loss: str, cause: BaseException | None) -> None:
         if cause:
-            raise Timeout(f"{loss}: {cause}") from None
+            raise (LogError if isinstance(cause, LogError) else Timeout)(f"{loss}: {cause}") from None
         super()._report_loss(loss, cause)
 
     def _let_go(self) -> str | None:

@@ -15,6 +15,8 @@ class Columns:
     count: int
     topics: Cells
     values: Cells
+    offsets: bytes | None
+    times: bytes | None
     def encode_headers(
         self, encode: Callable[[dict[str, object]], bytes]
     ) -> list[bytes | None] | None: ...

@@ -16,7 +16,7 @@ from concurrent.futures import Future, InvalidStateError
 from typing import Protocol, TypeAlias
 
 from rbmq._channel import Channel
-from rocketbufs import Closed, Config, Connection, ConnectionLost, Error, NotAuthorized
+from rocketbufs import Closed, Config, Connection, ConnectionLost, Error, LogError, NotAuthorized
 from rocketnet._deadline import Deadline
 from rocketnet._doorbell import Doorbell
 from rocketnet._errors import Timeout
@@ -103,11 +103,15 @@ class Session:
                 if self.link not in (None, old):
                     return
                 patience, left = self._patience_left(), deadline.left()
-                if patience == 0:
-                    raise ConnectionLost(f"the broker has not come back: {self._why_not_back}")
+                self.check_patience()
                 if left == 0:
                     raise Timeout(f"timed out waiting to reconnect to {self._address}")
                 self._changed.wait(min(filter(None, (patience, left)), default=None))
+
+    def check_patience(self) -> None:
+        with self._changed:
+            if self._patience_left() == 0:
+                raise ConnectionLost(f"the broker has not come back: {self._why_not_back}")
 
     def limit_patience(self, seconds: float) -> None:
         """From now on, a wait for a broker that has been gone this long raises `ConnectionLost`."""
@@ -201,7 +205,7 @@ class Session:
     def _is_final(self, error: Error) -> bool:
         return (
             not self.ready.done()
-            or isinstance(error, NotAuthorized)
+            or isinstance(error, NotAuthorized | LogError)
             or (self._link is not None and self._link.unfit)
             or self._client()._was_evicted()
         )

@@ -10,7 +10,9 @@ from rbmq._channel import Channel
 from rbmq._client import Client
 from rbmq._encoding import check_pattern
 from rbmq._inbox import Inbox
+from rbmq._message import Message
 from rbmq._protocol import INBOX, REPLY_BUFFER_SIZE, OnSlow, Subscribe, Unsubscribe, check_name
+from rbmq._reading import Reading, Start
 from rbmq._receiving import Receiving
 from rbmq._responder import Responder
 from rbmq._session import Job
@@ -37,6 +39,9 @@ class Subscriber(Receiving, Client):
     `group` share the messages out. `on_slow` says what happens when its buffer is full: "block"
     holds the publishers back, "drop" skips messages, and "disconnect" ends it. With `copy=False`,
     `Message.data` is a view into that buffer. Iterating yields messages until it is closed.
+
+    With `log`, it reads that log from `start` on, at its own pace, and then what is appended. A
+    named `consumer` starts after its last `commit` instead, if it has made one.
     """
 
     _stage = Stage.RECEIVER
@@ -49,11 +54,15 @@ class Subscriber(Receiving, Client):
         group: str | None = None,
         on_slow: OnSlow | None = None,
         copy: bool = True,
+        log: str | None = None,
+        start: Start = "latest",
+        consumer: str | None = None,
         config: ConfigLike = None,
         name: str | None = None,
         timeout: float | None = 10,
     ) -> None:
         self._configure(address, patterns, group, on_slow, copy, config, name, None)
+        self._choose_log(log, start, consumer)
         self._connect(timeout)
 
     @property
@@ -68,6 +77,10 @@ class Subscriber(Receiving, Client):
     def unsubscribe(self, pattern: str) -> None:
         """Remove a pattern, if it has it. What has arrived for it can still be received."""
         self._run(self._job_to_unsubscribe(pattern))
+
+    def commit(self, message: Message | int, *, timeout: float | None = None) -> None:
+        """Have this consumer resume after that message, or offset. It is durable on return."""
+        self._run(self._job_to_commit(message), timeout)
 
     def receive_arrow(
         self, max_messages: int | None = None, *, timeout: float | None = None
@@ -92,7 +105,9 @@ class Subscriber(Receiving, Client):
         name: str | None,
         doorbell: Doorbell | None,
     ) -> None:
-        _check_group(group)
+        self._reading: Reading | None = None
+        self._first_group = group
+        self._check_group(group)
         self._interests = {_interest(pattern, group): None for pattern in patterns}
         if on_slow not in (None, *get_args(OnSlow)):
             raise UsageError(f"on_slow is 'block', 'drop', 'disconnect' or None, not {on_slow!r}")
@@ -103,8 +118,32 @@ class Subscriber(Receiving, Client):
         self._prepare(self._session, self._responder, copy)
         self._logged_drops, self._logged_at = 0, -_WARNING_GAP
 
+    def _choose_log(self, log: str | None, start: Start, consumer: str | None) -> None:
+        if log is None:
+            if consumer is not None or start != "latest":
+                raise UsageError("start and consumer are for the reader of a log; add log=")
+            return
+        self._reading = Reading(log, start, consumer)
+        self._check_group(self._first_group)
+        self._hello.log, self._hello.on_slow = log, "block"
+
+    def _check_group(self, group: str | None) -> None:
+        check_name(group, "a group")
+        if group == "":
+            raise UsageError("a group's name cannot be empty; pass None for no group")
+        if group is not None and self._reading:
+            raise UsageError(
+                "a group cannot read a log; give each reader its own patterns and consumer name"
+            )
+
+    def _job_to_commit(self, message: Message | int) -> Job:
+        if self._reading is None:
+            raise UsageError("only the reader of a log commits; make it with log= and consumer=")
+        commit = self._reading.commit_of(message)
+        return lambda channel: channel.call([commit])
+
     def _job_to_subscribe(self, pattern: str, group: str | None) -> Job:
-        _check_group(group)
+        self._check_group(group)
         return partial(self._add_interest, _interest(pattern, group))
 
     def _job_to_unsubscribe(self, pattern: str) -> Job:
@@ -126,9 +165,16 @@ class Subscriber(Receiving, Client):
         skips = self._hello.on_slow != "block" or any(group for _, group in self._interests)
         inbox = Inbox(channel.link, INBOX, self._config.buffer_size, skips, False)
         inbox.bind(channel.mailbox, 0)
-        self._add_inbox(inbox)
-        inbox.max_payload = self._resume(channel, self._streams, self._hello)
-        channel.call(Subscribe(*interest) for interest in self._interests)
+        subscribes = [Subscribe(*interest) for interest in self._interests]
+        if self._reading:
+            # The log has all that was not received, and may have messages above today's limit.
+            offset = self._replace_inbox(inbox)
+            channel.call([self._hello, *subscribes])
+            self._reading.restore(channel, offset)
+        else:
+            self._add_inbox(inbox)
+            inbox.max_payload = self._resume(channel, self._streams, self._hello)
+            channel.call(subscribes)
 
     def _was_evicted(self) -> bool:
         return any(inbox.evicted for inbox in self._inboxes)
@@ -179,9 +225,3 @@ class Subscriber(Receiving, Client):
 def _interest(pattern: str, group: str | None) -> tuple[str, str | None]:
     check_pattern(pattern)
     return pattern, group
-
-
-def _check_group(group: str | None) -> None:
-    check_name(group, "a group")
-    if group == "":
-        raise UsageError("a group's name cannot be empty; pass None for no group")

@@ -41,6 +41,10 @@ class NoResponders(Error):
     """No subscriber matches a request."""
 
 
+class LogError(Error):
+    """A log cannot be written, read or changed as asked."""
+
+
 class UsageError(Error, ValueError):
     """A call that can never succeed as written. Users catch it as `ValueError`."""
 

@@ -17,6 +17,14 @@ static inline uint64_t rb_now(void)
     return (uint64_t)now.tv_sec * RB_SECOND + (uint64_t)now.tv_nsec;
 }
 
+/* Microseconds since 1970, on the clock that people set. */
+static inline uint64_t rb_wall_time(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return ((uint64_t)now.tv_sec * RB_SECOND + (uint64_t)now.tv_nsec) / RB_MICROSECOND;
+}
+
 static inline struct timespec rb_timespec(uint64_t time)
 {
     return (struct timespec){(time_t)(time / RB_SECOND), (long)(time % RB_SECOND)};

@@ -15,6 +15,7 @@ enum rb_status {
     RB_SYSTEM,
     RB_UNAVAILABLE,
     RB_EVICTED, /* lost on purpose, so trying again is no cure */
+    RB_LOG,
 };
 
 enum {

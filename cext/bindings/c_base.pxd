@@ -13,6 +13,7 @@ cdef extern from "base/status.h" nogil:
         RB_SYSTEM
         RB_UNAVAILABLE
         RB_EVICTED
+        RB_LOG
 
     const char *rb_failure()
 

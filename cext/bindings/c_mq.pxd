@@ -25,6 +25,10 @@ cdef extern from "mq/record.h" nogil:
         RB_REQUEST
         RB_REPLY
         RB_NO_RESPONDERS
+        RB_PADDING
+        RB_PLACE
+        RB_LOG_END
+        RB_LOG_FAULT
 
     cdef struct rb_envelope:
         uint64_t address
@@ -73,8 +77,59 @@ cdef extern from "mq/column.h" nogil:
     bint rb_columns_to_headers(const rb_column *, size_t count, size_t row, uint8_t *, size_t *size)
 
 
+cdef extern from "mq/log/cursor.h" nogil:
+    const uint64_t RB_ANY_OFFSET
+
+    cdef struct rb_folder:
+        uint64_t log_id
+
+    cdef struct rb_log:
+        rb_folder folder
+        rb_notice notice
+
+    cdef struct rb_quota:
+        pass
+
+    cdef struct rb_retention:
+        uint64_t max_age
+        uint64_t max_size
+
+    cdef struct rb_mark:
+        uint64_t key
+        uint64_t value
+        uint64_t run
+        uint64_t attempt
+
+    cdef struct rb_commit:
+        rb_log **stages
+        size_t stage_count
+        uint64_t count
+        rb_mark mark
+
+    cdef struct rb_log_stats:
+        uint64_t first_offset
+        uint64_t next_offset
+        uint64_t size
+        bint troubled
+
+    cdef struct rb_span:
+        uint64_t offset
+        uint64_t time
+        uint64_t until
+
+    rb_status rb_log_open(const char *, bint, rb_retention, rb_quota *, rb_log **, uint64_t *cut)
+    rb_status rb_log_commit(rb_log *, rb_commit *, const rb_bytes *patterns, size_t count)
+    void rb_log_seal(rb_log *)
+    void rb_log_close(rb_log *)
+    rb_log_stats rb_log_read_stats(rb_log *)
+    bint rb_log_find_mark(rb_log *, uint64_t key, rb_mark *)
+    void rb_log_destroy(rb_log *)
+
+
 cdef extern from "mq/router.h" nogil:
-    cdef struct rb_router
+    cdef struct rb_router:
+        rb_quota staged
+
     cdef struct rb_interest
     cdef struct rb_inlet:
         rb_notice notice
@@ -87,6 +142,16 @@ cdef extern from "mq/router.h" nogil:
         RB_DROP
         RB_DISCONNECT
         RB_REPLIES
+        RB_READS_LOG
+
+    cdef struct rb_resumption:
+        uint64_t key
+        uint64_t base
+        uint64_t repeats
+
+    cdef struct rb_progress:
+        uint64_t settled
+        uint64_t routed
 
     cdef struct rb_traffic:
         uint64_t messages
@@ -114,16 +179,20 @@ cdef extern from "mq/router.h" nogil:
         bint full
         bint evicted
 
-    rb_router *rb_router_create(uint64_t max_payload)
+    rb_router *rb_router_create(uint64_t max_payload, uint64_t max_staged)
     rb_router_stats rb_router_read_stats(rb_router *)
     void rb_router_destroy(rb_router *)
+    rb_interest *rb_router_add_log(rb_router *, rb_log *, rb_bytes pattern)
+    void rb_router_remove_log(rb_router *, rb_interest *)
 
     rb_status rb_inlet_create(
-        rb_router *, rb_conn *, uint32_t bid, uint64_t size, bint of_replies, rb_inlet **
+        rb_router *, rb_conn *, uint32_t bid, uint64_t size, bint, rb_resumption, rb_log *,
+        rb_inlet **
     )
+    rb_status rb_inlet_create_echo(rb_router *, rb_log *stage, rb_inlet **)
     rb_inlet_stats rb_inlet_read_stats(rb_inlet *, bint watch)
     void rb_inlet_stop(rb_inlet *)
-    uint64_t rb_inlet_destroy(rb_inlet *)
+    rb_progress rb_inlet_destroy(rb_inlet *)
 
     rb_status rb_outlet_create(
         rb_router *, rb_conn *, uint32_t bid, uint64_t id, rb_policy, rb_outlet **
@@ -131,5 +200,7 @@ cdef extern from "mq/router.h" nogil:
     rb_interest *rb_outlet_add_interest(rb_outlet *, rb_bytes pattern, uint64_t group)
     void rb_outlet_remove_interest(rb_interest *)
     rb_outlet_stats rb_outlet_read_stats(rb_outlet *, bint closely)
+    rb_status rb_outlet_read_log(rb_outlet *, rb_log *, rb_span)
+    void rb_outlet_stop_reading(rb_outlet *, const char *reason)
     void rb_outlet_evict(rb_outlet *)
     void rb_outlet_destroy(rb_outlet *)

@@ -31,6 +31,13 @@ void rb_input_report(struct rb_input *input)
     put(input, RB_FRAME_CREDIT, 0, tail);
 }
 
+void rb_input_tell_trouble(struct rb_input *input, const char *trouble)
+{
+    struct rb_frame frame = {.type = RB_FRAME_TROUBLE, .bid = input->bid};
+    frame.body_size = trouble ? (uint16_t)strlen(trouble) : 0;
+    rb_link_put(&input->conn->link, frame, trouble);
+}
+
 static void on_freed(void *owner)
 {
     struct rb_input *input = owner;

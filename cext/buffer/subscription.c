@@ -122,6 +122,7 @@ static void destroy(struct rb_subscription *subscription)
     rb_timer_cancel(&subscription->ask_timer);
     rb_region_unref(subscription->remote.region);
     rb_fifo_free(&subscription->ranges);
+    free(subscription->trouble);
     free(subscription);
 }
 
@@ -378,6 +379,16 @@ static enum rb_status on_credit(struct rb_subscription *subscription, uint64_t c
     return RB_OK;
 }
 
+static enum rb_status on_trouble(struct rb_subscription *subscription, const uint8_t *body,
+                                 size_t size)
+{
+    free(subscription->trouble);
+    rb_fail_quoting("the broker holds the messages back", body, size);
+    subscription->trouble = size ? rb_strdup(rb_failure()) : NULL;
+    rb_link_wake(&subscription->conn->link);
+    return RB_OK;
+}
+
 enum rb_status rb_subscriptions_on_frame(struct rb_conn *conn, const struct rb_frame *frame,
                                          const uint8_t *body)
 {
@@ -389,6 +400,8 @@ enum rb_status rb_subscriptions_on_frame(struct rb_conn *conn, const struct rb_f
         return rb_fail(RB_LOST, "a frame names the unknown buffer %" PRIu32, frame->bid);
     if (frame->type == RB_FRAME_CREDIT)
         return on_credit(subscription, frame->value);
+    if (frame->type == RB_FRAME_TROUBLE)
+        return on_trouble(subscription, body, frame->body_size);
     rb_map_remove(&conn->subscriptions, frame->bid);
     destroy(subscription);
     return RB_OK;

@@ -174,6 +174,14 @@ static enum rb_status check(const struct rb_writer *writer)
     return rb_fail(RB_LOST, "%s takes no more data", writer->conn->link.peer);
 }
 
+/* Yields. A wait that the receiver has said cannot end is an error. */
+static enum rb_status await_credit(struct rb_writer *writer, uint64_t deadline)
+{
+    if (writer->subscription->trouble)
+        return rb_fail(RB_LOG, "%s", writer->subscription->trouble);
+    return rb_link_wait(&writer->conn->link, deadline);
+}
+
 bool rb_writer_put_one_off(struct rb_writer *writer, uint8_t *bytes, uint64_t size)
 {
     rb_lock();
@@ -211,7 +219,7 @@ enum rb_status rb_writer_await(struct rb_writer *writer, uint64_t position, uint
         if (status || (status = check(writer)))
             return rb_leave(status);
         rb_subscription_ask(writer->subscription, position);
-        status = rb_link_wait(&writer->conn->link, deadline);
+        status = await_credit(writer, deadline);
     }
     return rb_leave(RB_OK);
 }
@@ -232,7 +240,7 @@ enum rb_status rb_writer_await_room(struct rb_writer *writer, uint64_t size, uin
             rb_subscription_ask(writer->subscription, one_off_end(writer));
         else if (!writer->barred)
             rb_subscription_ask(writer->subscription, rb_ring_head(ring) + size - ring->capacity);
-        waited = rb_link_wait(&writer->conn->link, deadline);
+        waited = await_credit(writer, deadline);
     }
     return rb_leave(status);
 }

@@ -78,15 +78,27 @@ struct rb_reach rb_audience_of_matches(struct rb_router *router, uint64_t size)
     for (size_t i = 0; i < RB_COUNT(&router->matches, struct rb_list *); i++) {
         RB_EACH (node, RB_ITEMS(&router->matches, struct rb_list *)[i]) {
             struct rb_interest *interest = RB_CONTAINER(node, struct rb_interest, in_trie);
-            if (!interest->outlet->writer.subscription)
+            if (interest->log)
+                reach.log = interest->log;
+            else if (!interest->outlet->writer.subscription)
                 continue;
-            if (interest->group)
+            else if (interest->group)
                 consider(interest, size);
             else
                 seat(&reach, interest->outlet, interest->outlet->policy == RB_BLOCK, size);
         }
     }
     seat_groups(router, &reach, size);
+    return reach;
+}
+
+struct rb_reach rb_audience_of_logs(struct rb_router *router)
+{
+    struct rb_reach reach = start(router);
+    for (size_t i = 0; i < RB_COUNT(&router->matches, struct rb_list *) && !reach.log; i++)
+        RB_EACH (node, RB_ITEMS(&router->matches, struct rb_list *)[i])
+            if (!reach.log)
+                reach.log = RB_CONTAINER(node, struct rb_interest, in_trie)->log;
     return reach;
 }
 

@@ -20,10 +20,13 @@ struct rb_reach {
     uint64_t in_line, set_aside; /* the least room among those of each way */
     uint64_t overflow;           /* a record this small would fit one that overflows */
     struct rb_outlet *awaited;   /* if not NULL, the record has to wait for its credit */
+    struct rb_log *log;          /* the one that keeps it, or NULL */
 };
 
 /* For a record whose patterns are the router's `matches`. */
 struct rb_reach rb_audience_of_matches(struct rb_router *router, uint64_t size);
+/* The same, less every outlet. */
+struct rb_reach rb_audience_of_logs(struct rb_router *router);
 struct rb_reach rb_audience_of_reply(struct rb_router *router, uint64_t address, uint64_t size);
 
 #endif

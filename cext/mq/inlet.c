@@ -7,6 +7,7 @@
 
 /* The end of a large record stays unacknowledged until all of it has been sent on. */
 #define LAST_WORD 8
+#define ECHO_RING_SIZE (1 << 20)
 
 static uint64_t accepted(const struct rb_inlet *inlet)
 {
@@ -90,8 +91,16 @@ static enum rb_step route_some(struct rb_inlet *inlet)
     return step == RB_LARGE && !inlet->overdraft ? start_large(inlet) : step;
 }
 
+static void stop_echo(struct rb_inlet *inlet)
+{
+    if (inlet->cursor)
+        rb_cursor_destroy(inlet->cursor);
+    inlet->cursor = NULL;
+}
+
 static void finish(struct rb_inlet *inlet)
 {
+    stop_echo(inlet);
     drop_large(inlet);
     rb_list_remove(&inlet->waiting);
     rb_task_cancel(&inlet->task);
@@ -110,6 +119,7 @@ static void on_task(struct rb_task *task)
     if (step == RB_MALFORMED) {
         if (inlet->input)
             rb_link_reject(&inlet->input->conn->link);
+        inlet->echoing = false;
     } else if (inlet->overdraft) {
         return;
     } else if (step == RB_WAITING) {
@@ -118,7 +128,7 @@ static void on_task(struct rb_task *task)
         return;
     }
     inlet->held_since = 0;
-    if (!inlet->input) {
+    if (!inlet->input && !inlet->echoing) {
         finish(inlet);
         rb_notice_post(&inlet->notice);
     }
@@ -140,6 +150,22 @@ static void on_ended(void *owner, enum rb_status status)
 }
 
 static const struct rb_input_ops input_ops = {.arrived = on_arrived, .ended = on_ended};
+
+static void on_echoed(void *owner, bool last)
+{
+    struct rb_inlet *inlet = owner;
+    inlet->echoing = !last;
+    on_arrived(inlet);
+}
+
+static const struct rb_cursor_ops echo_ops = {.wrote = on_echoed};
+
+static void on_troubled(struct rb_source *source, const char *trouble)
+{
+    struct rb_inlet *inlet = RB_CONTAINER(source, struct rb_inlet, source);
+    if (inlet->input)
+        rb_input_tell_trouble(inlet->input, trouble);
+}
 
 static void on_repaid(struct rb_hold *hold)
 {
@@ -175,11 +201,18 @@ static uint64_t holder(const struct rb_inlet *inlet)
 }
 
 enum rb_status rb_inlet_create(struct rb_router *router, struct rb_conn *conn, uint32_t bid,
-                               uint64_t size, bool of_replies, struct rb_inlet **result)
+                               uint64_t size, bool of_replies, struct rb_resumption resumption, struct rb_log *stage, struct rb_inlet **result)
 {
     struct rb_inlet *inlet = rb_alloc(sizeof *inlet);
     *inlet = (struct rb_inlet){
-        .router = router, .of_replies = of_replies, .limit = UINT64_MAX, .task.run = on_task};
+        .router = router,
+        .of_replies = of_replies,
+        .resumption = resumption,
+        .source = {.key = resumption.key, .troubled = on_troubled},
+        .stage = stage,
+        .limit = UINT64_MAX,
+        .task.run = on_task,
+    };
     rb_lock();
     enum rb_status status =
         rb_input_open(conn, bid, size, RB_INPUT_ACKNOWLEDGED, &input_ops, inlet, &inlet->input);
@@ -187,6 +220,27 @@ enum rb_status rb_inlet_create(struct rb_router *router, struct rb_conn *conn, u
         free(inlet);
     } else {
         inlet->ring = rb_ring_ref(inlet->input->ring);
+        *result = inlet;
+    }
+    return rb_leave(status);
+}
+
+enum rb_status rb_inlet_create_echo(struct rb_router *router, struct rb_log *stage,
+                                    struct rb_inlet **result)
+{
+    struct rb_ring *ring = rb_ring_create(ECHO_RING_SIZE);
+    if (!ring)
+        return RB_SYSTEM;
+    struct rb_inlet *inlet = rb_alloc(sizeof *inlet);
+    *inlet = (struct rb_inlet){
+        .router = router, .echoing = true, .ring = ring, .limit = UINT64_MAX, .task.run = on_task};
+    rb_lock();
+    struct rb_span all = {.until = stage->next_offset};
+    enum rb_status status = rb_cursor_create(stage, all, ring, &echo_ops, inlet, &inlet->cursor);
+    if (status) {
+        rb_ring_unref(ring);
+        free(inlet);
+    } else {
         *result = inlet;
     }
     return rb_leave(status);
@@ -201,6 +255,7 @@ struct rb_inlet_stats rb_inlet_read_stats(struct rb_inlet *inlet, bool watch)
         stats.backlog = accepted(inlet) - rb_min(rb_ring_tail(inlet->ring), accepted(inlet)) +
                         (inlet->large ? rb_ring_head(inlet->large) : 0);
     }
+    stats.busy |= inlet->echoing || (inlet->source.appends.first && !inlet->source.troubled_by);
     if (inlet->held_since) {
         stats.held_for = rb_max(rb_now() - inlet->held_since, 1);
         stats.held_by = holder(inlet);
@@ -214,7 +269,7 @@ struct rb_inlet_stats rb_inlet_read_stats(struct rb_inlet *inlet, bool watch)
 void rb_inlet_stop(struct rb_inlet *inlet)
 {
     rb_lock();
-    if (inlet->ring)
+    if (inlet->ring && !inlet->cursor)
         inlet->limit = accepted(inlet);
     rb_unlock();
 }
@@ -234,10 +289,12 @@ static void settle_debts(struct rb_inlet *inlet)
     }
 }
 
-uint64_t rb_inlet_destroy(struct rb_inlet *inlet)
+struct rb_progress rb_inlet_destroy(struct rb_inlet *inlet)
 {
     rb_lock();
-    uint64_t routed = inlet->routed;
+    uint64_t base = inlet->resumption.base;
+    struct rb_progress progress = {rb_source_leave(&inlet->source, base + inlet->routed),
+                                   base + rb_max(inlet->routed, inlet->resumption.repeats)};
     if (inlet->input) {
         /* The publisher learns how far it got, and so what it has to send again. */
         rb_input_report(inlet->input);
@@ -250,5 +307,5 @@ uint64_t rb_inlet_destroy(struct rb_inlet *inlet)
     rb_notice_unbind(&inlet->notice);
     free(inlet);
     rb_leave(RB_OK);
-    return routed;
+    return progress;
 }

@@ -8,6 +8,7 @@
  * leaves within the worker's turn, so its ring can be small, and stay in the cache. */
 #define SPLICE_FROM (16 << 10)
 #define COPY_RING_SIZE (256 << 10)
+#define READING_RING_SIZE (1 << 20)
 /* All inlets together may go this far, and one record, beyond an outlet's credit. */
 #define MOST_OVERDRAWN (8 << 20)
 /* A one-off ring counts for this much at least, which bounds how many mappings they take. */
@@ -162,10 +163,11 @@ enum rb_status rb_outlet_create(struct rb_router *router, struct rb_conn *conn, 
                                 uint64_t id, enum rb_policy policy, struct rb_outlet **result)
 {
     struct rb_outlet *outlet = rb_alloc(sizeof *outlet);
+    uint64_t size = policy == RB_READS_LOG ? READING_RING_SIZE : COPY_RING_SIZE;
     rb_lock();
     enum rb_status status = rb_map_get(&router->outlets, id)
                                 ? rb_fail(RB_MISUSE, "another client has that address for replies")
-                                : rb_writer_open(&outlet->writer, conn, bid, COPY_RING_SIZE, false);
+                                : rb_writer_open(&outlet->writer, conn, bid, size, false);
     if (status) {
         free(outlet);
         return rb_leave(status);
@@ -210,10 +212,13 @@ struct rb_interest *rb_outlet_add_interest(struct rb_outlet *outlet, struct rb_b
     struct rb_interest *interest = rb_alloc(sizeof *interest);
     interest->outlet = outlet;
     rb_lock();
-    rb_trie_add(&outlet->router->trie, pattern, &interest->in_trie);
+    rb_trie_add(rb_outlet_trie(outlet), pattern, &interest->in_trie);
     rb_list_append(&outlet->interests, &interest->in_outlet);
     if (group)
         join(interest, group);
+    rb_fifo_clear(&outlet->last_topic);
+    if (outlet->cursor)
+        rb_cursor_wake(outlet->cursor);
     rb_leave(RB_OK);
     return interest;
 }
@@ -222,7 +227,8 @@ static void remove_interest(struct rb_interest *interest)
 {
     if (interest->group)
         leave(interest);
-    rb_trie_remove(&interest->outlet->router->trie, &interest->in_trie);
+    rb_trie_remove(rb_outlet_trie(interest->outlet), &interest->in_trie);
+    rb_fifo_clear(&interest->outlet->last_topic);
     rb_list_remove(&interest->in_outlet);
     free(interest);
 }
@@ -232,7 +238,7 @@ void rb_outlet_remove_interest(struct rb_interest *interest)
     rb_lock();
     /* It may never read again, and so must not go on holding the publishers of that pattern. */
     struct rb_subscription *subscription = interest->outlet->writer.subscription;
-    if (subscription)
+    if (subscription && !interest->outlet->cursor)
         rb_subscription_set_aside(subscription);
     rb_router_resume(interest->outlet->router);
     remove_interest(interest);
@@ -274,6 +280,9 @@ void rb_outlet_destroy(struct rb_outlet *outlet)
         remove_interest(RB_CONTAINER(node, struct rb_interest, in_outlet));
     rb_map_remove(&outlet->router->outlets, outlet->id);
     rb_notice_unbind(&outlet->notice);
+    if (outlet->cursor)
+        rb_cursor_destroy(outlet->cursor);
+    rb_fifo_free(&outlet->last_topic);
     rb_ring_unref(outlet->spare);
     rb_writer_clear(&outlet->writer);
     free(outlet);

@@ -32,6 +32,11 @@ enum rb_kind {
     RB_REQUEST,
     RB_REPLY,
     RB_NO_RESPONDERS, /* the broker's own reply */
+    RB_PADDING,       /* stands in for records that a publisher gave up, so that positions hold */
+    /* Notes to the reader of a log. `address` is an offset. */
+    RB_PLACE,     /* the next record has that offset, and `token` is its time */
+    RB_LOG_END,   /* the reader has had all that it asked for */
+    RB_LOG_FAULT, /* nothing more will come, and the payload says why */
 };
 
 /* Where a reply goes, and which request it answers. The requester chooses both. */

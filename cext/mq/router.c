@@ -20,6 +20,7 @@ struct pass {
     struct rb_ring *ring;
     const uint8_t *next; /* the first record that is not in a run */
     uint64_t position, end;
+    uint64_t origin; /* the inlet's position at the ring's 0 */
     struct rb_record record; /* the one at `next` */
     uint8_t topic[RB_MAX_TOPIC];
     size_t topic_size;                /* of the topic that `matches` is for; 0 at first */
@@ -63,19 +64,15 @@ static inline enum rb_step look(struct pass *pass)
     if (!rb_record_read(pass->next, pass->end - pass->position, record))
         return record->size <= pass->ring->capacity ? RB_INCOMPLETE : RB_LARGE;
     if (pass->inlet->of_replies ? record->kind != RB_REPLY : record->kind > RB_REQUEST)
-        return malformed("a record", "is of a kind that this client may not send");
+        return record->kind == RB_PADDING
+                   ? RB_OTHER_MATCHES
+                   : malformed("a record", "is of a kind that this client may not send");
     if (record->payload.size > pass->router->max_payload)
         return malformed("a record", "is larger than max_message_size");
     if (record->headers.size && !rb_headers_are_valid(record->headers))
         return malformed("a record", "has malformed headers");
     struct rb_bytes last = {pass->topic, pass->topic_size};
     return last.size && rb_bytes_equal(record->topic, last) ? RB_SAME_MATCHES : match_topic(pass);
-}
-
-static void add(struct rb_traffic *total, struct rb_traffic more)
-{
-    total->messages += more.messages;
-    total->bytes += more.bytes;
 }
 
 static void note_debt(struct rb_inlet *inlet, const struct rb_outlet *outlet, uint64_t end)
@@ -98,6 +95,18 @@ static void queue_in_line(struct pass *pass, struct rb_outlet *outlet, uint64_t 
         note_debt(pass->inlet, outlet, rb_writer_end(&outlet->writer));
 }
 
+/* The hold keeps the publisher's credit back until the records are synced. */
+static void queue_in_log(struct pass *pass, struct rb_log *log, uint64_t size)
+{
+    struct rb_inlet *inlet = pass->inlet;
+    uint64_t start = pass->position - size;
+    struct rb_hold **hold = pass->ring == inlet->large ? &pass->overdraft : &pass->hold;
+    if (!*hold)
+        *hold = rb_hold_create(pass->ring, start);
+    rb_log_append(log, &inlet->source, *hold, (struct rb_bytes){pass->next - size, size},
+                  inlet->resumption.base + pass->origin + start);
+}
+
 /* Queues the `size` bytes before `next`. */
 static void queue_run(struct pass *pass, uint64_t size, struct rb_traffic traffic)
 {
@@ -114,30 +123,41 @@ static void queue_run(struct pass *pass, uint64_t size, struct rb_traffic traffi
             queue_in_line(pass, seat.outlet, size);
         else
             rb_outlet_set_aside(seat.outlet, pass->next - size, size, large);
-        add(&seat.outlet->traffic, traffic);
-        add(&router->stats.out, traffic);
+        rb_traffic_add(&seat.outlet->traffic, traffic);
+        rb_traffic_add(&router->stats.out, traffic);
     }
-    add(&pass->inlet->traffic, traffic);
-    add(&router->stats.in, traffic);
-    if (!count)
-        router->stats.unmatched += traffic.messages;
 }
 
-/* Routes the record that was looked at, and those after it that can go with it. */
-static enum rb_step route_run(struct pass *pass, uint64_t room, uint64_t least)
+/* Moves past the record that was looked at, and those after it that can go with it. */
+static enum rb_step take_run(struct pass *pass, uint64_t room, uint64_t least,
+                             struct rb_traffic *total)
 {
     const struct rb_record *record = &pass->record;
-    uint64_t start = pass->position;
     struct rb_traffic traffic = {0};
     enum rb_step step;
     do {
         room -= rb_min(room, record->size);
         pass->next += record->size;
         pass->position += record->size;
-        add(&traffic, (struct rb_traffic){1, record->payload.size});
+        rb_traffic_add(&traffic, (struct rb_traffic){1, record->payload.size});
     } while ((step = look(pass)) == RB_SAME_MATCHES && record->size <= room &&
              record->size > least && record->kind == RB_PLAIN);
-    queue_run(pass, pass->position - start, traffic);
+    *total = traffic;
+    return step;
+}
+
+/* For records that subscribers are not to get: they have had them, or will at the commit. */
+static enum rb_step route_to_log(struct pass *pass, uint64_t room)
+{
+    struct rb_inlet *inlet = pass->inlet;
+    struct rb_log *log = inlet->stage ? inlet->stage : rb_audience_of_logs(pass->router).log;
+    struct rb_traffic traffic;
+    uint64_t start = pass->position;
+    enum rb_step step = take_run(pass, room, 0, &traffic);
+    if (log)
+        queue_in_log(pass, log, pass->position - start);
+    if (inlet->stage)
+        rb_traffic_add(&inlet->traffic, traffic);
     return step;
 }
 
@@ -155,7 +175,7 @@ static void say_no_responders(struct pass *pass)
     rb_outlet_set_aside(outlet, record, size, NULL);
 }
 
-static enum rb_step route_next(struct pass *pass)
+static enum rb_step route_to_all(struct pass *pass)
 {
     struct rb_router *router = pass->router;
     const struct rb_record *record = &pass->record;
@@ -173,8 +193,16 @@ static enum rb_step route_next(struct pass *pass)
     uint64_t start = pass->position;
     bool overdraws = record->size > reach.in_line;
     uint64_t room = overdraws ? OVERDRAFT_BYTES - pass->overdrawn_bytes : reach.in_line;
-    enum rb_step step = route_run(
-        pass, record->kind == RB_PLAIN ? rb_min(room, reach.set_aside) : 0, reach.overflow);
+    struct rb_traffic traffic;
+    enum rb_step step = take_run(pass, record->kind == RB_PLAIN ? rb_min(room, reach.set_aside) : 0,
+                                 reach.overflow, &traffic);
+    queue_run(pass, pass->position - start, traffic);
+    if (reach.log && !pass->inlet->cursor)
+        queue_in_log(pass, reach.log, pass->position - start);
+    rb_traffic_add(&pass->inlet->traffic, traffic);
+    rb_traffic_add(&router->stats.in, traffic);
+    if (!reach.log && !rb_fifo_size(&router->audience))
+        router->stats.unmatched += traffic.messages;
     if (overdraws) {
         pass->overdrawn_bytes += pass->position - start;
         pass->overdrawn_runs++;
@@ -182,11 +210,26 @@ static enum rb_step route_next(struct pass *pass)
     return step;
 }
 
+static enum rb_step route_next(struct pass *pass)
+{
+    const struct rb_inlet *inlet = pass->inlet;
+    uint64_t position = pass->origin + pass->position, repeats = inlet->resumption.repeats;
+    if (pass->record.kind == RB_PADDING) {
+        pass->next += pass->record.size;
+        pass->position += pass->record.size;
+        return look(pass);
+    }
+    if (inlet->stage || position < repeats)
+        return route_to_log(pass, inlet->stage ? UINT64_MAX : repeats - position);
+    return route_to_all(pass);
+}
+
 enum rb_step rb_router_pass(struct rb_inlet *inlet, struct rb_ring *ring, uint64_t *position,
                             uint64_t end)
 {
     struct pass pass = {.router = inlet->router, .inlet = inlet, .ring = ring, .end = end};
     pass.position = *position;
+    pass.origin = inlet->routed - *position;
     pass.next = rb_ring_at(ring, pass.position);
     enum rb_step step = look(&pass);
     while (step < RB_INCOMPLETE && pass.overdrawn_bytes < OVERDRAFT_BYTES &&
@@ -210,11 +253,12 @@ void rb_router_resume(struct rb_router *router)
         rb_task_defer(&RB_CONTAINER(node, struct rb_inlet, waiting)->task);
 }
 
-struct rb_router *rb_router_create(uint64_t max_payload)
+struct rb_router *rb_router_create(uint64_t max_payload, uint64_t max_staged)
 {
     struct rb_router *router = rb_alloc(sizeof *router);
     router->references = 1;
     router->max_payload = max_payload;
+    router->staged.limit = max_staged;
     for (int policy = 0; policy <= RB_REPLIES; policy++)
         router->aside[policy].router = router;
     router->budget = rb_max(LEAST_BUDGET, 2 * max_payload);
@@ -227,6 +271,25 @@ struct rb_router_stats rb_router_read_stats(struct rb_router *router)
     struct rb_router_stats stats = router->stats;
     rb_unlock();
     return stats;
+}
+
+struct rb_interest *rb_router_add_log(struct rb_router *router, struct rb_log *log,
+                                      struct rb_bytes pattern)
+{
+    struct rb_interest *interest = rb_alloc(sizeof *interest);
+    interest->log = log;
+    rb_lock();
+    rb_trie_add(&router->trie, pattern, &interest->in_trie);
+    rb_unlock();
+    return interest;
+}
+
+void rb_router_remove_log(struct rb_router *router, struct rb_interest *interest)
+{
+    rb_lock();
+    rb_trie_remove(&router->trie, &interest->in_trie);
+    rb_unlock();
+    free(interest);
 }
 
 void rb_router_unref(struct rb_router *router)

@@ -11,11 +11,18 @@
 
 #include "buffer/input.h"
 #include "buffer/writer.h"
+#include "mq/log/cursor.h"
 #include "mq/trie.h"
 
 struct rb_traffic {
     uint64_t messages, bytes; /* of payload */
 };
+
+static inline void rb_traffic_add(struct rb_traffic *total, struct rb_traffic more)
+{
+    total->messages += more.messages;
+    total->bytes += more.bytes;
+}
 
 struct rb_router_stats {
     struct rb_traffic in, out;
@@ -28,6 +35,7 @@ enum rb_policy {
     RB_DROP,
     RB_DISCONNECT,
     RB_REPLIES, /* set aside while the budget lasts, and then dropped */
+    RB_READS_LOG, /* it gets nothing from the router, and its cursor waits for room */
 };
 
 struct rb_account {
@@ -48,6 +56,7 @@ struct rb_router {
     struct rb_map outlets; /* by id */
     struct rb_map groups;  /* by id */
     struct rb_router_stats stats;
+    struct rb_quota staged;
     /* Scratch space for one pass over an inlet, which does not yield. */
     struct rb_fifo matches, next_matches, audience, choices;
     uint64_t stamp;
@@ -61,6 +70,11 @@ struct rb_outlet {
     struct rb_ring *spare; /* for what is set aside; made when it is first needed */
     struct rb_list interests;
     size_t memberships;
+    /* For the reader of a log: its patterns, the last topic that it met, and whether that matched. */
+    struct rb_cursor *cursor;
+    struct rb_trie own_trie;
+    struct rb_fifo last_topic;
+    bool last_matched;
     uint64_t stamp, dropped;
     struct rb_traffic traffic;
     struct rb_notice notice; /* it has been evicted */
@@ -75,10 +89,11 @@ struct rb_group {
     int rank;
 };
 
-/* One pattern of one outlet. */
+/* One pattern of one outlet, or of one log. */
 struct rb_interest {
     struct rb_node in_trie, in_outlet;
     struct rb_outlet *outlet;
+    struct rb_log *log;
     struct rb_group *group;
     uint64_t served; /* the stamp of the last record that it got for its group */
 };
@@ -88,11 +103,29 @@ struct rb_debt {
     uint64_t outlet, end;
 };
 
+/* What a new inlet carries on from. */
+struct rb_resumption {
+    uint64_t key;     /* the stream's, in logs */
+    uint64_t base;    /* the position in the stream of the inlet's first byte */
+    uint64_t repeats; /* subscribers have had this many bytes from there, so they are for logs only */
+};
+
+/* How far a stream came: logs have synced all before `settled`, and it was routed up to `routed`. */
+struct rb_progress {
+    uint64_t settled, routed;
+};
+
 /* It outlives its connection until all that arrived whole is routed. */
 struct rb_inlet {
     struct rb_router *router;
     bool of_replies;
     struct rb_input *input; /* NULL once no more can arrive */
+    struct rb_resumption resumption;
+    struct rb_source source;
+    struct rb_log *stage; /* or NULL. It takes all the records, and outlives the inlet. */
+    /* An echo brings subscribers what a stage held, once a log has that. It has no connection. */
+    struct rb_cursor *cursor;
+    bool echoing; /* its cursor has more to bring */
     struct rb_ring *ring;   /* NULL once it is done */
     uint64_t routed;        /* the position after the last record that was routed */
     uint64_t limit;         /* what lies past this position is not accepted */
@@ -112,7 +145,7 @@ struct rb_inlet {
 struct rb_inlet_stats {
     struct rb_traffic traffic;
     uint64_t backlog, held_for, held_by;
-    bool busy; /* it has whole records that are not yet sent on */
+    bool busy; /* it has whole records that are not yet sent on, or synced */
     bool done;
 };
 
@@ -158,20 +191,31 @@ void rb_outlet_set_aside(struct rb_outlet *outlet, const uint8_t *records, uint6
 /* Applies its policy to messages that it has no room for. */
 void rb_outlet_overflow(struct rb_outlet *outlet, uint64_t messages);
 
+/* The trie that an outlet's patterns are in. */
+static inline struct rb_trie *rb_outlet_trie(struct rb_outlet *outlet)
+{
+    return outlet->policy == RB_READS_LOG ? &outlet->own_trie : &outlet->router->trie;
+}
+
 /* ---- Entries ---- */
 
-struct rb_router *rb_router_create(uint64_t max_payload);
+struct rb_router *rb_router_create(uint64_t max_payload, uint64_t max_staged);
 struct rb_router_stats rb_router_read_stats(struct rb_router *router);
 void rb_router_destroy(struct rb_router *router);
+/* The log keeps the topics that match `pattern`, which no other log does, until it is removed. */
+struct rb_interest *rb_router_add_log(struct rb_router *router, struct rb_log *log,
+                                      struct rb_bytes pattern);
+void rb_router_remove_log(struct rb_router *router, struct rb_interest *interest);
 
 enum rb_status rb_inlet_create(struct rb_router *router, struct rb_conn *conn, uint32_t bid,
-                               uint64_t size, bool of_replies, struct rb_inlet **result);
+                               uint64_t size, bool of_replies, struct rb_resumption resumption, struct rb_log *stage, struct rb_inlet **result);
+enum rb_status rb_inlet_create_echo(struct rb_router *router, struct rb_log *stage,
+                                    struct rb_inlet **result);
 /* Reading them while it is held sets `watched`, and otherwise clears it, if `watch` is set. */
 struct rb_inlet_stats rb_inlet_read_stats(struct rb_inlet *inlet, bool watch);
 /* Accepts nothing more than has arrived. */
 void rb_inlet_stop(struct rb_inlet *inlet);
-/* Returns the position up to which it was routed. */
-uint64_t rb_inlet_destroy(struct rb_inlet *inlet);
+struct rb_progress rb_inlet_destroy(struct rb_inlet *inlet);
 
 enum rb_status rb_outlet_create(struct rb_router *router, struct rb_conn *conn, uint32_t bid,
                                 uint64_t id, enum rb_policy policy, struct rb_outlet **result);
@@ -183,6 +227,10 @@ void rb_outlet_remove_interest(struct rb_interest *interest);
 /* Also asks the subscriber to report: at its next step with `closely`, else once it has caught up.
  */
 struct rb_outlet_stats rb_outlet_read_stats(struct rb_outlet *outlet, bool closely);
+/* For one with the policy RB_READS_LOG, once. */
+enum rb_status rb_outlet_read_log(struct rb_outlet *outlet, struct rb_log *log, struct rb_span span);
+/* Ends its reading, after what it has read. */
+void rb_outlet_stop_reading(struct rb_outlet *outlet, const char *reason);
 /* Ends its stream at once, telling the subscriber that it has stalled. */
 void rb_outlet_evict(struct rb_outlet *outlet);
 void rb_outlet_destroy(struct rb_outlet *outlet);

@@ -53,6 +53,7 @@ enum rb_frame_type {
     RB_FRAME_HANDLED, /* flags: the rb_end that handled messages; value: their total charge */
     RB_FRAME_DETACH,  /* flags: the rb_end that has closed on the side that sends this */
     RB_FRAME_SKIPPED, /* value: how many of a stream's messages the sender has left out, in all */
+    RB_FRAME_TROUBLE, /* body: why the receiver cannot consume for now; empty once it can again */
 };
 
 /* The body of a SUBSCRIBE over RDMA. Position p lies at address + p % period. */

@@ -1,9 +1,6 @@
 #include "net/reactor.h"
 
-#include <errno.h>
-#include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
@@ -13,6 +10,7 @@
 #include "base/fifo.h"
 #include "base/map.h"
 #include "base/process.h"
+#include "base/thread.h"
 #include "net/spin.h"
 
 enum {
@@ -209,18 +207,13 @@ static bool start_thread(struct rb_worker *worker, bool pinned, uint32_t index)
 {
     pthread_t thread;
     pthread_attr_t attributes;
-    sigset_t all, before;
     pthread_attr_init(&attributes);
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     if (pinned)
         pin(&attributes, index);
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&thread, &attributes, work, worker);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    bool started = rb_thread_start(&thread, &attributes, work, worker);
     pthread_attr_destroy(&attributes);
-    errno = error;
-    return !error;
+    return started;
 }
 
 static bool start(bool pinned, uint32_t index)

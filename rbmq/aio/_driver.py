@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from types import TracebackType
 from typing import Generic, Self, TypeVar
 
-from rbmq._client import GOODBYE_TIME, Client
+from rbmq._client import CUT_SHORT, GOODBYE_TIME, Client
 from rbmq._session import Job
 from rbmq._turn import Turn
 from rocketbufs import Closed, ConnectionLost, Error
@@ -101,7 +101,7 @@ class Driver(Generic[_Core]):
         self._wake_all()
         try:
             await self._retry(lambda: core._drain(0), deadline, at_least_every=_CLOSE_POLL)
-        except (Timeout, ConnectionLost, Closed) as error:
+        except CUT_SHORT as error:
             cause = error
         finally:
             self._stop_listening()

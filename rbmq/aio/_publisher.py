@@ -142,7 +142,7 @@ class Publisher(Driver[_publisher.Publisher]):
         await self._retry(partial(core._dedicate, topic, core._topics[topic], 0), deadline)
 
     async def flush(self, timeout: float | None = None) -> None:
-        """Wait until the broker has routed all that was published."""
+        """Wait until the broker has routed all that was published, and synced what logs keep."""
         self._require_loop()
         self._core._check_open()
         await self._retry(

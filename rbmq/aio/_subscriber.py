@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 from rbmq import _subscriber
 from rbmq._message import Message
 from rbmq._protocol import OnSlow
+from rbmq._reading import Start
 from rbmq.aio._driver import Driver
 from rocketbufs import Closed
 from rocketnet._config import ConfigLike
@@ -28,12 +29,16 @@ class Subscriber(Driver[_subscriber.Subscriber]):
         group: str | None = None,
         on_slow: OnSlow | None = None,
         copy: bool = True,
+        log: str | None = None,
+        start: Start = "latest",
+        consumer: str | None = None,
         config: ConfigLike = None,
         name: str | None = None,
         timeout: float | None = 10,
     ) -> None:
         core, doorbell = _subscriber.Subscriber.__new__(_subscriber.Subscriber), Doorbell()
         core._configure(address, patterns, group, on_slow, copy, config, name, doorbell)
+        core._choose_log(log, start, consumer)
         super().__init__(core, doorbell, timeout)
         self._receive_now = core._receive_now
         self._receive_or_time_out = partial(core.receive, 0)
@@ -50,6 +55,10 @@ class Subscriber(Driver[_subscriber.Subscriber]):
     async def unsubscribe(self, pattern: str) -> None:
         """Remove a pattern, if it has it. What has arrived for it can still be received."""
         await self._run(self._core._job_to_unsubscribe(pattern))
+
+    async def commit(self, message: Message | int, *, timeout: float | None = None) -> None:
+        """Have this consumer resume after that message, or offset. It is durable on return."""
+        await self._run(self._core._job_to_commit(message), timeout)
 
     async def receive(self, timeout: float | None = None) -> Message:
         """The next message."""

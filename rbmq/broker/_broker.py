@@ -18,16 +18,20 @@ class Broker(Resource):
     _stage = Stage.RELAY
 
     def __init__(self, address: str | None = None, *, config: ConfigLike = None) -> None:
-        from rbmq.broker._loop import LoopThread  # Clients do not pay for asyncio and uvloop.
+        # Clients do not pay for asyncio and uvloop.
+        from rbmq.broker._loop import LoopThread
+        from rbmq.broker._server import Server
 
         settings = resolve_config(config)
         with contextlib.ExitStack() as undo:
+            # Logs are recovered first, so that clients are refused, and not kept waiting, meanwhile.
+            server = Server(settings)
+            undo.callback(server.shut_down)
             self._address, listeners = listen_on_all(
                 settings.broker.listen if address is None else address, settings
             )
-            for listener in listeners:
-                undo.callback(listener.close)
-            self._thread = LoopThread(listeners, settings, owner=self)
+            server.listen_on(listeners)
+            self._thread = LoopThread(server, owner=self)
             undo.pop_all()
         self._mark_open()
 
@@ -37,7 +41,7 @@ class Broker(Resource):
         return self._address
 
     def stats(self) -> dict[str, Any]:
-        """Totals, and an entry for each publisher and subscriber, ready for JSON."""
+        """Totals, and an entry for each publisher, subscriber and log, ready for JSON."""
         if not self._is_open():
             raise Closed("the broker is closed, or belongs to the process that forked this one")
         return self._thread.stats()

@@ -1,18 +1,23 @@
 """What the broker knows of one connection."""
 
 import contextlib
+import hashlib
 import logging
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from rbmq import _protocol
-from rbmq._protocol import AnyRequest, OnSlow, Role
+from rbmq._log import Log
+from rbmq._protocol import AnyRequest, Ok, OnSlow, Refused, Role
 from rbmq._routing import Inlet, Outlet
 from rocketbufs import BufferFull, Closed, Connection, ConnectionLost
 from rocketnet._link import IN
+
+if TYPE_CHECKING:
+    from rbmq.broker._kept_log import KeptLog
 
 _log = logging.getLogger("rbmq.broker")
 
@@ -30,8 +35,25 @@ class Client:
         self.inlets: dict[int, Inlet] = {}
         self.outlet: Outlet | None = None
         """A subscriber's messages, or the replies to a publisher."""
+        self.log: KeptLog | None = None
+        """The one that a subscriber reads."""
+        self.stage: tuple[str, Log] | None = None
+        self.included: list[str] = []
+        self.document = memoryview(b"")
+        """What an admin has yet to fetch of the answer to its query."""
+        self.busy = False
+        """A request waits for the disk, and so the later ones wait for it."""
         self.evicted = False
         self.gone = False
+
+    @property
+    def key(self) -> str:
+        """Stands for its identity, which is a secret, on disk."""
+        return hashlib.blake2b(self.identity.encode(), digest_size=16).hexdigest()
+
+    def key_of_stream(self, bid: int) -> int:
+        name = f"{bid}:{self.identity}".encode()
+        return int.from_bytes(hashlib.blake2b(name, digest_size=8).digest(), "little")
 
     @property
     def label(self) -> str:
@@ -58,6 +80,11 @@ class Client:
         except BufferFull:
             self.link.close("it does not read the broker's answers")
 
+    def answer(self, request: AnyRequest, answer: Ok | Refused | None) -> None:
+        answer = answer or Ok()
+        answer.id = request.id
+        self.tell(answer)
+
     def note_eviction(self) -> None:
         if self.outlet and not self.evicted and self.outlet.stats().evicted:
             self.evicted = True
@@ -67,6 +94,8 @@ class Client:
     def disconnect(self) -> None:
         """Its inlets stay, until they have routed what they hold."""
         self.link.close()
+        if self.log:
+            self.log.forget(self)
         if self.outlet:
             self.outlet.close()
             self.outlet = None

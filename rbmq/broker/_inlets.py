@@ -5,8 +5,10 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from rbmq._log import Log
 from rbmq._protocol import Held, Open
-from rbmq._routing import Inlet, InletStats, Router
+from rbmq._router import Router
+from rbmq._routing import Inlet, InletStats
 from rbmq.broker._client import Client
 from rbmq.broker._switchboard import Switchboard
 
@@ -22,8 +24,6 @@ class _Entry:
     client: Client
     inlet: Inlet
     bid: int
-    base: int
-    """The position in the client's stream at which this connection took it up."""
     timer: asyncio.TimerHandle | None = None
 
 
@@ -46,29 +46,61 @@ class Inlets:
         # The backlog that each inlet had when its client went, oldest first, and their sum.
         self._orphans: dict[int, int] = {}
         self._orphaned = 0
-        # How far each stream that has no inlet now was routed, oldest first.
-        self._routed: dict[tuple[str, int], int] = {}
+        # How far each stream that has no inlet now was synced, and routed, oldest first.
+        self._progress: dict[tuple[str, int], tuple[int, int]] = {}
+        self._echoes: set[Inlet] = set()
         self._stopped = False
 
     def open(self, client: Client, request: Open) -> int:
-        """Returns the position to send from, so that nothing is routed twice."""
+        """Returns the position to send from, so that nothing is routed twice or left unsynced."""
         key = client.identity, request.bid
         if key in self._tokens and self._entries[self._tokens[key]].client is not client:
             self._remove(self._tokens[key])
-        inlet = Inlet(
-            self._router, client.link, request.bid, request.size, client.role != "publisher"
+        settled, routed = self._progress.get(key, (0, 0))
+        base = max(request.position, settled)
+        inlet = Inlet.of_client(
+            self._router,
+            client.link,
+            request.bid,
+            request.size,
+            client.role != "publisher",
+            (client.key_of_stream(request.bid), base, max(0, routed - base)),
+            client.stage and client.stage[1],
         )
-        base = max(request.position, self._routed.pop(key, 0))
+        self._progress.pop(key, None)
         token = self._tokens[key] = self._switchboard.add(self._watch)
-        self._entries[token] = _Entry(client, inlet, request.bid, base)
+        self._entries[token] = _Entry(client, inlet, request.bid)
         client.inlets[token] = inlet
         inlet.bind(self._switchboard.mailbox, token)
         if self._stopped:
             inlet.stop()
         return base
 
+    async def echo(self, stage: Log) -> None:
+        """Route all that a stage holds to live subscribers, at their pace."""
+        inlet, done = Inlet.echo(self._router, stage), asyncio.Event()
+
+        def watch(token: int) -> None:
+            if inlet.stats().done:
+                done.set()
+            else:
+                self._on_held()
+
+        token = self._switchboard.add(watch)
+        inlet.bind(self._switchboard.mailbox, token)
+        self._echoes.add(inlet)
+        try:
+            await done.wait()
+        finally:
+            self._switchboard.remove(token)
+            self._echoes.remove(inlet)
+            inlet.close()
+
     def orphan(self, client: Client) -> None:
         """Publishers that die one after another behind a stalled subscriber must not pile up."""
+        if client.stage:
+            for token in list(client.inlets):
+                self._remove(token)
         for token in client.inlets:
             self._orphans[token] = self._entries[token].inlet.stats().backlog
             self._orphaned += self._orphans[token]
@@ -89,6 +121,11 @@ class Inlets:
             if (stats := entry.inlet.stats()).busy:
                 yield entry.client, stats
 
+    def holders(self) -> set[int]:
+        """The ids of the subscribers that hold something back."""
+        echoes = (inlet.stats() for inlet in self._echoes)
+        return {stats.held_by for stats in (*echoes, *(stats for _, stats in self.busy()))}
+
     def stop(self) -> None:
         """Accept nothing more than has arrived."""
         self._stopped = True
@@ -102,9 +139,11 @@ class Inlets:
     def _remove(self, token: int) -> None:
         entry = self._entries.pop(token)
         key = entry.client.identity, entry.bid
-        self._routed[key] = entry.base + entry.inlet.close()
-        if len(self._routed) > _MOST_REMEMBERED:
-            del self._routed[next(iter(self._routed))]
+        progress = entry.inlet.close()
+        if not entry.client.stage:  # A stage may be sealed before it has all, and knows a resend.
+            self._progress[key] = progress
+        if len(self._progress) > _MOST_REMEMBERED:
+            del self._progress[next(iter(self._progress))]
         if self._tokens.get(key) == token:
             del self._tokens[key]
         del entry.client.inlets[token]
@@ -132,4 +171,5 @@ class Inlets:
     def any_watched(self) -> bool:
         """Whether some inlet is held, or could become so without a word."""
         now = asyncio.get_running_loop().time()
-        return any(entry.timer and entry.timer.when() > now for entry in self._entries.values())
+        timers = (entry.timer for entry in self._entries.values())
+        return bool(self._echoes) or any(timer and timer.when() > now for timer in timers)

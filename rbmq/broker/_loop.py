@@ -9,15 +9,15 @@ from typing import Any
 import uvloop
 
 from rbmq.broker._server import Server
-from rocketbufs import Closed, Config, Listener
+from rocketbufs import Closed
 
 
 class LoopThread:
     """`owner` stays alive for as long as the thread serves."""
 
-    def __init__(self, listeners: list[Listener], config: Config, owner: object) -> None:
+    def __init__(self, server: Server, owner: object) -> None:
         self._loop = uvloop.new_event_loop()
-        self._server = Server(listeners, config)
+        self._server = server
         self._stopping = asyncio.Event()
         self._ended: Future[Any] = Future()
         self._thread = threading.Thread(

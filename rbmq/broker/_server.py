@@ -6,18 +6,23 @@ import hashlib
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from rbmq import _protocol
-from rbmq._protocol import AnyRequest, Hello, Ok, Open, Refused, Subscribe, Unsubscribe
-from rbmq._routing import Outlet, Router
+from rbmq._protocol import PART_SIZE, AdminRequest, AnyRequest, Apply, Commit, CreateLog, DeleteLog, Include, More, Query, Read, Hello, Ok, Open, Refused, Subscribe, Unsubscribe
+from rbmq._router import Router
+from rbmq._routing import Outlet
+from rbmq.broker._stages import MOST_STAGES
+from rbmq.broker._stats import entries_of
+from rbmq.broker._storage import Storage
+from rocketnet._config import read_log_settings
 from rbmq.broker._client import Client
 from rbmq.broker._inlets import Inlets
 from rbmq.broker._stalls import StallWatch
 from rbmq.broker._switchboard import Switchboard
-from rocketbufs import Closed, Config, ConnectionLost, Error, Listener
+from rocketbufs import Closed, Config, ConnectionLost, Error, Listener, LogError
 from rocketnet._errors import UsageError
 from rocketnet._lifetime import PATIENCE
 from rocketnet._link import IN
@@ -25,15 +30,16 @@ from rocketnet._link import IN
 _log = logging.getLogger("rbmq.broker")
 _DRAIN_POLL = 0.002
 _LINGER = 0.25
+_Later: TypeAlias = Coroutine[None, None, Ok | None]
 
 
 class Server:
-    """Everything but the constructor runs on the loop."""
+    """Everything from `serve` on runs on the loop. One that never serves is to be `shut_down`."""
 
-    def __init__(self, listeners: list[Listener], config: Config) -> None:
-        self._listeners = listeners
+    def __init__(self, config: Config) -> None:
+        self._listeners: list[Listener] = []
         self._max_message_size = config.broker.max_message_size
-        self._router = Router(self._max_message_size)
+        self._router = Router(self._max_message_size, config.broker.max_staged)
         self._switchboard = Switchboard()
         self._clients: dict[int, Client] = {}
         self._identities: dict[str, Client] = {}
@@ -42,6 +48,11 @@ class Server:
         if config.broker.max_stall is not None:
             self._stalls = StallWatch(config.broker.max_stall, self._clients.values(), self._inlets)
         self._group_key = os.urandom(16)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._storage = Storage(config, self._router, self._switchboard, self._inlets.echo)
+
+    def listen_on(self, listeners: list[Listener]) -> None:
+        self._listeners = listeners
         token = self._switchboard.add(self._accept)
         for listener in listeners:
             listener._acceptor.bind(self._switchboard.mailbox, token)
@@ -50,27 +61,22 @@ class Server:
         loop = asyncio.get_running_loop()
         loop.add_reader(self._switchboard.descriptor, self._switchboard.dispatch)
         try:
+            self._storage.start()
             await stopping.wait()
             await self._drain()
         finally:
             loop.remove_reader(self._switchboard.descriptor)
-            self._shut_down()
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            self.shut_down()
 
     def stats(self) -> dict[str, Any]:
-        publishers, subscribers = [], []
-        for client in self._clients.values():
-            entry = client.entry()
-            if client.role == "publisher":
-                inlets = [inlet.stats() for inlet in client.inlets.values()]
-                entry["messages"] = sum(inlet.messages for inlet in inlets)
-                entry["bytes"] = sum(inlet.bytes for inlet in inlets)
-                holders = (self._name_of(inlet.held_by) for inlet in inlets if inlet.held_for)
-                publishers.append(entry | {"held_by": next(holders, None)})
-            elif client.outlet and not (stats := client.outlet.stats()).evicted:
-                entry |= {"patterns": client.outlet.patterns, "on_slow": client.on_slow}
-                counts = ("messages", "bytes", "backlog", "dropped")
-                subscribers.append(entry | {name: getattr(stats, name) for name in counts})
-        return self._router.stats() | {"publishers": publishers, "subscribers": subscribers}
+        clients = entries_of(self._clients.values(), self._name_of)
+        return self._router.stats() | clients | {"logs": self._logs()}
+
+    def _logs(self) -> list[dict[str, Any]]:
+        return [each.entry() for each in self._storage.logs]
 
     def _name_of(self, id: int) -> str | None:
         return self._clients[id].label if id in self._clients else None
@@ -90,17 +96,36 @@ class Server:
 
     def _hear(self, token: int) -> None:
         client = self._clients[token]
-        for request in client.requests():
+        for request in () if client.busy else client.requests():
             try:
-                answer = self._carry_out(client, request) or Ok()
+                answer = self._carry_out(client, request)
             except Error as error:
-                client.tell(Refused.of(error, request.id))
-            else:
-                answer.id = request.id
-                client.tell(answer)
+                answer = Refused.of(error, request.id)
+            if isinstance(answer, Coroutine):
+                client.busy = True
+                self._spawn(self._answer_later(client, request, answer))
+                break
+            client.answer(request, answer)
         client.note_eviction()
         if client.gone:
             self._forget(client)
+
+    async def _answer_later(self, client: Client, request: AnyRequest, work: _Later) -> None:
+        try:
+            client.answer(request, await work)
+        except Error as error:
+            client.answer(request, Refused.of(error, request.id))
+        except Exception:
+            _log.exception("failed to serve %r", client.label)
+            client.link.close("the broker failed to serve a request")
+        client.busy = False
+        if client.id in self._clients:
+            self._hear(client.id)
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
     def _forget(self, client: Client) -> None:
         client.disconnect()
@@ -108,25 +133,56 @@ class Server:
         self._identities.pop(client.identity, None)
         self._switchboard.remove(client.id)
         self._inlets.orphan(client)
+        if client.stage:
+            self._spawn(self._storage.stages.leave(client.stage[0]))
 
-    def _carry_out(self, client: Client, request: AnyRequest) -> Ok | None:
+    def _carry_out(self, client: Client, request: AnyRequest) -> Ok | Refused | _Later | None:
         outlet = client.outlet if client.role == "subscriber" else None
         match request:
             case Hello() if client.role is None:
-                self._greet(client, request)
-            case Open() if client.role:
+                return self._greet(client, request)
+            case Open() if client.role in ("publisher", "subscriber"):
                 position = self._inlets.open(client, request)
                 return Ok(position=position, max_message_size=self._max_message_size)
-            case Subscribe() if outlet:
+            case Subscribe() if outlet and not (client.log and request.group is not None):
                 outlet.subscribe(request.pattern, self._group_id(request.group))
             case Unsubscribe() if outlet:
                 outlet.unsubscribe(request.pattern)
+            case Read() if client.log:
+                return client.log.read(client, request)
+            case Commit() if client.log:
+                return client.log.commit(client, request)
+            case _ if client.role == "admin" and isinstance(request, AdminRequest):
+                return self._administer(client, request)
             case _:
-                who = f"a {client.role}" if client.role else "a client that has not said hello"
+                who = f"this {client.role}" if client.role else "a client that has not said hello"
                 raise UsageError(f"{who} cannot ask for {type(request).__name__.lower()!r}")
         return None
 
-    def _greet(self, client: Client, hello: Hello) -> None:
+    def _administer(self, client: Client, request: AdminRequest) -> Ok | _Later | None:
+        match request:
+            case Query():
+                document = self.stats() if request.what == "stats" else self._logs()
+                client.document = memoryview(_protocol.encode(document))
+                return Ok(size=len(client.document))
+            case More():
+                part, client.document = client.document[:PART_SIZE], client.document[PART_SIZE:]
+                return Ok(part=bytes(part))
+            case CreateLog(name, topics, max_age, max_size):
+                settings = read_log_settings(topics=topics, max_age=max_age, max_size=max_size)
+                return self._storage.logs.create(name, settings)
+            case DeleteLog(name):
+                return self._storage.logs.delete(name)
+            case Include(stage):
+                if len(client.included) >= MOST_STAGES:
+                    raise LogError(f"a commit has at most {MOST_STAGES:,} stages")
+                client.included.append(stage)
+                return None
+            case Apply():
+                stages, client.included = client.included, []
+                return self._storage.stages.apply(request, stages)
+
+    def _greet(self, client: Client, hello: Hello) -> _Later | None:
         if hello.version != _protocol.VERSION:
             raise ConnectionLost(
                 f"the client speaks RBMQ version {hello.version} and the broker version "
@@ -135,12 +191,30 @@ class Server:
         # A client may notice before the broker does that their last connection is dead.
         if hello.identity in self._identities:
             self._forget(self._identities[hello.identity])
+        if hello.role == "publisher" and hello.stage is not None:
+            return self._greet_at_stage(client, hello, hello.stage)
+        self._admit(client, hello)
+        return None
+
+    async def _greet_at_stage(self, client: Client, hello: Hello, name: str) -> None:
+        stage = await self._storage.stages.open(name)
+        try:
+            if hello.identity in self._identities:
+                raise ConnectionLost("the publisher has connected again meanwhile")
+            self._admit(client, hello)
+        except Error:
+            await self._storage.stages.leave(name)
+            raise
+        client.stage = name, stage
+
+    def _admit(self, client: Client, hello: Hello) -> None:
         make_outlet = partial(Outlet, self._router, client.link, _protocol.INBOX)
         if hello.role == "subscriber":
-            client.outlet = make_outlet(client.id, hello.on_slow)
+            log = None if hello.log is None else self._storage.logs.named(hello.log)
+            client.outlet = make_outlet(client.id, "log" if log else hello.on_slow)
             client.outlet.bind(self._switchboard.mailbox, client.id)
-            client.on_slow = hello.on_slow
-        elif hello.reply_to is not None:
+            client.log, client.on_slow = log, None if log else hello.on_slow
+        elif hello.role == "publisher" and hello.reply_to is not None:
             client.outlet = make_outlet(hello.reply_to, "replies")
         client.role, client.name = hello.role, hello.name
         client.identity = hello.identity or client.identity
@@ -168,7 +242,7 @@ class Server:
                 await asyncio.sleep(_DRAIN_POLL)
 
         self._inlets.stop()
-        await until(lambda: not any(self._inlets.busy()))
+        await until(lambda: not self._tasks and not any(self._inlets.busy()))
         for client, stats in self._inlets.busy():
             _log.warning(
                 "closing with %d bytes from %r not delivered: %r holds them back",
@@ -180,7 +254,7 @@ class Server:
         for client, flush in [(client, client.link.start_flush()) for client in receivers]:
             await until(partial(_is_flushed, client, flush))
 
-    def _shut_down(self) -> None:
+    def shut_down(self) -> None:
         self._stop_listening()
         self._switchboard.close()
         if self._stalls:
@@ -188,17 +262,18 @@ class Server:
         self._inlets.close()
         for client in self._clients.values():
             client.disconnect()
-            if unsent := client.link.unsent:
+            if not client.log and (unsent := client.link.unsent):
                 _log.warning("closing with %d bytes not delivered to %r", unsent, client.label)
         deadline = time.monotonic() + _LINGER
         for client in self._clients.values():
             client.link.linger(max(0, deadline - time.monotonic()))
         self._clients.clear()
         self._identities.clear()
+        self._storage.close()
 
 
 def _may_lack_data(client: Client) -> bool:
-    return bool(client.link.unsent or client.link.unconfirmed)
+    return not client.log and bool(client.link.unsent or client.link.unconfirmed)
 
 
 def _is_flushed(client: Client, flush: int) -> bool:

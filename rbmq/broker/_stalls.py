@@ -31,7 +31,7 @@ class StallWatch:
     def _look(self) -> None:
         self._timer = None
         before, self._stuck = self._stuck, {}
-        if holders := {stats.held_by for _, stats in self._inlets.busy()}:
+        if holders := self._inlets.holders():
             for client in self._clients:
                 self._judge(client, before.get(client.id), client.id in holders)
         if self._inlets.any_watched():

@@ -6,7 +6,8 @@ import msgspec
 import typer
 
 from rbmq.cli._terminal import printable, say, write
-from rocketnet._config import parse_size, resolve_config
+from rocketnet._config import resolve_config
+from rocketnet._values import parse_size
 from rocketnet._errors import UsageError
 
 _REPEATS = 3

@@ -9,6 +9,7 @@ import rbmq
 from rbmq.cli._options import ConfigOption
 from rbmq.cli._signals import on_stop
 from rbmq.cli._terminal import say
+from rocketnet._config import resolve_config, with_data_dir
 
 
 def broker(
@@ -19,6 +20,10 @@ def broker(
             help="Port 0 picks a free one. Default: the config's, else 127.0.0.1:7420.",
         ),
     ] = None,
+    data_dir: Annotated[
+        str | None,
+        typer.Option(metavar="FOLDER", help="Where logs are kept. Default: the config's."),
+    ] = None,
     config: ConfigOption = None,
 ) -> None:
     """Run a broker until Ctrl-C or SIGTERM.
@@ -27,6 +32,12 @@ def broker(
     """
     stopped = threading.Event()
     on_stop(stopped.set)
-    with rbmq.Broker(listen, config=config) as server:
+    settings = resolve_config(config)
+    if data_dir is not None:
+        try:
+            settings = with_data_dir(settings, data_dir)
+        except ValueError as error:
+            raise typer.BadParameter(str(error), param_hint="--data-dir") from None
+    with rbmq.Broker(listen, config=settings) as server:
         say(f"listening on {server.address}")
         stopped.wait()

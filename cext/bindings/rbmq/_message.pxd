@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport uint8_t
+from libc.stdint cimport uint8_t, uint64_t
 
 from c_mq cimport rb_envelope
 
@@ -12,6 +12,8 @@ cdef class Message:
     cdef object stored_headers
     cdef uint8_t kind
     cdef rb_envelope envelope
+    cdef uint64_t place  # its offset, if it comes from a log
+    cdef uint64_t time  # 0 unless it does
     cdef object responder  # of the subscriber that got it, if it is a request
 
 

@@ -24,6 +24,20 @@ cdef class Message:
         return self.stored_headers
 
     @property
+    def offset(self):
+        """Its number in the log that it was read from, or None if it is live."""
+        return self.place if self.time else None
+
+    @property
+    def timestamp(self):
+        """When the broker appended it to that log, in UTC, or None if it is live."""
+        if not self.time:
+            return None
+        from datetime import UTC, datetime, timedelta  # Only the readers of logs pay for it.
+
+        return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=self.time)
+
+    @property
     def expects_reply(self):
         """Whether it was sent with `request`."""
         return self.responder is not None

@@ -4,6 +4,7 @@ from c_mq cimport rb_bytes, rb_record
 from rbmq._inbox cimport Inbox
 from rbmq._message cimport Message
 from rbmq._payloads cimport Payloads
+from rbmq._place cimport Place
 from rocketnet._calls cimport Handle
 
 
@@ -12,6 +13,7 @@ cdef class Receiving(Handle):
     cdef object responder
     cdef bint copies
     cdef Payloads payloads
+    cdef Place place
     cdef bint closed
     cdef uint32_t readable_in  # the generation in which it gives messages, or 0
     cdef Inbox inbox
@@ -22,6 +24,7 @@ cdef class Receiving(Handle):
     cdef str topic
     cdef rb_bytes encoded_topic
 
+    cdef bint heed(self, const rb_record *note) except -1
     cdef bint poll(self, rb_record *record) except -1
     cdef int sleep(self, uint64_t deadline, str awaited) except -1
     cdef bint wait(self, rb_record *record, uint64_t deadline) except -1

@@ -4,7 +4,7 @@ cimport cython
 
 from c_base cimport RB_LOST, RB_NEVER, rb_generation, rb_status
 from c_buffer cimport rb_reader_await, rb_ring_at, rb_ring_head
-from c_mq cimport RB_REQUEST, rb_bytes_equal, rb_fetch_ahead, rb_hash_bytes
+from c_mq cimport RB_LOG_END, RB_PLACE, RB_REQUEST, rb_bytes_equal, rb_fetch_ahead, rb_hash_bytes
 from rbmq._encoding cimport copy_of, decode_text, encode_text, view_of
 from rbmq._inbox cimport is_next, most_pinned, release
 from rbmq._message cimport new_message
@@ -12,7 +12,7 @@ from rbmq._payloads cimport copy_payload, forget_payloads
 from rbmq._rows cimport Columns
 from rocketnet._calls cimport again, bounded, check_ours, deadline_after, next_slice, time_left
 
-from rocketnet._errors import Closed, ConnectionLost
+from rocketnet._errors import Closed, ConnectionLost, LogError
 
 cdef enum:
     TOPIC_SLOTS = 1024
@@ -23,8 +23,17 @@ cdef inline uint64_t limit_of(object max_messages) except 0:
     return RB_NEVER if max_messages is None else bounded(max_messages, "max_messages", 1, RB_NEVER)
 
 
+cdef inline void move_to(Receiving self, const rb_record *note) noexcept:
+    self.place = Place(note.envelope.address, note.envelope.token, True)
+    self.inbox.position += note.size
+
+
 cdef inline bint is_ready(Receiving self, rb_record *record) noexcept:
-    return self.readable_in == rb_generation and is_next(self.inbox, record)
+    while self.readable_in == rb_generation and is_next(self.inbox, record):
+        if record.kind != RB_PLACE:
+            return record.kind < RB_PLACE
+        move_to(self, record)
+    return False
 
 
 cdef inline int require(Receiving self, rb_record *record, object timeout) except -1:
@@ -66,12 +75,29 @@ cdef class Receiving(Handle):
     def __dealloc__(self):
         forget_payloads(&self.payloads)
 
+    cdef bint heed(self, const rb_record *note) except -1:
+        """Acts on a note from a log. One that ends the reading stays, for every later call."""
+        if self.inbox.large is not None:
+            raise ConnectionLost("the broker sent a note that is larger than the buffer")
+        if note.kind == RB_PLACE:
+            move_to(self, note)
+        elif note.kind == RB_LOG_END:
+            self.readable_in = 0
+        else:
+            raise LogError(f"{self.session.label} cannot read on: {decode_text(note.payload)}")
+        return 0
+
     cdef bint poll(self, rb_record *record) except -1:
         """Whether there is a next record, in this inbox or a later one."""
         cdef Inbox done
         while self.readable_in:
             if self.inbox.find(record):
-                return True
+                if record.kind < RB_PLACE:
+                    return True
+                self.heed(record)
+                continue
+            if self.place.is_known:
+                release(self.inbox)
             if not self.later:
                 break
             # A later one comes only once this one's connection is over, so no more can arrive.
@@ -126,6 +152,8 @@ cdef class Receiving(Handle):
         else:
             data = inbox.pin(record)
         cdef Message message = new_message(self.topic, data, headers)
+        message.place, message.time = self.place.offset, self.place.time
+        self.place.offset += 1
         if record.kind:
             message.kind, message.envelope = record.kind, record.envelope
             message.responder = self.responder if record.kind == RB_REQUEST else None
@@ -182,14 +210,14 @@ cdef class Receiving(Handle):
         require(self, &record, timeout)
         cdef Inbox inbox = self.inbox
         if inbox.large is not None:
-            columns.fill(view_of(inbox.large), 1)
+            columns.fill(view_of(inbox.large), 1, &self.place)
             inbox.large = None
             return columns
         inbox.head = rb_ring_head(inbox.reader.ring)
         cdef rb_bytes arrived = rb_bytes(
             rb_ring_at(inbox.reader.ring, inbox.position), inbox.head - inbox.position
         )
-        inbox.position += columns.fill(arrived, most)
+        inbox.position += columns.fill(arrived, most, &self.place)
         release(inbox)
         return columns
 
@@ -224,6 +252,18 @@ cdef class Receiving(Handle):
             self.readable_in = rb_generation
         else:
             self.later.append(inbox)
+
+    def _replace_inbox(self, Inbox inbox not None):
+        """Drops all that has not been received, and returns the offset of that, if it is known."""
+        cdef Inbox old = self.inbox
+        if old is not None and not self.closed:
+            self.inbox = inbox
+        else:
+            self._add_inbox(inbox)
+        offset = self.place.offset if self.place.is_known else None
+        if old is not None:
+            old.close()
+        return offset
 
     def _close_inboxes(self):
         self.closed = True

@@ -1,17 +1,20 @@
-"""The control plane's handles on the router. One thread uses them."""
+"""The control plane's handles on the streams into and out of the router. One thread uses them."""
 
 cimport cython
 from libc.stdint cimport uint32_t, uint64_t, uintptr_t
 
 from c_base cimport RB_SECOND, rb_mailbox_bind
 from c_mq cimport (
+    RB_ANY_OFFSET,
     RB_BLOCK,
     RB_DISCONNECT,
     RB_DROP,
+    RB_READS_LOG,
     RB_REPLIES,
     rb_bytes,
     rb_inlet,
     rb_inlet_create,
+    rb_inlet_create_echo,
     rb_inlet_destroy,
     rb_inlet_read_stats,
     rb_inlet_stats,
@@ -22,16 +25,18 @@ from c_mq cimport (
     rb_outlet_create,
     rb_outlet_destroy,
     rb_outlet_evict,
+    rb_outlet_read_log,
     rb_outlet_read_stats,
     rb_outlet_remove_interest,
     rb_outlet_stats,
-    rb_router,
-    rb_router_create,
-    rb_router_destroy,
-    rb_router_read_stats,
-    rb_router_stats,
+    rb_outlet_stop_reading,
+    rb_progress,
+    rb_resumption,
+    rb_span,
 )
 from rbmq._encoding cimport encode_topic
+from rbmq._log cimport Log
+from rbmq._router cimport Router
 from rocketnet._calls cimport Handle, check, is_ours
 from rocketnet._link cimport Link
 from rocketnet._mailbox cimport Mailbox
@@ -43,53 +48,64 @@ from rocketnet._errors import Closed
 InletStats = namedtuple("InletStats", "messages bytes backlog held_for held_by busy done")
 OutletStats = namedtuple("OutletStats", "messages bytes backlog dropped consumed full evicted")
 POLICIES = {"block": RB_BLOCK, "drop": RB_DROP, "disconnect": RB_DISCONNECT, "replies": RB_REPLIES}
-
-
-@cython.final
-cdef class Router(Handle):
-    cdef rb_router *router
-
-    def __cinit__(self, uint64_t max_payload):
-        self.router = rb_router_create(max_payload)
-
-    def __dealloc__(self):
-        if self.router and is_ours(self):
-            rb_router_destroy(self.router)
-
-    def stats(self):
-        cdef rb_router_stats stats = rb_router_read_stats(self.router)
-        return {
-            "messages_in": stats.incoming.messages,
-            "bytes_in": stats.incoming.bytes,
-            "messages_out": stats.outgoing.messages,
-            "bytes_out": stats.outgoing.bytes,
-            "unmatched": stats.unmatched,
-            "dropped": stats.dropped,
-        }
+POLICIES["log"] = RB_READS_LOG
 
 
 # Outside the collector, so that the router is sure to outlive it.
 @cython.final
 @cython.no_gc
 cdef class Inlet(Handle):
-    """Subscribes to one of a client's buffers, and routes it."""
+    """Records on their way into the router."""
 
     cdef rb_inlet *inlet
     cdef Router router
+    cdef Log stage
 
-    def __cinit__(
-        self, Router router not None, Link link not None, uint32_t bid, uint64_t size, bint replies
+    @staticmethod
+    def of_client(
+        Router router not None,
+        Link link not None,
+        uint32_t bid,
+        uint64_t size,
+        bint replies,
+        tuple resumption not None,
+        Log stage,
     ):
-        self.router = router
-        check(rb_inlet_create(router.router, link.conn, bid, size, replies, &self.inlet))
+        """Subscribes to one of a client's buffers. `resumption` is a key, a base and repeats."""
+        cdef Inlet self = Inlet.__new__(Inlet)
+        cdef rb_resumption start = rb_resumption(resumption[0], resumption[1], resumption[2])
+        self.router, self.stage = router, stage
+        check(
+            rb_inlet_create(
+                router.router,
+                link.conn,
+                bid,
+                size,
+                replies,
+                start,
+                NULL if stage is None else stage.log,
+                &self.inlet,
+            )
+        )
+        return self
+
+    @staticmethod
+    def echo(Router router not None, Log stage not None):
+        """Brings live subscribers all that a stage holds."""
+        cdef Inlet self = Inlet.__new__(Inlet)
+        self.router, self.stage = router, stage
+        check(rb_inlet_create_echo(router.router, stage.log, &self.inlet))
+        return self
 
     def __dealloc__(self):
         self.destroy()
 
-    cdef uint64_t destroy(self) noexcept:
-        cdef uint64_t routed = rb_inlet_destroy(self.inlet) if self.inlet and is_ours(self) else 0
+    cdef rb_progress destroy(self) noexcept:
+        cdef rb_progress progress = rb_progress(0, 0)
+        if self.inlet and is_ours(self):
+            progress = rb_inlet_destroy(self.inlet)
         self.inlet = NULL
-        return routed
+        return progress
 
     cdef rb_inlet *core(self) except NULL:
         if not self.inlet:
@@ -116,8 +132,9 @@ cdef class Inlet(Handle):
         rb_inlet_stop(self.core())
 
     def close(self):
-        """Returns the position up to which it was routed."""
-        return self.destroy()
+        """Returns the positions in its stream up to which it was settled, and routed."""
+        cdef rb_progress progress = self.destroy()
+        return progress.settled, progress.routed
 
 
 @cython.final
@@ -180,6 +197,18 @@ cdef class Outlet(Handle):
             stats.full,
             stats.evicted,
         )
+
+    def read_log(self, Log log not None, offset, uint64_t time, until):
+        """Without an `offset`, it starts at the oldest record that is not before `time`."""
+        cdef rb_span span = rb_span(
+            RB_ANY_OFFSET if offset is None else offset,
+            time,
+            RB_ANY_OFFSET if until is None else until,
+        )
+        check(rb_outlet_read_log(self.core(), log.log, span))
+
+    def stop_reading(self, str reason not None):
+        rb_outlet_stop_reading(self.core(), reason.encode())
 
     def evict(self):
         rb_outlet_evict(self.core())

@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport uint8_t, uint64_t
 
 from c_mq cimport rb_bytes, rb_column
+from rbmq._place cimport Place
 from rbmq._stream cimport Stream
 
 
@@ -32,5 +33,7 @@ cdef class Columns:
     cdef readonly Cells topics
     cdef readonly Cells values
     cdef Cells headers
+    cdef readonly bytes offsets  # None for live messages, as are the times
+    cdef readonly bytes times
 
-    cdef size_t fill(self, rb_bytes records, uint64_t most) except? 0
+    cdef size_t fill(self, rb_bytes records, uint64_t most, Place *place) except? 0

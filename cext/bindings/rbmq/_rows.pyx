@@ -14,6 +14,7 @@ from c_mq cimport (
     RB_HEADER_FLOAT,
     RB_HEADER_INT,
     RB_HEADER_STRING,
+    RB_PLACE,
     rb_bytes_equal,
     rb_column_cell,
     rb_columns_to_headers,
@@ -152,8 +153,8 @@ cdef class Columns:
     def __cinit__(self):
         self.topics, self.values, self.headers = Cells(), Cells(), Cells()
 
-    cdef size_t fill(self, rb_bytes records, uint64_t most) except? 0:
-        """Copies up to `most` whole records, and returns their size.
+    cdef size_t fill(self, rb_bytes records, uint64_t most, Place *place) except? 0:
+        """Copies up to `most` whole records, and returns their size with that of their notes.
 
         They may lie in a ring. So this makes nothing that could start the collector, and stays
         within bounds even if a peer that shares the ring rewrites it between the two passes.
@@ -161,7 +162,9 @@ cdef class Columns:
         cdef rb_record record
         cdef size_t count = 0, size = 0, topics_size = 0, values_size = 0, headers_size = 0
         while count < most and rb_record_read(records.data + size, records.size - size, &record):
-            count += 1
+            if record.kind > RB_PLACE:
+                break
+            count += record.kind != RB_PLACE
             size += record.size
             topics_size += record.topic.size
             values_size += record.payload.size
@@ -170,17 +173,30 @@ cdef class Columns:
         cdef Cursor topics = reserve(self.topics, count, topics_size)
         cdef Cursor values = reserve(self.values, count, values_size)
         cdef Cursor headers = reserve(self.headers, count if headers_size else 0, headers_size)
+        cdef uint64_t *offsets = NULL
+        cdef uint64_t *times = NULL
+        if place.is_known:
+            self.offsets = PyBytes_FromStringAndSize(NULL, count * sizeof(uint64_t))
+            self.times = PyBytes_FromStringAndSize(NULL, count * sizeof(uint64_t))
+            offsets = <uint64_t *>PyBytes_AS_STRING(self.offsets)
+            times = <uint64_t *>PyBytes_AS_STRING(self.times)
         cdef size_t filled = 0, at = 0
         while filled < count and rb_record_read(records.data + at, size - at, &record):
+            at += record.size
+            if record.kind == RB_PLACE:
+                place.offset, place.time = record.envelope.address, record.envelope.token
+                continue
             rb_fetch_ahead(<uint8_t *>values.values + values.used, record.payload.size, True)
             append(&topics, record.topic)
             append(&values, record.payload)
             if headers_size:
                 append(&headers, record.headers)
+            if offsets:
+                offsets[filled], times[filled] = place.offset, place.time
+                place.offset += 1
             filled += 1
-            at += record.size
         self.count = filled
-        return size
+        return at
 
     def encode_headers(self, encode):
         """For each record `encode(headers)` or None. There is no list if none has headers."""

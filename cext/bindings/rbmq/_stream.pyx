@@ -6,7 +6,7 @@ The GIL is the producer's lock: from the claim to the commit nothing runs that c
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_CheckBuffer, PyObject_GetBuffer
 from libc.stdlib cimport free, malloc
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from c_base cimport RB_LOST, rb_status
 from c_buffer cimport (
@@ -24,6 +24,7 @@ from c_buffer cimport (
 )
 from c_mq cimport (
     RB_MAX_HEADERS,
+    RB_PADDING,
     RB_REPLY,
     RB_REQUEST,
     rb_bytes_equal,
@@ -55,6 +56,9 @@ from rocketnet._errors import Closed, ConnectionLost, MessageTooLarge
 REQUEST = RB_REQUEST
 REPLY = RB_REPLY
 
+cdef enum:
+    PADDING_SIZE = 2048
+
 
 @cython.final
 cdef class Writer(Handle):
@@ -70,6 +74,24 @@ cdef uint8_t *allocate(size_t size) except NULL:
     if not memory:
         raise MemoryError(f"no memory for a message of {size} bytes")
     return memory
+
+
+cdef void pad(uint8_t *place, uint64_t size) noexcept:
+    """Fills the place of a record with some that the broker skips, and that fit any buffer.
+
+    Logs know a resend by its position, so the records after it have to stay where they are.
+    """
+    cdef uint8_t zeros[2 * PADDING_SIZE]
+    cdef rb_bytes nothing = rb_bytes(zeros, 0)
+    cdef uint64_t part, least = rb_record_size(0, 0, 0) + sizeof(rb_envelope)
+    memset(zeros, 0, sizeof(zeros))
+    while size:
+        part = size if size < 2 * PADDING_SIZE else PADDING_SIZE
+        rb_record_write_as(
+            place, RB_PADDING, rb_envelope(0, 0), nothing, nothing, rb_bytes(zeros, part - least)
+        )
+        place += part
+        size -= part
 
 
 @cython.final
@@ -197,7 +219,6 @@ cdef class Stream(Handle):
         cdef Writer owner
         cdef uint64_t ahead
         check_ours(self)
-        # Records that were given up, as too large for a new broker, may leave `position` ahead.
         while position > self.base and (end := self.end()) is not None:
             owner, link, status = self.owner, self.link, RB_LOST
             if owner is not None:
@@ -207,7 +228,7 @@ cdef class Stream(Handle):
                 check_ours(self)
             if status == RB_LOST:
                 self.session.await_connection(link, time_left(deadline), to_flush=True)
-            elif not again(status, deadline, "the broker to route it all: a subscriber is slow"):
+            elif not again(status, deadline, "the broker to take it all: a subscriber or a disk is slow"):
                 return 0
         if self.cut_short and position > self.base:
             raise Closed(f"{self.session.label} was closed before all that it had was routed")
@@ -247,10 +268,11 @@ cdef class Stream(Handle):
         cdef rb_record record
         rest = rb_bytes(rest.data + (position - self.base), rest.size - (position - self.base))
         while next_record(&rest, &record):
-            if record.payload.size > max_payload:
+            if record.payload.size > max_payload and record.kind != RB_PADDING:
                 too_large += 1
-                continue
-            memcpy(kept + size, rest.data - record.size, record.size)
+                pad(kept + size, record.size)
+            else:
+                memcpy(kept + size, rest.data - record.size, record.size)
             size += record.size
         if not size or not rb_writer_put_one_off(owner.writer, kept, size):
             free(kept)
@@ -278,6 +300,7 @@ cdef class Stream(Handle):
         self.cut_short = self.cut_short or len(unsent) > 0
         cdef rb_bytes rest = view_of(unsent)
         while next_record(&rest, &record):
-            messages += 1
-            size += record.payload.size
+            if record.kind != RB_PADDING:
+                messages += 1
+                size += record.payload.size
         return messages, size

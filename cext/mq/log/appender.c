@@ -1,0 +1,255 @@
+/* The thread that writes a log. What is queued while it syncs makes up its next group. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "mq/log/log.h"
+#include "mq/log/walk.h"
+
+#define GROUP_SIZE (UINT64_C(8) << 20)
+#define RETRY_AFTER (250 * RB_MILLISECOND)
+
+static enum rb_status begin(struct rb_log *log)
+{
+    return rb_draft_begin(&log->draft, log->next_offset, rb_max(rb_wall_time(), log->last_time));
+}
+
+/* Makes a draft that has been synced part of the log. */
+static void publish(struct rb_log *log)
+{
+    struct rb_draft *draft = &log->draft;
+    struct rb_file *file = rb_log_file(log, rb_log_file_count(log) - 1);
+    if (file->end == draft->file.end)
+        return;
+    if (file->end == file->start)
+        log->first_time = draft->time;
+    log->size += draft->file.end - file->end;
+    if (log->quota) {
+        log->quota->used += draft->file.end - file->end;
+        log->charged += draft->file.end - file->end;
+    }
+    file->end = draft->file.end;
+    log->next_offset = draft->offset;
+    log->last_time = draft->time;
+    struct rb_fifo marks = {0};
+    rb_marks_list(&draft->marks, &marks);
+    for (size_t i = 0; i < RB_COUNT(&marks, struct rb_mark); i++)
+        rb_marks_put(&log->marks, RB_ITEMS(&marks, struct rb_mark) + i);
+    rb_fifo_free(&marks);
+    rb_log_wake_cursors(log);
+}
+
+/* ---- Appends ---- */
+
+/* How much of a stream the log and its draft have between them. */
+static uint64_t kept_of(const struct rb_log *log, uint64_t key)
+{
+    const struct rb_draft *draft = &log->draft;
+    const struct rb_mark *mark = rb_marks_get(&draft->marks, key);
+    if (draft->batch.size && draft->batch.mark.key == key)
+        mark = &draft->batch.mark;
+    if (!mark)
+        mark = rb_marks_get(&log->marks, key);
+    return mark ? mark->value : 0;
+}
+
+static enum rb_status add_append(struct rb_log *log, const struct rb_append *append)
+{
+    uint64_t kept = kept_of(log, append->key);
+    struct rb_record record;
+    for (uint64_t done = 0;
+         rb_record_read(append->records.data + done, append->records.size - done, &record);) {
+        done += record.size;
+        if (append->position + done > kept &&
+            rb_draft_add_record(&log->draft, &record, append->key, append->position + done))
+            return RB_LOG;
+    }
+    return RB_OK;
+}
+
+static enum rb_status write_group(struct rb_log *log, const struct rb_list *group)
+{
+    rb_unlock();
+    enum rb_status status = begin(log);
+    RB_EACH (node, group)
+        if (!status)
+            status = add_append(log, RB_CONTAINER(node, struct rb_append, in_log));
+    status = rb_draft_end(&log->draft, status);
+    rb_lock();
+    return status;
+}
+
+static void set_trouble(struct rb_log *log, const char *trouble)
+{
+    if (!trouble != !log->trouble)
+        rb_notice_post(&log->notice);
+    free(log->trouble);
+    log->trouble = trouble ? rb_strdup(trouble) : NULL;
+}
+
+static void tell(struct rb_log *log, struct rb_source *source)
+{
+    if (!source || source->troubled_by != (log->trouble ? NULL : log))
+        return;
+    source->troubled_by = log->trouble ? log : NULL;
+    source->troubled(source, log->trouble);
+}
+
+static void finish_all(struct rb_log *log, struct rb_list *appends)
+{
+    RB_EACH (node, appends) {
+        struct rb_append *append = RB_CONTAINER(node, struct rb_append, in_log);
+        tell(log, append->source);
+        rb_append_free(append);
+    }
+}
+
+/* Queues a group that failed again, ahead of the rest. What a source has left behind goes, all of
+ * it at once: it was never acknowledged, and would keep its ring for as long as the trouble lasts.
+ */
+static void put_back(struct rb_log *log, struct rb_list *group)
+{
+    for (struct rb_node *node; (node = rb_list_pop(&log->appends));)
+        rb_list_append(group, node);
+    for (struct rb_node *node; (node = rb_list_pop(group));) {
+        struct rb_append *append = RB_CONTAINER(node, struct rb_append, in_log);
+        rb_list_append(&log->appends, node);
+        if (append->source)
+            tell(log, append->source);
+        else
+            rb_append_free(append);
+    }
+}
+
+static enum rb_status serve_appends(struct rb_log *log)
+{
+    struct rb_list group = {0};
+    uint64_t size = 0, most = rb_min(GROUP_SIZE, rb_log_file_size(log));
+    for (struct rb_node *node; size < most && (node = rb_list_pop(&log->appends));) {
+        rb_list_append(&group, node);
+        size += RB_CONTAINER(node, struct rb_append, in_log)->records.size;
+    }
+    enum rb_status status = rb_log_roll(log);
+    if (!status && log->quota && log->quota->used + size > log->quota->limit)
+        status = rb_fail(RB_LOG,
+                         "rows that wait for a commit would take more than %" PRIu64
+                         " bytes; make the batches smaller, or raise max_staged under [broker]",
+                         log->quota->limit);
+    if (!status)
+        status = write_group(log, &group);
+    set_trouble(log, status ? rb_failure() : NULL);
+    if (status) {
+        put_back(log, &group);
+    } else {
+        publish(log);
+        finish_all(log, &group);
+    }
+    return status;
+}
+
+/* ---- Commits ---- */
+
+static enum rb_status check_topics(struct rb_trie *topics, struct rb_bytes records)
+{
+    struct rb_fifo matches = {0};
+    struct rb_bytes last = {0};
+    struct rb_record record;
+    enum rb_status status = RB_OK;
+    for (size_t done = 0; !status && rb_record_read(records.data + done, records.size - done, &record);
+         done += record.size) {
+        if (last.size && rb_bytes_equal(last, record.topic))
+            continue;
+        rb_trie_match(topics, last = record.topic, &matches);
+        if (!rb_fifo_size(&matches))
+            status = rb_fail(RB_LOG,
+                             "the log does not keep the topic '%.*s', and exactly once needs one "
+                             "log that keeps all the topics of a batch",
+                             (int)last.size, (const char *)last.data);
+    }
+    rb_fifo_free(&matches);
+    return status;
+}
+
+static enum rb_status add_file(struct rb_log *log, struct rb_commit *commit,
+                               const struct rb_folder *folder, struct rb_file file)
+{
+    struct rb_walk walk;
+    struct rb_fifo chunk = {0};
+    struct rb_stored_batch batch;
+    enum rb_status status = rb_walk_open(&walk, folder, file);
+    while (!status && walk.position < file.end) {
+        status = rb_walk_read(&walk, &chunk);
+        while (!status && rb_chunk_take(&chunk, &batch))
+            if (!(status = check_topics(&commit->topics, batch.records)))
+                status = rb_draft_add_uncommitted(&log->draft, batch.records, batch.header.count);
+    }
+    rb_walk_close(&walk);
+    rb_fifo_free(&chunk);
+    return status;
+}
+
+/* A file is never started within a commit, so recovery finds all of one in the newest file. */
+static enum rb_status write_commit(struct rb_log *log, struct rb_commit *commit)
+{
+    struct part {
+        const struct rb_folder *folder;
+        struct rb_file file;
+    };
+    struct rb_fifo parts = {0};
+    for (struct rb_log **stage = commit->stages; stage < commit->stages + commit->stage_count; stage++)
+        for (size_t i = 0; i < rb_log_file_count(*stage); i++)
+            *RB_PUSH(&parts, struct part) = (struct part){&(*stage)->folder, *rb_log_file(*stage, i)};
+    rb_unlock();
+    enum rb_status status = begin(log);
+    for (size_t i = 0; !status && i < RB_COUNT(&parts, struct part); i++) {
+        struct part part = RB_ITEMS(&parts, struct part)[i];
+        status = add_file(log, commit, part.folder, part.file);
+    }
+    if (!status && log->draft.offset - log->next_offset != commit->count)
+        status = rb_fail(RB_LOG, "%" PRIu64 " rows were staged, and the broker has %" PRIu64,
+                         commit->count, log->draft.offset - log->next_offset);
+    if (!status)
+        status = rb_draft_commit(&log->draft, commit->mark);
+    status = rb_draft_end(&log->draft, status);
+    rb_fifo_free(&parts);
+    rb_lock();
+    return status;
+}
+
+static void serve_commit(struct rb_log *log)
+{
+    struct rb_commit *commit = RB_CONTAINER(rb_list_pop(&log->commits), struct rb_commit, node);
+    if (rb_log_roll(log) || write_commit(log, commit))
+        commit->failure = rb_strdup(rb_failure());
+    else
+        publish(log);
+    commit->done = true;
+    rb_signal_wake(&log->signal);
+}
+
+void *rb_log_run_appender(void *argument)
+{
+    struct rb_log *log = argument;
+    pthread_setname_np(pthread_self(), "rb-log-write");
+    rb_lock();
+    for (uint64_t retry_at = 0;;) {
+        uint64_t due = rb_log_retain(log);
+        bool has_commit = log->commits.first;
+        if (has_commit)
+            serve_commit(log);
+        if (log->appends.first && (log->sealing || rb_now() >= retry_at))
+            retry_at = serve_appends(log) ? rb_now() + RETRY_AFTER : 0;
+        else if (!log->sealing && !has_commit)
+            rb_signal_wait(&log->work, log->appends.first ? rb_min(due, retry_at) : due);
+        rb_tasks_run();
+        if (log->sealing && !log->commits.first && (!log->appends.first || log->trouble))
+            break;
+    }
+    rb_draft_clear(&log->draft);
+    log->sealed = true;
+    rb_signal_wake(&log->signal);
+    set_trouble(log, NULL);
+    finish_all(log, &log->appends);
+    rb_leave(RB_OK);
+    return NULL;
+}

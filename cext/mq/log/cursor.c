@@ -1,0 +1,284 @@
+#include "mq/log/cursor.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/thread.h"
+#include "mq/log/walk.h"
+
+/* ---- Into the ring ---- */
+
+static void emit(struct rb_cursor *cursor, const uint8_t *bytes, size_t size)
+{
+    struct rb_ring *ring = cursor->ring;
+    size_t now = rb_fifo_size(&cursor->overflow) ? 0 : rb_min(size, rb_ring_room(ring));
+    memcpy(rb_ring_at(ring, rb_ring_head(ring)), bytes, now);
+    rb_ring_advance(ring, now);
+    rb_fifo_append(&cursor->overflow, bytes + now, size - now);
+}
+
+static void emit_note(struct rb_cursor *cursor, enum rb_kind kind, uint64_t offset, uint64_t time,
+                      const char *text)
+{
+    if (!cursor->ops->wants)
+        return;
+    uint8_t note[sizeof(struct rb_prefix) + sizeof(struct rb_envelope) + RB_TEXT_MAX + 8];
+    struct rb_bytes nothing = {note, 0};
+    struct rb_bytes payload = {(const uint8_t *)text, strnlen(text, RB_TEXT_MAX)};
+    rb_record_write_as(note, kind, (struct rb_envelope){offset, time}, nothing, nothing, payload);
+    emit(cursor, note, rb_record_size(0, 0, payload.size) + sizeof(struct rb_envelope));
+    cursor->told = offset;
+}
+
+/* Moves on as much of the overflow as fits, and tells the owner. */
+static void flush(struct rb_cursor *cursor)
+{
+    struct rb_ring *ring = cursor->ring;
+    size_t size = rb_min(rb_fifo_size(&cursor->overflow), rb_ring_room(ring));
+    if (size) {
+        memcpy(rb_ring_at(ring, rb_ring_head(ring)), rb_fifo_front(&cursor->overflow), size);
+        rb_ring_advance(ring, size);
+        rb_fifo_drop(&cursor->overflow, size);
+    }
+    bool is_empty = !rb_fifo_size(&cursor->overflow);
+    if (is_empty)
+        rb_fifo_free(&cursor->overflow);
+    cursor->ops->wrote(cursor->owner, cursor->over && is_empty);
+}
+
+static void emit_batch(struct rb_cursor *cursor, const struct rb_stored_batch *batch)
+{
+    struct rb_span *span = &cursor->span;
+    uint64_t offset = batch->header.offset, end = rb_min(offset + batch->header.count, span->until);
+    if (end <= span->offset)
+        return;
+    const uint8_t *next = batch->records.data, *limit = next + batch->records.size, *run = NULL;
+    struct rb_record record;
+    for (; offset < end && batch->header.time >= span->time; offset++, next += record.size) {
+        rb_record_read(next, (uint64_t)(limit - next), &record);
+        bool wanted = offset >= span->offset &&
+                      (!cursor->ops->wants || cursor->ops->wants(cursor->owner, &record));
+        if (wanted && !run) {
+            emit_note(cursor, RB_PLACE, offset, batch->header.time, "");
+            run = next;
+        } else if (!wanted && run) {
+            emit(cursor, run, (size_t)(next - run));
+            run = NULL;
+        }
+        cursor->told += wanted;
+    }
+    if (run)
+        emit(cursor, run, (size_t)(next - run));
+    span->offset = end;
+}
+
+void rb_cursor_fail(struct rb_cursor *cursor, const char *reason)
+{
+    if (cursor->over)
+        return;
+    cursor->over = true;
+    emit_note(cursor, RB_LOG_FAULT, cursor->told, 0, reason);
+    flush(cursor);
+}
+
+/* ---- Out of the log ---- */
+
+static const struct rb_file *find_file(const struct rb_log *log, struct rb_span span)
+{
+    size_t low = 0, high = rb_log_file_count(log);
+    while (high - low > 1) {
+        size_t middle = low + (high - low) / 2;
+        const struct rb_file *file = rb_log_file(log, middle);
+        bool is_before = span.offset == RB_ANY_OFFSET ? file->previous_time < span.time
+                                                      : file->first_offset <= span.offset;
+        *(is_before ? &low : &high) = middle;
+    }
+    return rb_log_file(log, low);
+}
+
+static enum rb_status check_kept(const struct rb_log *log, struct rb_span span)
+{
+    const struct rb_file *oldest = rb_log_file(log, 0);
+    if (span.offset < oldest->first_offset)
+        return rb_fail(RB_LOG,
+                       "retention has removed offset %" PRIu64 ", and the log now starts at %" PRIu64
+                       "; read faster, raise max_age or max_size, or start later",
+                       span.offset, oldest->first_offset);
+    if (span.offset == RB_ANY_OFFSET && span.time && oldest->first_offset &&
+        span.time <= oldest->previous_time)
+        return rb_fail(RB_LOG, "retention has removed messages from that time on; "
+                               "start later, or at \"earliest\"");
+    return RB_OK;
+}
+
+/* Yields. The cursor's owner may have let go meanwhile. */
+static enum rb_status read_chunk(struct rb_cursor *cursor, struct rb_fifo *chunk)
+{
+    const struct rb_folder *folder = &cursor->log->folder;
+    struct rb_span span = cursor->span;
+    struct rb_file file = *find_file(cursor->log, span);
+    struct rb_walk walk;
+    cursor->reading = true;
+    rb_unlock();
+    enum rb_status status = rb_walk_open(&walk, folder, file);
+    walk.wanted = span.offset;
+    if (cursor->position && cursor->file == file.first_offset)
+        walk.position = cursor->position, walk.offset = cursor->offset;
+    else if (!status)
+        rb_walk_seek(&walk, span.time);
+    if (!status && walk.position >= file.end)
+        status = rb_file_damaged(folder, file.first_offset, file.end,
+                                 "it ends early, or the file after it is missing");
+    if (!status)
+        status = rb_walk_read(&walk, chunk);
+    rb_walk_close(&walk);
+    rb_lock();
+    cursor->reading = false;
+    cursor->file = file.first_offset, cursor->position = walk.position;
+    cursor->offset = walk.offset;
+    return status;
+}
+
+static void free_cursor(struct rb_cursor *cursor)
+{
+    rb_fifo_free(&cursor->overflow);
+    rb_log_unref(cursor->log);
+    free(cursor);
+}
+
+static bool is_held(const struct rb_cursor *cursor)
+{
+    return cursor->over || rb_fifo_size(&cursor->overflow) ||
+           rb_ring_room(cursor->ring) < cursor->ring->capacity / 2 ||
+           (cursor->ops->is_paused && cursor->ops->is_paused(cursor->owner));
+}
+
+/* Yields. Reads one chunk, and has the cursor served again if there may be more. */
+static void advance(struct rb_cursor *cursor, struct rb_fifo *chunk)
+{
+    struct rb_log *log = cursor->log;
+    struct rb_span *span = &cursor->span;
+    enum rb_status status = read_chunk(cursor, chunk);
+    if (!cursor->ops) {
+        free_cursor(cursor);
+        return;
+    }
+    if (status) {
+        if (!check_kept(log, *span))
+            rb_fail(RB_LOG, "cannot read offset %" PRIu64 ": %s", span->offset, rb_failure());
+        rb_cursor_fail(cursor, rb_failure());
+    }
+    if (is_held(cursor)) {
+        cursor->position = 0; /* so that the chunk is found again */
+        return;
+    }
+    for (struct rb_stored_batch batch; rb_chunk_take(chunk, &batch);)
+        emit_batch(cursor, &batch);
+    /* A reader that wanted none of them would otherwise resume from before what retention keeps. */
+    if (cursor->told != span->offset)
+        emit_note(cursor, RB_PLACE, span->offset, 0, "");
+    flush(cursor);
+    rb_cursor_wake(cursor);
+}
+
+static void serve(struct rb_cursor *cursor, struct rb_fifo *chunk)
+{
+    struct rb_log *log = cursor->log;
+    struct rb_span *span = &cursor->span;
+    rb_list_append(&log->resting, &cursor->node);
+    if (rb_fifo_size(&cursor->overflow))
+        flush(cursor);
+    if (is_held(cursor))
+        return;
+    if (span->offset != RB_ANY_OFFSET && span->offset >= span->until) {
+        cursor->over = true;
+        emit_note(cursor, RB_LOG_END, span->offset, 0, "");
+        flush(cursor);
+    } else if (check_kept(log, *span)) {
+        rb_cursor_fail(cursor, rb_failure());
+    } else {
+        if (span->offset == RB_ANY_OFFSET)
+            span->offset = find_file(log, *span)->first_offset;
+        if (span->offset < log->next_offset)
+            advance(cursor, chunk);
+    }
+}
+
+static void *run_reader(void *argument)
+{
+    struct rb_log *log = argument;
+    struct rb_fifo chunk = {0};
+    pthread_setname_np(pthread_self(), "rb-log-read");
+    rb_lock();
+    while (!log->closing) {
+        struct rb_node *node = rb_list_pop(&log->due);
+        if (node)
+            serve(RB_CONTAINER(node, struct rb_cursor, node), &chunk);
+        else
+            rb_signal_wait(&log->reading, RB_NEVER);
+        rb_tasks_run();
+    }
+    rb_leave(RB_OK);
+    rb_fifo_free(&chunk);
+    return NULL;
+}
+
+/* ---- For its owner ---- */
+
+void rb_cursor_wake(struct rb_cursor *cursor)
+{
+    rb_list_remove(&cursor->node);
+    rb_list_append(&cursor->log->due, &cursor->node);
+    rb_signal_wake(&cursor->log->reading);
+}
+
+void rb_log_wake_cursors(struct rb_log *log)
+{
+    for (struct rb_node *node; (node = rb_list_pop(&log->resting));)
+        rb_list_append(&log->due, node);
+    if (log->due.first || log->closing)
+        rb_signal_wake(&log->reading);
+}
+
+static void on_freed(void *owner)
+{
+    struct rb_cursor *cursor = owner;
+    /* Not by the reading thread, which is gone once the log is closed. */
+    if (rb_fifo_size(&cursor->overflow))
+        flush(cursor);
+    if (cursor->span.offset != cursor->log->next_offset || cursor->span.until != RB_ANY_OFFSET)
+        rb_cursor_wake(cursor);
+}
+
+enum rb_status rb_cursor_create(struct rb_log *log, struct rb_span span, struct rb_ring *ring,
+                                const struct rb_cursor_ops *ops, void *owner,
+                                struct rb_cursor **result)
+{
+    if (log->closing)
+        return rb_fail(RB_LOG, "the log has been closed");
+    if (check_kept(log, span))
+        return RB_LOG;
+    if (span.offset != RB_ANY_OFFSET && span.offset > log->next_offset)
+        return rb_fail(RB_LOG, "there is no offset %" PRIu64 ": the next one will be %" PRIu64,
+                       span.offset, log->next_offset);
+    if (!log->has_reader && !(log->has_reader = rb_thread_start(&log->reader, NULL, run_reader, log)))
+        return rb_fail(RB_LOG, "cannot start a thread to read the log: %m; check `ulimit -u`");
+    struct rb_cursor *cursor = *result = rb_alloc(sizeof *cursor);
+    *cursor = (struct rb_cursor){
+        .log = log, .span = span, .ring = ring, .told = span.offset, .ops = ops, .owner = owner};
+    log->references++;
+    ring->freed = on_freed;
+    ring->owner = cursor;
+    rb_cursor_wake(cursor);
+    return RB_OK;
+}
+
+void rb_cursor_destroy(struct rb_cursor *cursor)
+{
+    cursor->ring->freed = NULL;
+    cursor->ops = NULL;
+    rb_list_remove(&cursor->node);
+    if (!cursor->reading)
+        free_cursor(cursor);
+}

@@ -1,0 +1,49 @@
+/* A place in a log, from which the log's reading thread copies records into a ring for as long as
+ * that has room. It holds no file open and no record back, so it slows no publisher. */
+#ifndef RB_LOG_CURSOR_H
+#define RB_LOG_CURSOR_H
+
+#include "mq/log/log.h"
+
+#define RB_ANY_OFFSET UINT64_MAX
+
+struct rb_span {
+    uint64_t offset; /* the first one, or RB_ANY_OFFSET for the oldest that is not before `time` */
+    uint64_t time;   /* records from before this are left out */
+    uint64_t until;  /* the offset at which it ends, or RB_ANY_OFFSET */
+};
+
+/* The owner's. None yields. */
+struct rb_cursor_ops {
+    /* Optional. With it, notes go between the records, and say their offsets and how it ends. */
+    bool (*wants)(void *owner, const struct rb_record *record);
+    /* Optional. While it is true the cursor stays where it is, until it is woken. */
+    bool (*is_paused)(void *owner);
+    /* The ring's head has moved. With `last`, nothing more will come. */
+    void (*wrote)(void *owner, bool last);
+};
+
+struct rb_cursor {
+    struct rb_node node;
+    struct rb_log *log;
+    struct rb_span span; /* what is left of it */
+    struct rb_ring *ring;
+    struct rb_fifo overflow; /* what the ring has had no room for */
+    uint64_t told;           /* the offset that the ring's reader takes to be the next */
+    const struct rb_cursor_ops *ops; /* NULL once its owner has let go */
+    void *owner;
+    bool reading, over;
+    /* Where the last read ended, if that was in the file that starts at `file`. */
+    uint64_t file, position, offset;
+};
+
+/* Becomes the ring's only producer, and takes over its `freed`. */
+enum rb_status rb_cursor_create(struct rb_log *log, struct rb_span span, struct rb_ring *ring,
+                                const struct rb_cursor_ops *ops, void *owner,
+                                struct rb_cursor **result);
+void rb_cursor_wake(struct rb_cursor *cursor);
+/* Ends it, after what it has read, with this as the reason. */
+void rb_cursor_fail(struct rb_cursor *cursor, const char *reason);
+void rb_cursor_destroy(struct rb_cursor *cursor);
+
+#endif

@@ -1,0 +1,174 @@
+/* A log's life, and how work reaches its appender. */
+#include "mq/log/log.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/thread.h"
+
+enum {
+    MOST_MERGED = 1 << 20
+};
+
+void rb_log_unref(struct rb_log *log)
+{
+    if (--log->references)
+        return;
+    rb_marks_free(&log->marks);
+    rb_fifo_free(&log->files);
+    free(log->folder.path);
+    free(log->trouble);
+    free(log);
+}
+
+enum rb_status rb_log_open(const char *path, bool create, struct rb_retention retention,
+                           struct rb_quota *quota, struct rb_log **result, uint64_t *cut)
+{
+    struct rb_log *log = rb_alloc(sizeof *log);
+    log->references = 1;
+    log->retention = retention;
+    log->draft = (struct rb_draft){.folder = &log->folder, .fd = -1, .index = -1};
+    log->folder.path = rb_strdup(path);
+    enum rb_status status = rb_log_recover(log, create, cut);
+    rb_lock();
+    if (!status && !rb_thread_start(&log->appender, NULL, rb_log_run_appender, log))
+        status = rb_fail(RB_LOG, "cannot start a thread for %.200s: %m; check `ulimit -u`", path);
+    if (status) {
+        rb_draft_clear(&log->draft);
+        rb_log_unref(log);
+        return rb_leave(status);
+    }
+    if ((log->quota = quota))
+        quota->used += log->charged = log->size;
+    *result = log;
+    return rb_leave(RB_OK);
+}
+
+void rb_append_free(struct rb_append *append)
+{
+    rb_list_remove(&append->in_log);
+    rb_list_remove(&append->in_source);
+    rb_hold_unref(append->hold);
+    free(append);
+}
+
+/* Whether the last append that is waiting could be made to cover these records too. */
+static bool extend_last(struct rb_log *log, struct rb_source *source, const struct rb_hold *hold, struct rb_bytes records, uint64_t position)
+{
+    if (!log->appends.last)
+        return false;
+    struct rb_append *last = RB_CONTAINER(log->appends.last, struct rb_append, in_log);
+    if (last->source != source || last->hold->ring != hold->ring ||
+ last->position + last->records.size != position || last->records.data + last->records.size != records.data || last->records.size > MOST_MERGED)
+        return false;
+    last->records.size += records.size;
+    return true;
+}
+
+void rb_log_append(struct rb_log *log, struct rb_source *source, struct rb_hold *hold,
+                   struct rb_bytes records, uint64_t position)
+{
+    if (log->sealed || extend_last(log, source, hold, records, position))
+        return;
+    struct rb_append *append = rb_alloc(sizeof *append);
+    *append = (struct rb_append){.source = source,
+                                 .hold = rb_hold_ref(hold),
+                                 .records = records,
+                                 .key = source->key,
+                                 .position = position};
+    rb_list_append(&log->appends, &append->in_log);
+    rb_list_append(&source->appends, &append->in_source);
+    rb_signal_wake(&log->work);
+}
+
+uint64_t rb_source_leave(struct rb_source *source, uint64_t end)
+{
+    for (struct rb_node *node; (node = rb_list_pop(&source->appends));) {
+        struct rb_append *append = RB_CONTAINER(node, struct rb_append, in_source);
+        append->source = NULL;
+        end = rb_min(end, append->position);
+    }
+    return end;
+}
+
+enum rb_status rb_log_commit(struct rb_log *log, struct rb_commit *commit,
+                             const struct rb_bytes *patterns, size_t pattern_count)
+{
+    struct rb_node *members = rb_alloc((pattern_count + 1) * sizeof *members);
+    for (size_t i = 0; i < pattern_count; i++)
+        rb_trie_add(&commit->topics, patterns[i], &members[i]);
+    rb_lock();
+    enum rb_status status = log->sealing ? rb_fail(RB_LOG, "the log has been closed") : RB_OK;
+    if (!status) {
+        rb_list_append(&log->commits, &commit->node);
+        rb_signal_wake(&log->work);
+        while (!commit->done)
+            rb_signal_wait(&log->signal, RB_NEVER);
+        if (commit->failure)
+            status = rb_fail(RB_LOG, "%s", commit->failure);
+    }
+    rb_leave(status);
+    for (size_t i = 0; i < pattern_count; i++)
+        rb_trie_remove(&commit->topics, &members[i]);
+    free(members);
+    free(commit->failure);
+    return status;
+}
+
+void rb_log_seal(struct rb_log *log)
+{
+    rb_lock();
+    bool is_first = !log->sealing;
+    log->sealing = true;
+    rb_signal_wake(&log->work);
+    while (!log->sealed)
+        rb_signal_wait(&log->signal, RB_NEVER);
+    rb_unlock();
+    if (is_first)
+        pthread_join(log->appender, NULL);
+}
+
+void rb_log_close(struct rb_log *log)
+{
+    rb_log_seal(log);
+    rb_lock();
+    bool has_reader = log->has_reader;
+    log->closing = true;
+    log->has_reader = false;
+    rb_log_wake_cursors(log);
+    if (log->quota)
+        log->quota->used -= log->charged;
+    log->quota = NULL;
+    rb_notice_unbind(&log->notice);
+    rb_unlock();
+    if (has_reader)
+        pthread_join(log->reader, NULL);
+}
+
+struct rb_log_stats rb_log_read_stats(struct rb_log *log)
+{
+    rb_lock();
+    struct rb_log_stats stats = {rb_log_file(log, 0)->first_offset, log->next_offset, log->size,
+                                 log->trouble};
+    if (log->trouble)
+        rb_fail(RB_LOG, "%s", log->trouble);
+    rb_unlock();
+    return stats;
+}
+
+bool rb_log_find_mark(struct rb_log *log, uint64_t key, struct rb_mark *mark)
+{
+    rb_lock();
+    const struct rb_mark *found = rb_marks_get(&log->marks, key);
+    if (found)
+        *mark = *found;
+    rb_unlock();
+    return found;
+}
+
+void rb_log_destroy(struct rb_log *log)
+{
+    rb_lock();
+    rb_log_unref(log);
+    rb_unlock();
+}

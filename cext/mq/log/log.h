@@ -1,0 +1,147 @@
+/* A log: records on disk, in one order. One thread, its appender, writes and syncs whatever has
+ * been queued since its last sync, and applies retention. Another serves its cursors.
+ *
+ * Invariant: `files`, `next_offset` and `marks` tell only of what is synced. They change under the
+ * lock, and only on the appender's thread, which may therefore read them without it. */
+#ifndef RB_LOG_H
+#define RB_LOG_H
+
+#include <pthread.h>
+
+#include "base/mailbox.h"
+#include "buffer/ring.h"
+#include "mq/log/draft.h"
+#include "mq/trie.h"
+
+/* 0 is no limit. */
+struct rb_retention {
+    uint64_t max_age, max_size; /* microseconds and bytes */
+};
+
+/* Bytes that several logs may hold between them. It outlives them. */
+struct rb_quota {
+    uint64_t used, limit;
+};
+
+struct rb_log {
+    size_t references;
+    struct rb_folder folder;
+    struct rb_retention retention;
+    struct rb_quota *quota; /* or NULL */
+    uint64_t charged;
+    struct rb_fifo files; /* never empty */
+    uint64_t next_offset, last_time;
+    uint64_t size; /* of the batches in all its files */
+    struct rb_marks marks;
+    char *trouble;           /* why the appender cannot write, until it can again */
+    struct rb_notice notice; /* that has changed */
+    bool sealing, sealed, closing;
+    struct rb_signal signal; /* a commit is done, or the log is sealed */
+
+    struct rb_list appends, commits;
+    struct rb_signal work;
+    pthread_t appender;
+    /* The appender's own. */
+    struct rb_draft draft;
+    bool rolling;
+    uint64_t first_time; /* of the newest file's first batch */
+
+    struct rb_list due, resting; /* cursors */
+    struct rb_signal reading;
+    pthread_t reader;
+    bool has_reader;
+};
+
+/* A publisher's stream, as logs see it. Embedded in whatever appends. */
+struct rb_source {
+    uint64_t key;
+    struct rb_list appends; /* those that are not yet synced, oldest first */
+    const struct rb_log *troubled_by;
+    /* Why its records cannot be written, or NULL once they can. It does not yield. */
+    void (*troubled)(struct rb_source *source, const char *trouble);
+};
+
+struct rb_append {
+    struct rb_node in_log, in_source;
+    struct rb_source *source; /* NULL once that has gone */
+    struct rb_hold *hold;
+    struct rb_bytes records;
+    uint64_t key, position; /* the stream, and where in it the records start */
+};
+
+/* Appends all that some other logs, its stages, hold, and a mark: all of that, or nothing. */
+struct rb_commit {
+    struct rb_log **stages; /* sealed */
+    size_t stage_count;
+    struct rb_trie topics; /* every record must match one of these */
+    uint64_t count;        /* of the records that the stages should have */
+    struct rb_mark mark;
+
+    struct rb_node node;
+    bool done;
+    char *failure;
+};
+
+struct rb_log_stats {
+    uint64_t first_offset, next_offset, size;
+    bool troubled; /* rb_failure() then says how */
+};
+
+/* Keeps the hold until the records are synced. Those that the log has had before are left out. */
+void rb_log_append(struct rb_log *log, struct rb_source *source, struct rb_hold *hold,
+                   struct rb_bytes records, uint64_t position);
+/* Lets go of the source. Returns the position of its first record that is not synced, or `end`. */
+uint64_t rb_source_leave(struct rb_source *source, uint64_t end);
+void rb_log_unref(struct rb_log *log);
+
+static inline struct rb_file *rb_log_file(const struct rb_log *log, size_t index)
+{
+    return RB_ITEMS(&log->files, struct rb_file) + index;
+}
+
+static inline size_t rb_log_file_count(const struct rb_log *log)
+{
+    return RB_COUNT(&log->files, struct rb_file);
+}
+
+/* Retention removes whole files, so each has about this share of what a limit allows. */
+enum {
+    RB_FILES_PER_LIMIT = 8
+};
+
+/* The size from which a file is followed by another. */
+static inline uint64_t rb_log_file_size(const struct rb_log *log)
+{
+    uint64_t share = log->retention.max_size / RB_FILES_PER_LIMIT, most = UINT64_C(64) << 20;
+    return share && share < most ? share : most;
+}
+
+/* Between the log's own files. The first two are called without the lock. */
+enum rb_status rb_log_recover(struct rb_log *log, bool create, uint64_t *cut);
+void *rb_log_run_appender(void *log);
+void rb_append_free(struct rb_append *append);
+/* Yields. Starts a new file if that is due. */
+enum rb_status rb_log_roll(struct rb_log *log);
+/* Yields. Applies retention, and returns when it is next due. */
+uint64_t rb_log_retain(struct rb_log *log);
+/* There are new records, or the log is closing. */
+void rb_log_wake_cursors(struct rb_log *log);
+
+/* Entries. These four wait for the disk. */
+
+/* `*cut` is how many bytes of a torn tail it has removed. */
+enum rb_status rb_log_open(const char *path, bool create, struct rb_retention retention,
+                           struct rb_quota *quota, struct rb_log **result, uint64_t *cut);
+enum rb_status rb_log_commit(struct rb_log *log, struct rb_commit *commit,
+                             const struct rb_bytes *patterns, size_t pattern_count);
+/* Writes what is queued if it can, and takes no more. It then has no file open, but can be read. */
+void rb_log_seal(struct rb_log *log);
+/* Seals it, and stops its cursors where they are. */
+void rb_log_close(struct rb_log *log);
+
+struct rb_log_stats rb_log_read_stats(struct rb_log *log);
+bool rb_log_find_mark(struct rb_log *log, uint64_t key, struct rb_mark *mark);
+/* Drops the owner's reference to a log that is closed. */
+void rb_log_destroy(struct rb_log *log);
+
+#endif

@@ -1,0 +1,79 @@
+/* When a log starts a new file, and when its oldest one goes. Runs on the appender's thread. */
+#include "base/clock.h"
+#include "mq/log/log.h"
+
+#define RETRY_AFTER (5 * RB_SECOND)
+/* The clock may be set meanwhile, so no wait for an age is longer than this. */
+#define LONGEST_WAIT_US UINT64_C(60000000)
+
+static struct rb_file *newest(const struct rb_log *log)
+{
+    return rb_log_file(log, rb_log_file_count(log) - 1);
+}
+
+/* When the newest file is due to be followed by another, on the wall clock. */
+static uint64_t roll_time(const struct rb_log *log)
+{
+    const struct rb_file *file = newest(log);
+    if (file->first_offset == log->next_offset)
+        return RB_NEVER;
+    if (file->end - file->start >= rb_log_file_size(log))
+        return 0;
+    uint64_t max_age = log->retention.max_age;
+    return max_age ? log->first_time + max_age / RB_FILES_PER_LIMIT : RB_NEVER;
+}
+
+static uint64_t expiry_time(const struct rb_log *log)
+{
+    const struct rb_retention *retention = &log->retention;
+    if (rb_log_file_count(log) == 1)
+        return RB_NEVER;
+    const struct rb_file *second = rb_log_file(log, 1);
+    /* The newest messages stay, even if they alone are over the size. */
+    if (retention->max_size && log->size > retention->max_size &&
+        second->first_offset < log->next_offset)
+        return 0;
+    return retention->max_age ? second->previous_time + retention->max_age : RB_NEVER;
+}
+
+enum rb_status rb_log_roll(struct rb_log *log)
+{
+    if (!log->rolling && roll_time(log) > rb_wall_time())
+        return RB_OK;
+    /* A try that fails may leave the new file, and then the old one must not grow past it. */
+    log->rolling = true;
+    struct rb_file file = {.first_offset = log->next_offset, .previous_time = log->last_time};
+    rb_unlock();
+    enum rb_status status = rb_draft_cut_remains(&log->draft);
+    if (!status && !(status = rb_file_create(&log->folder, &file, &log->marks)))
+        rb_draft_turn(&log->draft, file);
+    rb_lock();
+    if (!status) {
+        *RB_PUSH(&log->files, struct rb_file) = file;
+        log->rolling = false;
+    }
+    return status;
+}
+
+/* Forgets it first, so that a cursor which misses the file finds out why. */
+static void remove_oldest(struct rb_log *log)
+{
+    struct rb_file file = *rb_log_file(log, 0);
+    rb_fifo_drop(&log->files, sizeof file);
+    log->size -= file.end - file.start;
+    rb_unlock();
+    rb_file_remove(&log->folder, file.first_offset);
+    rb_lock();
+}
+
+uint64_t rb_log_retain(struct rb_log *log)
+{
+    bool stuck = rb_log_roll(log);
+    while (expiry_time(log) <= rb_wall_time())
+        remove_oldest(log);
+    uint64_t next = stuck ? expiry_time(log) : rb_min(roll_time(log), expiry_time(log));
+    uint64_t now = rb_wall_time(), due = RB_NEVER;
+    if (next != RB_NEVER)
+        due = rb_now() + rb_min(next - rb_min(next, now), LONGEST_WAIT_US) * RB_MICROSECOND;
+    return stuck ? rb_min(due, rb_now() + RETRY_AFTER) : due;
+}

@@ -1,0 +1,62 @@
+/* An outlet that a log feeds, in place of the router. */
+#include "mq/router.h"
+
+static bool matches(struct rb_outlet *outlet, struct rb_bytes topic)
+{
+    struct rb_fifo *last = &outlet->last_topic, *scratch = &outlet->router->next_matches;
+    if (!rb_fifo_size(last) ||
+        !rb_bytes_equal(topic, (struct rb_bytes){rb_fifo_front(last), rb_fifo_size(last)})) {
+        rb_fifo_clear(last);
+        rb_fifo_append(last, topic.data, topic.size);
+        rb_trie_match(&outlet->own_trie, topic, scratch);
+        outlet->last_matched = rb_fifo_size(scratch);
+    }
+    return outlet->last_matched;
+}
+
+static bool wants(void *owner, const struct rb_record *record)
+{
+    struct rb_outlet *outlet = owner;
+    if (!matches(outlet, record->topic))
+        return false;
+    struct rb_traffic traffic = {1, record->payload.size};
+    rb_traffic_add(&outlet->traffic, traffic);
+    rb_traffic_add(&outlet->router->stats.out, traffic);
+    return true;
+}
+
+/* Without a pattern it would skip the whole log, before its reader could subscribe. */
+static bool is_paused(void *owner)
+{
+    const struct rb_outlet *outlet = owner;
+    return !outlet->interests.first || !outlet->writer.subscription;
+}
+
+static void on_wrote(void *owner, bool last)
+{
+    (void)last;
+    struct rb_writer *writer = &((struct rb_outlet *)owner)->writer;
+    if (!writer->subscription)
+        return;
+    rb_subscription_mark_ready(writer->subscription);
+    rb_link_send(&writer->conn->link);
+}
+
+static const struct rb_cursor_ops cursor_ops = {wants, is_paused, on_wrote};
+
+enum rb_status rb_outlet_read_log(struct rb_outlet *outlet, struct rb_log *log, struct rb_span span)
+{
+    rb_lock();
+    if (outlet->policy != RB_READS_LOG || outlet->cursor)
+        return rb_leave(rb_fail(RB_MISUSE, "this subscriber cannot start to read a log"));
+    return rb_leave(
+        rb_cursor_create(log, span, outlet->writer.ring, &cursor_ops, outlet, &outlet->cursor));
+}
+
+void rb_outlet_stop_reading(struct rb_outlet *outlet, const char *reason)
+{
+    rb_lock();
+    if (outlet->cursor)
+        rb_cursor_fail(outlet->cursor, reason);
+    rb_leave(RB_OK);
+}

@@ -1,0 +1,89 @@
+"""`Admin`: asks a broker for its statistics, and manages its logs."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import msgspec
+
+from rbmq import _protocol
+from rbmq._channel import Channel
+from rbmq._client import Client
+from rbmq._encoding import check_pattern
+from rbmq._protocol import PART_SIZE, CreateLog, DeleteLog, More, Query, Request, check_name
+from rocketnet._config import ConfigLike, read_log_settings, resolve_config
+from rocketnet._errors import UsageError
+from rocketnet._lifetime import Stage
+
+_MOST_REQUEST_BYTES = 4000
+
+
+class Admin(Client):
+    """Results are dicts and lists, ready for JSON. `timeout` bounds the connect and each call."""
+
+    _stage = Stage.RECEIVER
+    _role = "admin"
+
+    def __init__(
+        self, address: str, *, config: ConfigLike = None, timeout: float | None = 10
+    ) -> None:
+        self._timeout = timeout
+        self._make_session(address, resolve_config(config), None, None)
+        self._connect(timeout)
+
+    def stats(self) -> dict[str, Any]:
+        """What `Broker.stats` gives."""
+        stats: dict[str, Any] = self._query("stats")
+        return stats
+
+    def logs(self) -> list[dict[str, Any]]:
+        """Each log's settings, offsets, size and consumers, in the order of their names."""
+        logs: list[dict[str, Any]] = self._query("logs")
+        return logs
+
+    def create_log(
+        self,
+        name: str,
+        topics: Iterable[str],
+        *,
+        max_age: float | str | None = None,
+        max_size: int | str | None = None,
+    ) -> None:
+        """Keep every later message on those patterns. Doing the same again changes nothing."""
+        check_name(name, "a log's name")
+        patterns = [topics] if isinstance(topics, str) else list(topics)
+        for pattern in patterns:
+            check_pattern(pattern)
+        limits = read_log_settings(max_age=max_age, max_size=max_size)
+        request = CreateLog(name, patterns, limits.max_age, limits.max_size)
+        if len(_protocol.encode(request)) > _MOST_REQUEST_BYTES:
+            raise UsageError(
+                f"these patterns take over {_MOST_REQUEST_BYTES} bytes; use wildcards, "
+                "or put the log in the broker's config"
+            )
+        self._ask(request)
+
+    def delete_log(self, name: str) -> None:
+        """Remove a log, with its messages and its consumers, for good."""
+        check_name(name, "a log's name")
+        self._ask(DeleteLog(name))
+
+    def close(self) -> None:
+        """End its connection."""
+        self._close(None)
+
+    def _ask(self, request: Request) -> None:
+        self._run(lambda channel: channel.call([request]), self._timeout)
+
+    def _query(self, what: Literal["stats", "logs"]) -> Any:
+        parts: list[bytes] = []
+
+        def fetch(channel: Channel) -> None:
+            (document,) = channel.call([Query(what)])
+            answers = channel.call(More() for _ in range(0, document.size, PART_SIZE))
+            parts[:] = [answer.part for answer in answers]
+
+        self._run(fetch, self._timeout)
+        return msgspec.json.decode(b"".join(parts))
+
+    def _restore(self, channel: Channel) -> None:
+        channel.call([self._hello])

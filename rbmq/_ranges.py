@@ -1,0 +1,48 @@
+"""Reads a fixed range of a log's offsets."""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from rbmq._reading import Reading
+from rbmq._subscriber import Subscriber
+from rocketbufs import Closed
+from rocketnet._config import ConfigLike
+
+if TYPE_CHECKING:
+    import pyarrow
+
+
+class RangeReader(Subscriber):
+    """Reads from `start` to before `until`, and is then like a subscriber that is closed.
+
+    With `log_id`, it refuses a log that has been deleted and made again. It gives up on a broker
+    that has been gone for `patience` seconds.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        patterns: Iterable[str],
+        log: str,
+        start: int,
+        until: int,
+        *,
+        patience: float,
+        log_id: str | None = None,
+        config: ConfigLike = None,
+    ) -> None:
+        self._configure(address, patterns, None, "block", True, config, None, None)
+        self._reading = Reading(log, start, None, until)
+        self._reading.request.log_id, self._hello.log = log_id, log
+        self._connect(10)
+        self._session.limit_patience(patience)
+
+    def batches(self) -> "Iterator[pyarrow.RecordBatch]":
+        """All of the range. An error, and never silence, says that some of it is missing."""
+        while True:
+            try:
+                yield self.receive_arrow()
+            except Closed:
+                if not self._is_open():
+                    raise
+                return

@@ -1,0 +1,26 @@
+"""The broker's statistics, ready for JSON. Later releases only add keys."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from rbmq.broker._client import Client
+
+
+def entries_of(
+    clients: Iterable[Client], name_of: Callable[[int], str | None]
+) -> dict[str, list[dict[str, Any]]]:
+    publishers, subscribers = [], []
+    for client in clients:
+        entry = client.entry()
+        if client.role == "publisher":
+            inlets = [inlet.stats() for inlet in client.inlets.values()]
+            entry["messages"] = sum(inlet.messages for inlet in inlets)
+            entry["bytes"] = sum(inlet.bytes for inlet in inlets)
+            holders = (name_of(inlet.held_by) for inlet in inlets if inlet.held_for)
+            publishers.append(entry | {"held_by": next(holders, None)})
+        elif client.outlet and not (stats := client.outlet.stats()).evicted:
+            entry |= {"patterns": client.outlet.patterns, "on_slow": client.on_slow}
+            entry["log"] = client.log and client.log.name
+            counts = ("messages", "bytes", "backlog", "dropped")
+            subscribers.append(entry | {name: getattr(stats, name) for name in counts})
+    return {"publishers": publishers, "subscribers": subscribers}

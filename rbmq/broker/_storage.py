@@ -1,0 +1,51 @@
+"""All that the broker keeps on disk."""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+
+from rbmq._log import Log
+from rbmq._router import Router
+from rbmq.broker._catalogue import NO_DATA_DIR, Catalogue, check_configured
+from rbmq.broker._disk import DataDir
+from rbmq.broker._stages import Stages
+from rbmq.broker._switchboard import Switchboard
+from rocketbufs import Config, ConfigError, LogError
+
+
+class Storage:
+    """The constructor and `close` wait for the disk."""
+
+    def __init__(
+        self,
+        config: Config,
+        router: Router,
+        switchboard: Switchboard,
+        echo: Callable[[Log], Awaitable[None]],
+    ) -> None:
+        settings = config.broker
+        configured = check_configured(settings.logs)
+        if configured and settings.data_dir is None:
+            raise ConfigError(f"broker.logs: {NO_DATA_DIR}")
+        self._stages: Stages | None = None
+        with contextlib.ExitStack() as undo:
+            disk = None if settings.data_dir is None else DataDir(settings.data_dir)
+            if disk:
+                undo.callback(disk.close)
+            self.logs = Catalogue(router, switchboard, disk, configured)
+            undo.callback(self.logs.close)
+            if disk:
+                self._stages = Stages(router, disk, self.logs, settings.stage_timeout, echo)
+                undo.callback(self._stages.close)
+                undo.callback(disk.finish)
+            self.close = undo.pop_all().close
+
+    @property
+    def stages(self) -> Stages:
+        if self._stages is None:
+            raise LogError(f"exactly once needs a log, and {NO_DATA_DIR}")
+        return self._stages
+
+    def start(self) -> None:
+        """On the loop."""
+        if self._stages is not None:
+            self._stages.watch()
