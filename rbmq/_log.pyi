@@ -19,7 +19,15 @@ class Mark(NamedTuple):
 
 class Log(Handle):
     cut: int
-    def __init__(self, router: Router, path: Path, create: bool, max_age: float | None = None, max_size: int | None = None, stage: bool = False) -> None: ...
+    def __init__(
+        self,
+        router: Router,
+        path: Path,
+        create: bool,
+        max_age: float | None = None,
+        max_size: int | None = None,
+        stage: bool = False,
+    ) -> None: ...
     @property
     def id(self) -> str: ...
     def bind(self, mailbox: Mailbox, token: int) -> None: ...

@@ -189,7 +189,9 @@ class Publisher(Publishing, Client):
 
     def _report_loss(self, loss: str, cause: BaseException | None) -> None:
         if cause:
-            raise (LogError if isinstance(cause, LogError) else Timeout)(f"{loss}: {cause}") from None
+            raise (LogError if isinstance(cause, LogError) else Timeout)(
+                f"{loss}: {cause}"
+            ) from None
         super()._report_loss(loss, cause)
 
     def _let_go(self) -> str | None:

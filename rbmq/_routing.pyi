@@ -26,7 +26,15 @@ class OutletStats(NamedTuple):
 
 class Inlet(Handle):
     @staticmethod
-    def of_client(router: Router, link: Link, bid: int, size: int, replies: bool, resumption: tuple[int, int, int], stage: Log | None) -> Inlet: ...
+    def of_client(
+        router: Router,
+        link: Link,
+        bid: int,
+        size: int,
+        replies: bool,
+        resumption: tuple[int, int, int],
+        stage: Log | None,
+    ) -> Inlet: ...
     @staticmethod
     def echo(router: Router, stage: Log) -> Inlet: ...
     def bind(self, mailbox: Mailbox, token: int) -> None: ...

@@ -4,17 +4,14 @@ A key is one line in a table class: its type, the function that reads it, and it
 """
 
 import functools
-import math
 import os
-import re
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import msgspec
 
 from rocketnet import _values as read
-from rocketnet._address import DEFAULT_ADDRESS, TRANSPORTS, parse_address
+from rocketnet._address import DEFAULT_ADDRESS, TRANSPORTS
 from rocketnet._errors import ConfigError
 
 _ENVIRONMENT_VARIABLE = "ROCKETBUFS_CONFIG"
@@ -42,8 +39,12 @@ class LogSettings(_Table, frozen=True):
     """One of the tables under [broker.logs]."""
 
     topics: Annotated[tuple[str, ...], read.patterns] = ()
-    max_age: Annotated[float | None, read.or_none(read.within(read.duration, "10ms", "36500d"))] = None
-    max_size: Annotated[int | None, read.or_none(read.within(read.parse_size, "4KiB", "4096TiB"))] = None
+    max_age: Annotated[float | None, read.or_none(read.within(read.duration, "10ms", "36500d"))] = (
+        None
+    )
+    max_size: Annotated[
+        int | None, read.or_none(read.within(read.parse_size, "4KiB", "4096TiB"))
+    ] = None
 
 
 class _Broker(_Table, frozen=True):
@@ -51,7 +52,9 @@ class _Broker(_Table, frozen=True):
     # None stands for the one that `transport` names.
     transports: Annotated[tuple[str, ...] | None, read.or_none(read.some_of(TRANSPORTS))] = None
     max_message_size: Annotated[int, read.within(read.parse_size, "1B", "1GiB")] = 64 << 20
-    max_stall: Annotated[float | None, read.or_none(read.within(read.duration, "10ms", "365d"))] = None
+    max_stall: Annotated[float | None, read.or_none(read.within(read.duration, "10ms", "365d"))] = (
+        None
+    )
     data_dir: Annotated[str | None, read.or_none(read.path)] = None
     max_staged: Annotated[int, read.within(read.parse_size, "4KiB", "4096TiB")] = 64 << 30
     stage_timeout: Annotated[float, read.within(read.duration, "10ms", "365d")] = 86400.0
@@ -174,9 +177,13 @@ def _read_field(kind: Any, value: object, path: str) -> object:
 
 
 def _read_named_tables(table: type, value: object, path: str) -> tuple[tuple[str, object], ...]:
-    if not isinstance(value, Mapping) or any(key in _fields(table) and not isinstance(item, Mapping) for key, item in value.items()):
+    if not isinstance(value, Mapping) or any(
+        key in _fields(table) and not isinstance(item, Mapping) for key, item in value.items()
+    ):
         raise ConfigError(f"{path}: expected a table for each name, as in [{path}.NAME]")
-    return tuple((str(name), _read_field(table, each, f"{path}.{name}")) for name, each in value.items())
+    return tuple(
+        (str(name), _read_field(table, each, f"{path}.{name}")) for name, each in value.items()
+    )
 
 
 def _correct(table: type, key: str) -> str:

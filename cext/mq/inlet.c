@@ -201,7 +201,8 @@ static uint64_t holder(const struct rb_inlet *inlet)
 }
 
 enum rb_status rb_inlet_create(struct rb_router *router, struct rb_conn *conn, uint32_t bid,
-                               uint64_t size, bool of_replies, struct rb_resumption resumption, struct rb_log *stage, struct rb_inlet **result)
+                               uint64_t size, bool of_replies, struct rb_resumption resumption,
+                               struct rb_log *stage, struct rb_inlet **result)
 {
     struct rb_inlet *inlet = rb_alloc(sizeof *inlet);
     *inlet = (struct rb_inlet){

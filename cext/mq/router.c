@@ -20,7 +20,7 @@ struct pass {
     struct rb_ring *ring;
     const uint8_t *next; /* the first record that is not in a run */
     uint64_t position, end;
-    uint64_t origin; /* the inlet's position at the ring's 0 */
+    uint64_t origin;         /* the inlet's position at the ring's 0 */
     struct rb_record record; /* the one at `next` */
     uint8_t topic[RB_MAX_TOPIC];
     size_t topic_size;                /* of the topic that `matches` is for; 0 at first */

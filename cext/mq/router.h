@@ -34,7 +34,7 @@ enum rb_policy {
     RB_BLOCK,
     RB_DROP,
     RB_DISCONNECT,
-    RB_REPLIES, /* set aside while the budget lasts, and then dropped */
+    RB_REPLIES,   /* set aside while the budget lasts, and then dropped */
     RB_READS_LOG, /* it gets nothing from the router, and its cursor waits for room */
 };
 
@@ -70,7 +70,8 @@ struct rb_outlet {
     struct rb_ring *spare; /* for what is set aside; made when it is first needed */
     struct rb_list interests;
     size_t memberships;
-    /* For the reader of a log: its patterns, the last topic that it met, and whether that matched. */
+    /* For the reader of a log: its patterns, the last topic that it met, and whether that matched.
+     */
     struct rb_cursor *cursor;
     struct rb_trie own_trie;
     struct rb_fifo last_topic;
@@ -105,12 +106,14 @@ struct rb_debt {
 
 /* What a new inlet carries on from. */
 struct rb_resumption {
-    uint64_t key;     /* the stream's, in logs */
-    uint64_t base;    /* the position in the stream of the inlet's first byte */
-    uint64_t repeats; /* subscribers have had this many bytes from there, so they are for logs only */
+    uint64_t key;  /* the stream's, in logs */
+    uint64_t base; /* the position in the stream of the inlet's first byte */
+    uint64_t
+        repeats; /* subscribers have had this many bytes from there, so they are for logs only */
 };
 
-/* How far a stream came: logs have synced all before `settled`, and it was routed up to `routed`. */
+/* How far a stream came: logs have synced all before `settled`, and it was routed up to `routed`.
+ */
 struct rb_progress {
     uint64_t settled, routed;
 };
@@ -125,10 +128,10 @@ struct rb_inlet {
     struct rb_log *stage; /* or NULL. It takes all the records, and outlives the inlet. */
     /* An echo brings subscribers what a stage held, once a log has that. It has no connection. */
     struct rb_cursor *cursor;
-    bool echoing; /* its cursor has more to bring */
-    struct rb_ring *ring;   /* NULL once it is done */
-    uint64_t routed;        /* the position after the last record that was routed */
-    uint64_t limit;         /* what lies past this position is not accepted */
+    bool echoing;         /* its cursor has more to bring */
+    struct rb_ring *ring; /* NULL once it is done */
+    uint64_t routed;      /* the position after the last record that was routed */
+    uint64_t limit;       /* what lies past this position is not accepted */
     /* A record that is larger than the ring, from `large_start` on, as far as it has come. */
     struct rb_ring *large;
     uint64_t large_start;
@@ -208,7 +211,8 @@ struct rb_interest *rb_router_add_log(struct rb_router *router, struct rb_log *l
 void rb_router_remove_log(struct rb_router *router, struct rb_interest *interest);
 
 enum rb_status rb_inlet_create(struct rb_router *router, struct rb_conn *conn, uint32_t bid,
-                               uint64_t size, bool of_replies, struct rb_resumption resumption, struct rb_log *stage, struct rb_inlet **result);
+                               uint64_t size, bool of_replies, struct rb_resumption resumption,
+                               struct rb_log *stage, struct rb_inlet **result);
 enum rb_status rb_inlet_create_echo(struct rb_router *router, struct rb_log *stage,
                                     struct rb_inlet **result);
 /* Reading them while it is held sets `watched`, and otherwise clears it, if `watch` is set. */
@@ -228,7 +232,8 @@ void rb_outlet_remove_interest(struct rb_interest *interest);
  */
 struct rb_outlet_stats rb_outlet_read_stats(struct rb_outlet *outlet, bool closely);
 /* For one with the policy RB_READS_LOG, once. */
-enum rb_status rb_outlet_read_log(struct rb_outlet *outlet, struct rb_log *log, struct rb_span span);
+enum rb_status rb_outlet_read_log(struct rb_outlet *outlet, struct rb_log *log,
+                                  struct rb_span span);
 /* Ends its reading, after what it has read. */
 void rb_outlet_stop_reading(struct rb_outlet *outlet, const char *reason);
 /* Ends its stream at once, telling the subscriber that it has stalled. */

@@ -15,7 +15,7 @@ from typing import Generic, Self, TypeVar
 from rbmq._client import CUT_SHORT, GOODBYE_TIME, Client
 from rbmq._session import Job
 from rbmq._turn import Turn
-from rocketbufs import Closed, ConnectionLost, Error
+from rocketbufs import Closed, Error
 from rocketnet._deadline import Deadline
 from rocketnet._doorbell import Doorbell
 from rocketnet._errors import Timeout, UsageError

@@ -24,7 +24,7 @@ class Broker(Resource):
 
         settings = resolve_config(config)
         with contextlib.ExitStack() as undo:
-            # Logs are recovered first, so that clients are refused, and not kept waiting, meanwhile.
+            # Logs are recovered first, so that meanwhile clients are refused and not kept waiting.
             server = Server(settings)
             undo.callback(server.shut_down)
             self._address, listeners = listen_on_all(

@@ -94,7 +94,9 @@ class Catalogue:
         return self._logs[name]
 
     def keeper_of(self, topic: str) -> KeptLog | None:
-        keepers = (each for each in self if any(overlap(topic, own) for own in each.settings.topics))
+        keepers = (
+            each for each in self if any(overlap(topic, own) for own in each.settings.topics)
+        )
         return next(keepers, None)
 
     async def create(self, name: str, settings: LogSettings) -> None:

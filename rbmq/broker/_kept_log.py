@@ -100,7 +100,11 @@ class KeptLog:
             answer = self._start(client, request)
             if self._consumers.by_name.get(name) != (after := Consumer(before.offset, client.key)):
                 await self._disk.wait_for(lambda: self._consumers.save(name, after))
-            if (other := self._holders.pop(name, None)) and other.outlet and other.key != client.key:
+            if (
+                (other := self._holders.pop(name, None))
+                and other.outlet
+                and other.key != client.key
+            ):
                 other.outlet.stop_reading(_evicted(name))
             if client in self._readers:
                 self._holders[name] = client

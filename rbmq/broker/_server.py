@@ -11,18 +11,36 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from rbmq import _protocol
-from rbmq._protocol import PART_SIZE, AdminRequest, AnyRequest, Apply, Commit, CreateLog, DeleteLog, Include, More, Query, Read, Hello, Ok, Open, Refused, Subscribe, Unsubscribe
+from rbmq._protocol import (
+    PART_SIZE,
+    AdminRequest,
+    AnyRequest,
+    Apply,
+    Commit,
+    CreateLog,
+    DeleteLog,
+    Hello,
+    Include,
+    More,
+    Ok,
+    Open,
+    Query,
+    Read,
+    Refused,
+    Subscribe,
+    Unsubscribe,
+)
 from rbmq._router import Router
 from rbmq._routing import Outlet
-from rbmq.broker._stages import MOST_STAGES
-from rbmq.broker._stats import entries_of
-from rbmq.broker._storage import Storage
-from rocketnet._config import read_log_settings
 from rbmq.broker._client import Client
 from rbmq.broker._inlets import Inlets
+from rbmq.broker._stages import MOST_STAGES
 from rbmq.broker._stalls import StallWatch
+from rbmq.broker._stats import entries_of
+from rbmq.broker._storage import Storage
 from rbmq.broker._switchboard import Switchboard
 from rocketbufs import Closed, Config, ConnectionLost, Error, Listener, LogError
+from rocketnet._config import read_log_settings
 from rocketnet._errors import UsageError
 from rocketnet._lifetime import PATIENCE
 from rocketnet._link import IN

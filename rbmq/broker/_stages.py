@@ -107,7 +107,9 @@ class Stages:
         if self._timer:
             self._timer.cancel()
         limit = time.monotonic() - self._timeout
-        if old := [n for n, each in self._stages.items() if not each.users and each.idle_since < limit]:
+        if old := [
+            n for n, each in self._stages.items() if not each.users and each.idle_since < limit
+        ]:
             _log.warning("discarded %d stages that nobody committed (stage_timeout)", len(old))
             self._discard(old)
         self._timer = None

@@ -81,10 +81,10 @@ cdef void pad(uint8_t *place, uint64_t size) noexcept:
 
     Logs know a resend by its position, so the records after it have to stay where they are.
     """
-    cdef uint8_t zeros[2 * PADDING_SIZE]
+    cdef uint8_t space[2 * PADDING_SIZE]
+    cdef uint8_t *zeros = <uint8_t *>memset(space, 0, sizeof(space))
     cdef rb_bytes nothing = rb_bytes(zeros, 0)
     cdef uint64_t part, least = rb_record_size(0, 0, 0) + sizeof(rb_envelope)
-    memset(zeros, 0, sizeof(zeros))
     while size:
         part = size if size < 2 * PADDING_SIZE else PADDING_SIZE
         rb_record_write_as(
@@ -228,7 +228,7 @@ cdef class Stream(Handle):
                 check_ours(self)
             if status == RB_LOST:
                 self.session.await_connection(link, time_left(deadline), to_flush=True)
-            elif not again(status, deadline, "the broker to take it all: a subscriber or a disk is slow"):
+            elif not again(status, deadline, "the broker: a subscriber or its disk is slow"):
                 return 0
         if self.cut_short and position > self.base:
             raise Closed(f"{self.session.label} was closed before all that it had was routed")

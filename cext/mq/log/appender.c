@@ -155,7 +155,8 @@ static enum rb_status check_topics(struct rb_trie *topics, struct rb_bytes recor
     struct rb_bytes last = {0};
     struct rb_record record;
     enum rb_status status = RB_OK;
-    for (size_t done = 0; !status && rb_record_read(records.data + done, records.size - done, &record);
+    for (size_t done = 0;
+         !status && rb_record_read(records.data + done, records.size - done, &record);
          done += record.size) {
         if (last.size && rb_bytes_equal(last, record.topic))
             continue;
@@ -196,9 +197,11 @@ static enum rb_status write_commit(struct rb_log *log, struct rb_commit *commit)
         struct rb_file file;
     };
     struct rb_fifo parts = {0};
-    for (struct rb_log **stage = commit->stages; stage < commit->stages + commit->stage_count; stage++)
+    for (struct rb_log **stage = commit->stages; stage < commit->stages + commit->stage_count;
+         stage++)
         for (size_t i = 0; i < rb_log_file_count(*stage); i++)
-            *RB_PUSH(&parts, struct part) = (struct part){&(*stage)->folder, *rb_log_file(*stage, i)};
+            *RB_PUSH(&parts, struct part) =
+                (struct part){&(*stage)->folder, *rb_log_file(*stage, i)};
     rb_unlock();
     enum rb_status status = begin(log);
     for (size_t i = 0; !status && i < RB_COUNT(&parts, struct part); i++) {

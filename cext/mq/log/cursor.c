@@ -102,7 +102,8 @@ static enum rb_status check_kept(const struct rb_log *log, struct rb_span span)
     const struct rb_file *oldest = rb_log_file(log, 0);
     if (span.offset < oldest->first_offset)
         return rb_fail(RB_LOG,
-                       "retention has removed offset %" PRIu64 ", and the log now starts at %" PRIu64
+                       "retention has removed offset %" PRIu64
+                       ", and the log now starts at %" PRIu64
                        "; read faster, raise max_age or max_size, or start later",
                        span.offset, oldest->first_offset);
     if (span.offset == RB_ANY_OFFSET && span.time && oldest->first_offset &&
@@ -262,7 +263,8 @@ enum rb_status rb_cursor_create(struct rb_log *log, struct rb_span span, struct 
     if (span.offset != RB_ANY_OFFSET && span.offset > log->next_offset)
         return rb_fail(RB_LOG, "there is no offset %" PRIu64 ": the next one will be %" PRIu64,
                        span.offset, log->next_offset);
-    if (!log->has_reader && !(log->has_reader = rb_thread_start(&log->reader, NULL, run_reader, log)))
+    if (!log->has_reader &&
+        !(log->has_reader = rb_thread_start(&log->reader, NULL, run_reader, log)))
         return rb_fail(RB_LOG, "cannot start a thread to read the log: %m; check `ulimit -u`");
     struct rb_cursor *cursor = *result = rb_alloc(sizeof *cursor);
     *cursor = (struct rb_cursor){

@@ -28,8 +28,8 @@ struct rb_cursor {
     struct rb_log *log;
     struct rb_span span; /* what is left of it */
     struct rb_ring *ring;
-    struct rb_fifo overflow; /* what the ring has had no room for */
-    uint64_t told;           /* the offset that the ring's reader takes to be the next */
+    struct rb_fifo overflow;         /* what the ring has had no room for */
+    uint64_t told;                   /* the offset that the ring's reader takes to be the next */
     const struct rb_cursor_ops *ops; /* NULL once its owner has let go */
     void *owner;
     bool reading, over;

@@ -32,8 +32,8 @@ void rb_draft_turn(struct rb_draft *draft, struct rb_file file)
 {
     close_files(draft);
     draft->file = file;
-    draft->index = rb_file_open(draft->folder, file.first_offset, "index",
-                                O_WRONLY | O_CREAT | O_TRUNC);
+    draft->index =
+        rb_file_open(draft->folder, file.first_offset, "index", O_WRONLY | O_CREAT | O_TRUNC);
     draft->index_size = 0;
     draft->indexed = file.end;
     write_entries(draft);

@@ -8,11 +8,11 @@
 
 struct rb_draft {
     const struct rb_folder *folder;
-    struct rb_file file;  /* as far as it is on disk */
-    int fd, index;        /* -1 until the file is opened */
-    uint64_t index_size;  /* in bytes */
-    uint64_t indexed;     /* the position of the last batch that has an entry */
-    bool has_remains;     /* the file may have bytes past its `end` */
+    struct rb_file file; /* as far as it is on disk */
+    int fd, index;       /* -1 until the file is opened */
+    uint64_t index_size; /* in bytes */
+    uint64_t indexed;    /* the position of the last batch that has an entry */
+    bool has_remains;    /* the file may have bytes past its `end` */
     uint64_t offset, time;
     uint64_t position;     /* in the file, of `buffer` */
     struct rb_fifo buffer; /* batches not yet written; the last one is open if `batch.size` is */

@@ -34,7 +34,8 @@ static struct path path_of(const struct rb_folder *folder, uint64_t first_offset
                            const char *suffix)
 {
     struct path path;
-    snprintf(path.text, sizeof path.text, "%s/%s", folder->path, name_of(first_offset, suffix).text);
+    snprintf(path.text, sizeof path.text, "%s/%s", folder->path,
+             name_of(first_offset, suffix).text);
     return path;
 }
 
@@ -116,8 +117,8 @@ enum rb_status rb_file_create(const struct rb_folder *folder, struct rb_file *fi
     bool made = fd >= 0 && rb_write_at(fd, &header, sizeof header, 0) &&
                 rb_write_at(fd, rb_fifo_front(&list), rb_fifo_size(&list), sizeof header) &&
                 fdatasync(fd) == 0 &&
-                rename(path_of(folder, file->first_offset, "new").text, path_of(folder, file->first_offset, "log").text) ==
-                    0 &&
+                rename(path_of(folder, file->first_offset, "new").text,
+                       path_of(folder, file->first_offset, "log").text) == 0 &&
                 rb_folder_sync(folder);
     enum rb_status status = made ? RB_OK : rb_file_cannot("create", folder, file->first_offset);
     if (fd >= 0)

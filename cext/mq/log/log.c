@@ -53,13 +53,15 @@ void rb_append_free(struct rb_append *append)
 }
 
 /* Whether the last append that is waiting could be made to cover these records too. */
-static bool extend_last(struct rb_log *log, struct rb_source *source, const struct rb_hold *hold, struct rb_bytes records, uint64_t position)
+static bool extend_last(struct rb_log *log, struct rb_source *source, const struct rb_hold *hold,
+                        struct rb_bytes records, uint64_t position)
 {
     if (!log->appends.last)
         return false;
     struct rb_append *last = RB_CONTAINER(log->appends.last, struct rb_append, in_log);
     if (last->source != source || last->hold->ring != hold->ring ||
- last->position + last->records.size != position || last->records.data + last->records.size != records.data || last->records.size > MOST_MERGED)
+        last->position + last->records.size != position ||
+        last->records.data + last->records.size != records.data || last->records.size > MOST_MERGED)
         return false;
     last->records.size += records.size;
     return true;

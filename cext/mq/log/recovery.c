@@ -110,13 +110,14 @@ enum rb_status rb_log_recover(struct rb_log *log, bool create, uint64_t *cut)
     enum rb_status status = rb_files_list(&log->folder, &log->files);
     if (!status && !rb_log_file_count(log))
         status = create ? start_afresh(log)
-                        : rb_fail(RB_LOG, "%.200s has lost all its .log files; restore them, or "
-                                          "remove the folder to start the log again",
+                        : rb_fail(RB_LOG,
+                                  "%.200s has lost all its .log files; restore them, or "
+                                  "remove the folder to start the log again",
                                   log->folder.path);
     size_t count = rb_log_file_count(log);
     for (size_t i = 0; !status && i < count; i++)
-        status = rb_file_inspect(&log->folder, rb_log_file(log, i),
-                                 i == count - 1 ? &log->marks : NULL);
+        status =
+            rb_file_inspect(&log->folder, rb_log_file(log, i), i == count - 1 ? &log->marks : NULL);
     if (status)
         return status;
     struct rb_file *file = rb_log_file(log, count - 1);
