@@ -176,9 +176,23 @@ static inline void rb_record_write_as(uint8_t *bytes, enum rb_kind kind,
     memcpy(bytes + sizeof(struct rb_prefix), &envelope, sizeof envelope);
 }
 
+/* Compares the first and the last `width` bytes, which is all of up to twice as many. */
+static inline bool rb_ends_equal(struct rb_bytes a, struct rb_bytes b, size_t width)
+{
+    return memcmp(a.data, b.data, width) == 0 &&
+           memcmp(a.data + a.size - width, b.data + a.size - width, width) == 0;
+}
+
+/* Most topics and tokens are short, and a call would cost more than comparing them. */
 static inline bool rb_bytes_equal(struct rb_bytes a, struct rb_bytes b)
 {
-    return a.size == b.size && (!a.size || memcmp(a.data, b.data, a.size) == 0);
+    if (a.size != b.size)
+        return false;
+    if (a.size >= 8)
+        return a.size <= 16 ? rb_ends_equal(a, b, 8) : memcmp(a.data, b.data, a.size) == 0;
+    if (a.size >= 2)
+        return a.size >= 4 ? rb_ends_equal(a, b, 4) : rb_ends_equal(a, b, 2);
+    return !a.size || a.data[0] == b.data[0];
 }
 
 /* Appends a header to the `*size` bytes at `headers`. Fails if that would pass RB_MAX_HEADERS. */

@@ -86,7 +86,7 @@ struct rb_link {
     struct rb_fifo partial; /* the start of a frame whose rest is still to come */
     struct {
         uint8_t *next;
-        uint64_t left;
+        uint64_t left, size; /* `size` stays, once all of it has landed */
     } landing;
 };
 

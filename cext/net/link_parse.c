@@ -31,7 +31,7 @@ static enum rb_status start_landing(struct rb_link *link, const struct rb_frame 
     enum rb_status status = link->ops->land(link, frame->bid, frame->value, &link->landing.next);
     if (status)
         return status;
-    link->landing.left = frame->value;
+    link->landing.left = link->landing.size = frame->value;
     if (!link->endpoint.transport->carries_data)
         rb_link_landed(link, frame->value);
     return RB_OK;

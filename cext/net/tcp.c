@@ -6,9 +6,12 @@
 #include "base/process.h"
 #include "net/socket.h"
 
-/* Inside a DATA frame a read goes straight into the ring, and this far past it for the next. */
+/* Inside a DATA frame a read goes straight into the ring, and a little past it for the next. Short
+ * frames are cheaper to read many at a time, and copy. */
 enum {
-    READ_PAST = 512
+    READ_PAST = 512,
+    SHORT_FRAME = 8 << 10,
+    MOST_READ_AHEAD = 64 << 10
 };
 
 /* Below this, handing pages over one by one, in a call of their own, costs more than a copy. */
@@ -88,10 +91,12 @@ static enum rb_status tcp_send(struct rb_link *link, struct rb_batch *batch)
 
 static enum rb_status tcp_receive(struct rb_link *link)
 {
-    uint8_t ahead[RB_READ_AHEAD];
+    uint8_t ahead[MOST_READ_AHEAD];
     size_t direct = link->landing.left, got;
-    struct iovec parts[] = {{link->landing.next, direct},
-                            {ahead, direct ? READ_PAST : sizeof ahead}};
+    size_t past = link->landing.size < SHORT_FRAME ? sizeof ahead
+                  : direct                         ? READ_PAST
+                                                   : RB_READ_AHEAD;
+    struct iovec parts[] = {{link->landing.next, direct}, {ahead, past}};
     struct msghdr message = {.msg_iov = parts + !direct, .msg_iovlen = direct ? 2 : 1};
     enum rb_status status = rb_socket_receive(link, &message, &got);
     if (status)
