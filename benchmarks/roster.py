@@ -4,7 +4,7 @@ from pathlib import Path
 
 from benchmarks.systems.nats import Nats
 from benchmarks.systems.peer import Peer
-from benchmarks.systems.rabbitmq_open_loop import RabbitMqOpenLoop
+from benchmarks.systems.rabbitmq import RabbitMq
 from benchmarks.systems.rbmq_aio import RbmqAio
 from benchmarks.systems.redis import Redis
 from benchmarks.systems.relay import Relay
@@ -17,7 +17,7 @@ from rocketnet import Config
 _CONFIGS = Path(__file__).parents[1] / "configs"
 _IN_PLACE_FROM = 32 << 10
 _OURS = {"rbmq": Rbmq, "rbmq-aio": RbmqAio}
-_OTHERS = {each.name: each for each in (ZeroMq(), Redis(), Nats(), RabbitMqOpenLoop(), Relay())}
+_OTHERS = {each.name: each for each in (ZeroMq(), Redis(), Nats(), RabbitMq(), Relay())}
 NAMES = [*_OURS, *_OTHERS]
 
 
