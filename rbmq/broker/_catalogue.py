@@ -161,7 +161,7 @@ class Catalogue:
         def tell_of_trouble(token: int) -> None:
             nonlocal was_troubled
             if trouble := kept.log.stats().trouble:
-                _log.error("the log %r holds its publishers back: %s", kept.name, trouble)
+                _log.error("the log %r is in trouble: %s", kept.name, trouble)
             elif was_troubled:
                 _log.warning("the log %r can be written again", kept.name)
             was_troubled = bool(trouble)

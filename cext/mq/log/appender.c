@@ -240,17 +240,19 @@ void *rb_log_run_appender(void *argument)
         bool has_commit = log->commits.first;
         if (has_commit)
             serve_commit(log);
-        if (log->appends.first && (log->sealing || rb_now() >= retry_at))
+        bool is_last_try = log->sealing;
+        if (log->appends.first && (is_last_try || rb_now() >= retry_at))
             retry_at = serve_appends(log) ? rb_now() + RETRY_AFTER : 0;
         else if (!log->sealing && !has_commit)
             rb_signal_wait(&log->work, log->appends.first ? rb_min(due, retry_at) : due);
         rb_tasks_run();
-        if (log->sealing && !log->commits.first && (!log->appends.first || log->trouble))
+        if (is_last_try && !log->commits.first && (!log->appends.first || log->trouble))
             break;
     }
     rb_draft_clear(&log->draft);
     log->sealed = true;
     rb_signal_wake(&log->signal);
+    /* Either the log is being deleted, or the sources have left and will send these again. */
     set_trouble(log, NULL);
     finish_all(log, &log->appends);
     rb_leave(RB_OK);

@@ -94,7 +94,7 @@ static enum rb_status write_out(struct rb_draft *draft)
     return RB_OK;
 }
 
-static void open_batch(struct rb_draft *draft, uint64_t flags)
+static void open_batch(struct rb_draft *draft, uint32_t flags)
 {
     draft->batch = (struct rb_batch_header){
         .offset = draft->offset, .time = draft->time, .synced = draft->file.end, .flags = flags};
@@ -105,11 +105,13 @@ static enum rb_status close_batch(struct rb_draft *draft)
 {
     struct rb_batch_header *batch = &draft->batch;
     size_t start = rb_fifo_size(&draft->buffer) - batch->size - sizeof *batch;
+    rb_fifo_append(&draft->buffer, RB_BATCH_END, RB_BATCH_END_SIZE);
     uint8_t *bytes = (uint8_t *)rb_fifo_front(&draft->buffer) + start;
     batch->records_checksum = rb_checksum(0, bytes + sizeof *batch, batch->size);
+    batch->blanks = rb_count_blanks(bytes + sizeof *batch, batch->size + RB_BATCH_END_SIZE,
+                                    draft->position + start + sizeof *batch);
     batch->checksum = rb_batch_checksum(batch, draft->folder->log_id, draft->position + start);
     memcpy(bytes, batch, sizeof *batch);
-    rb_fifo_append(&draft->buffer, RB_BATCH_END, RB_BATCH_END_SIZE);
     rb_draft_index(draft, batch, draft->position + start);
     if (!batch->flags)
         rb_marks_put(&draft->marks, &batch->mark);

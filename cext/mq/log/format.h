@@ -7,8 +7,10 @@
 #ifndef RB_LOG_FORMAT_H
 #define RB_LOG_FORMAT_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "base/checksum.h"
 
@@ -19,6 +21,7 @@
 enum {
     RB_LOG_VERSION = 1,
     RB_BATCH_END_SIZE = sizeof RB_BATCH_END - 1,
+    RB_SECTOR = 512,       /* the least that a disk writes whole or not at all */
     RB_MOST_MARKS = 16384, /* of each kind */
 };
 
@@ -47,7 +50,8 @@ struct rb_batch_header {
     uint32_t size, count; /* of its records */
     uint64_t offset, time;
     uint64_t synced; /* how much of the file was on disk before this was written */
-    uint64_t flags;
+    uint32_t flags;
+    uint32_t blanks;     /* rb_count_blanks of its records and its end */
     struct rb_mark mark; /* unless it is uncommitted */
 };
 
@@ -69,6 +73,23 @@ static inline uint32_t rb_batch_checksum(const struct rb_batch_header *header, u
     size_t skip = sizeof header->checksum;
     return rb_checksum(rb_checksum(0, place, sizeof place), (const char *)header + skip,
                        sizeof *header - skip);
+}
+
+static inline bool rb_is_blank(const uint8_t *bytes, size_t size)
+{
+    return !size || (!bytes[0] && memcmp(bytes, bytes + 1, size - 1) == 0);
+}
+
+/* Cuts bytes that lie at `position` in a file where its sectors end, and counts the pieces that are
+ * all zeros. A sector that was never written adds one. */
+static inline uint32_t rb_count_blanks(const uint8_t *bytes, uint64_t size, uint64_t position)
+{
+    uint32_t count = 0;
+    for (uint64_t at = 0, piece; at < size; at += piece) {
+        piece = RB_SECTOR - (position + at) % RB_SECTOR;
+        count += rb_is_blank(bytes + at, piece < size - at ? piece : size - at);
+    }
+    return count;
 }
 
 static inline uint64_t rb_batch_size(const struct rb_batch_header *header)

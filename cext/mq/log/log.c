@@ -18,6 +18,7 @@ void rb_log_unref(struct rb_log *log)
     rb_fifo_free(&log->files);
     free(log->folder.path);
     free(log->trouble);
+    free(log->overgrown);
     free(log);
 }
 
@@ -150,10 +151,11 @@ void rb_log_close(struct rb_log *log)
 struct rb_log_stats rb_log_read_stats(struct rb_log *log)
 {
     rb_lock();
+    const char *trouble = log->trouble ? log->trouble : log->overgrown;
     struct rb_log_stats stats = {rb_log_file(log, 0)->first_offset, log->next_offset, log->size,
-                                 log->trouble};
-    if (log->trouble)
-        rb_fail(RB_LOG, "%s", log->trouble);
+                                 trouble};
+    if (trouble)
+        rb_fail(RB_LOG, "%s", trouble);
     rb_unlock();
     return stats;
 }

@@ -34,7 +34,8 @@ struct rb_log {
     uint64_t size; /* of the batches in all its files */
     struct rb_marks marks;
     char *trouble;           /* why the appender cannot write, until it can again */
-    struct rb_notice notice; /* that has changed */
+    char *overgrown;         /* likewise, why retention cannot remove a file */
+    struct rb_notice notice; /* one of those has come or gone */
     bool sealing, sealed, closing;
     struct rb_signal signal; /* a commit is done, or the log is sealed */
 

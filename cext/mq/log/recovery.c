@@ -9,41 +9,42 @@
 #include "mq/log/log.h"
 #include "mq/log/walk.h"
 
-enum {
-    SECTOR = 512
-};
-
-static bool is_blank(const uint8_t *bytes, size_t size)
+static bool has_header(const struct rb_walk *walk, const uint8_t *bytes, uint64_t at,
+                       struct rb_batch_header *header)
 {
-    return !size || (!bytes[0] && memcmp(bytes, bytes + 1, size - 1) == 0);
+    memcpy(header, bytes + at, sizeof *header);
+    return header->synced && header->synced <= at &&
+           header->checksum == rb_batch_checksum(header, walk->folder->log_id, at);
 }
 
-/* Whether a crash can explain the fault at the walk's position. It cannot if a later batch says
- * that this one was on disk, nor if nothing is missing: the file ends as a batch does, and has no
- * sector that was never written. */
-static bool is_torn(const struct rb_walk *walk, const uint8_t *bytes)
+/* Whether a later batch says that the one at the walk's position was on disk. */
+static bool is_vouched_for(const struct rb_walk *walk, const uint8_t *bytes)
 {
     struct rb_batch_header header;
-    uint64_t start = walk->position, end = walk->file.end;
-    for (uint64_t at = start; at + sizeof header <= end; at += 8) {
-        memcpy(&header, bytes + at, sizeof header);
-        if (header.synced > start && header.synced <= at &&
-            header.checksum == rb_batch_checksum(&header, walk->folder->log_id, at))
-            return false;
-    }
-    while (end > start && !bytes[end - 1])
-        end--;
-    if (end - start < sizeof header + RB_BATCH_END_SIZE ||
-        memcmp(bytes + end - RB_BATCH_END_SIZE, RB_BATCH_END, RB_BATCH_END_SIZE) != 0)
-        return true;
-    memcpy(&header, bytes + start, sizeof header);
-    if (header.checksum == rb_batch_checksum(&header, walk->folder->log_id, start) &&
-        rb_batch_size(&header) > end - start)
-        return true;
-    for (uint64_t at = start, next; (next = at - at % SECTOR + SECTOR) <= end; at = next)
-        if (is_blank(bytes + at, next - at))
+    for (uint64_t at = walk->position; at + sizeof header <= walk->file.end; at += 8)
+        if (has_header(walk, bytes, at, &header) && header.synced > walk->position)
             return true;
     return false;
+}
+
+/* Whether some of the batch at the walk's position is missing, as a crash leaves it: past the last
+ * byte of the file that is not zero, or in a sector that was never written. */
+static bool lacks_bytes(const struct rb_walk *walk, const uint8_t *bytes)
+{
+    struct rb_batch_header header;
+    uint64_t start = walk->position, end = walk->file.end, records = start + sizeof header;
+    while (end > start && !bytes[end - 1])
+        end--;
+    if (end <= records)
+        return true;
+    if (!has_header(walk, bytes, start, &header)) {
+        uint64_t next = rb_min(start - start % RB_SECTOR + RB_SECTOR, end);
+        return rb_is_blank(bytes + start, next - start) ||
+               (next < records && rb_is_blank(bytes + next, rb_min(RB_SECTOR, end - next)));
+    }
+    return rb_batch_size(&header) > end - start ||
+           rb_count_blanks(bytes + records, header.size + RB_BATCH_END_SIZE, records) >
+               header.blanks;
 }
 
 static enum rb_status judge_fault(const struct rb_walk *walk)
@@ -51,7 +52,7 @@ static enum rb_status judge_fault(const struct rb_walk *walk)
     uint8_t *bytes = mmap(NULL, walk->file.end, PROT_READ, MAP_PRIVATE, walk->fd, 0);
     if (bytes == MAP_FAILED)
         return rb_file_cannot("read", walk->folder, walk->file.first_offset);
-    bool torn = is_torn(walk, bytes);
+    bool torn = lacks_bytes(walk, bytes) && !is_vouched_for(walk, bytes);
     munmap(bytes, walk->file.end);
     if (torn)
         return RB_OK;

@@ -1,4 +1,6 @@
 /* When a log starts a new file, and when its oldest one goes. Runs on the appender's thread. */
+#include <stdlib.h>
+
 #include "base/clock.h"
 #include "mq/log/log.h"
 
@@ -56,24 +58,33 @@ enum rb_status rb_log_roll(struct rb_log *log)
 }
 
 /* Forgets it first, so that a cursor which misses the file finds out why. */
-static void remove_oldest(struct rb_log *log)
+static enum rb_status remove_oldest(struct rb_log *log)
 {
     struct rb_file file = *rb_log_file(log, 0);
     rb_fifo_drop(&log->files, sizeof file);
-    log->size -= file.end - file.start;
     rb_unlock();
-    rb_file_remove(&log->folder, file.first_offset);
+    enum rb_status status = rb_file_remove(&log->folder, file.first_offset);
     rb_lock();
+    if (status)
+        log->files.start -= sizeof file; /* no other thread adds files, so it is still there */
+    else
+        log->size -= file.end - file.start;
+    if (!status != !log->overgrown)
+        rb_notice_post(&log->notice);
+    free(log->overgrown);
+    log->overgrown = status ? rb_strdup(rb_failure()) : NULL;
+    return status;
 }
 
 uint64_t rb_log_retain(struct rb_log *log)
 {
-    bool stuck = rb_log_roll(log);
-    while (expiry_time(log) <= rb_wall_time())
-        remove_oldest(log);
-    uint64_t next = stuck ? expiry_time(log) : rb_min(roll_time(log), expiry_time(log));
+    bool cannot_roll = rb_log_roll(log), cannot_remove = false;
+    while (!cannot_remove && expiry_time(log) <= rb_wall_time())
+        cannot_remove = remove_oldest(log);
+    uint64_t next = rb_min(cannot_roll ? RB_NEVER : roll_time(log),
+                           cannot_remove ? RB_NEVER : expiry_time(log));
     uint64_t now = rb_wall_time(), due = RB_NEVER;
     if (next != RB_NEVER)
         due = rb_now() + rb_min(next - rb_min(next, now), LONGEST_WAIT_US) * RB_MICROSECOND;
-    return stuck ? rb_min(due, rb_now() + RETRY_AFTER) : due;
+    return cannot_roll || cannot_remove ? rb_min(due, rb_now() + RETRY_AFTER) : due;
 }
