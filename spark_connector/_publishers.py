@@ -9,12 +9,13 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import rbmq
+from rbmq._staging import StagePublisher
 from rocketnet import Config
 
 # Enough for the writers of one application; each holds a connection and a buffer.
 MAX_IDLE = 8
 # Seconds that a task waits for a broker that has gone to come back, before it fails.
-_PATIENCE = 30
+PATIENCE = 30
 
 
 class Destination(NamedTuple):
@@ -34,7 +35,7 @@ def borrow_publisher(destination: Destination) -> Iterator[rbmq.Publisher]:
     publisher = _take_idle(destination) or rbmq.Publisher(
         destination.address, config=destination.config, name=destination.name
     )
-    publisher._session.limit_patience(_PATIENCE)
+    publisher._session.limit_patience(PATIENCE)
     try:
         yield publisher
         publisher.flush()
@@ -45,6 +46,21 @@ def borrow_publisher(destination: Destination) -> Iterator[rbmq.Publisher]:
     if len(_idle) > MAX_IDLE:
         _, least_recent = _idle.pop(0)
         _discard(least_recent)
+
+
+@contextmanager
+def open_stage(destination: Destination, writer: str) -> Iterator[StagePublisher]:
+    """A publisher for one attempt of one task. Its stage is on disk once the block has ended."""
+    publisher = StagePublisher(
+        destination.address, writer, config=destination.config, name=destination.name
+    )
+    publisher._session.limit_patience(PATIENCE)
+    try:
+        yield publisher
+        publisher.close()
+    except BaseException:
+        _discard(publisher)
+        raise
 
 
 def _take_idle(destination: Destination) -> rbmq.Publisher | None:

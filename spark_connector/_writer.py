@@ -1,15 +1,18 @@
 """The sink: a Spark job whose tasks publish their own partitions."""
 
+import pickle
 from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 
+from rbmq import LogError
 from rbmq._encoding import check_topic
 from rocketnet._address import parse_address
 from rocketnet._config import ConfigLike, resolve_config
 from rocketnet._errors import UsageError
 from spark_connector._columns import select_message_columns
+from spark_connector._exactly_once import MicroBatch, Staged, commit, current_batch, stage
 from spark_connector._publishers import Destination, borrow_publisher
 
 
@@ -20,7 +23,9 @@ class RBMQWriter:
     is `topic`, or else the column of that name. Each of `header_columns` becomes a header. `name`
     labels the publishers in the broker's statistics. `config` is read here, on the driver.
 
-    A task that Spark retries publishes its rows again.
+    A task that Spark retries publishes its rows again. With `exactly_once`, each micro-batch
+    reaches the log that keeps its topics whole and once, and `name` tells the writers of one query
+    apart.
     """
 
     def __init__(
@@ -29,6 +34,7 @@ class RBMQWriter:
         topic: str | None = None,
         *,
         header_columns: Iterable[str] = (),
+        exactly_once: bool = False,
         name: str | None = None,
         config: ConfigLike = None,
     ) -> None:
@@ -43,11 +49,15 @@ class RBMQWriter:
                 f"topic is a str, not {type(topic).__name__}; "
                 "for a topic per row, leave it out and add a column named 'topic'"
             )
+        if not isinstance(exactly_once, bool):
+            raise TypeError(f"exactly_once is True or False, not {exactly_once!r}")
+        if not isinstance(name, str | None):
+            raise TypeError(f"name is a str, not {type(name).__name__}")
         # A mistake shows here, and not in the log of an executor once the stream has data.
         parse_address(address)
         if topic is not None:
             check_topic(topic)
-        self._topic = topic
+        self._topic, self._exactly_once = topic, exactly_once
         self._destination = Destination(address, resolve_config(config), name)
 
     def __call__(self, df: DataFrame, batch_id: int) -> None:
@@ -64,17 +74,58 @@ class RBMQWriter:
         columns, names = select_message_columns(
             df, with_topic=self._topic is None, header_columns=self._header_columns
         )
+        if self._exactly_once:
+            self._stage_and_commit(columns, names, _batch_of(df))
+        else:
+            self._publish(columns, names)
 
+    def _publish(self, columns: DataFrame, names: list[str]) -> None:
         def publish_partition(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             with borrow_publisher(self._destination) as publisher:
-                for batch in batches:
+                for batch in _named(batches, names):
                     publisher.publish_arrow(
-                        pa.RecordBatch.from_arrays(batch.columns, names=names),
-                        topic=self._topic,
-                        header_columns=self._header_columns,
+                        batch, topic=self._topic, header_columns=self._header_columns
                     )
             yield from ()
 
         # The tasks yield no rows; the noop format is only the action that makes Spark run them.
         job = columns.mapInArrow(publish_partition, "unused boolean")
         job.write.format("noop").mode("append").save()
+
+    def _stage_and_commit(self, columns: DataFrame, names: list[str], batch: MicroBatch) -> None:
+        def stage_partition(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            outcome: Staged | LogError | None
+            try:
+                outcome = stage(
+                    self._destination,
+                    batch.query_id,
+                    _named(batches, names),
+                    topic=self._topic,
+                    header_columns=self._header_columns,
+                )
+            except LogError as refusal:
+                # Raised here, it would reach the driver as text, after retries that stage more.
+                outcome = refusal
+            yield pa.RecordBatch.from_pydict({"outcome": [pickle.dumps(outcome)]})
+
+        # A replayed batch runs too, because a stateful query saves its state as its rows are read.
+        # Spark returns the rows of just one attempt of each task.
+        rows = columns.mapInArrow(stage_partition, "outcome binary").collect()
+        outcomes = [pickle.loads(row.outcome) for row in rows]
+        for outcome in outcomes:
+            if isinstance(outcome, LogError):
+                raise outcome
+        commit(self._destination, batch, outcomes)
+
+
+def _named(batches: Iterable[pa.RecordBatch], names: list[str]) -> Iterator[pa.RecordBatch]:
+    return (pa.RecordBatch.from_arrays(batch.columns, names=names) for batch in batches)
+
+
+def _batch_of(df: DataFrame) -> MicroBatch:
+    if not isinstance(df.sparkSession, SparkSession):
+        raise UsageError(
+            "Spark Connect does not tell foreachBatch which query it serves; for exactly once, "
+            'use writeStream.format("rbmq").option("exactlyOnce", True)'
+        )
+    return current_batch(df.sparkSession.sparkContext.getLocalProperty)
