@@ -10,6 +10,7 @@ import typer
 import rbmq
 from benchmarks.cells.flow import FlowControl
 from benchmarks.cells.growth import Growth, allow_many_files
+from benchmarks.disk import DEFAULT_DISK, check_disk
 from benchmarks.plots import draw
 from benchmarks.report import comparison, report
 from benchmarks.results import Results, describe_machine
@@ -59,6 +60,12 @@ def main(
     out: Annotated[
         Path, typer.Option(file_okay=False, help="The folder for the suites' JSON and plots.")
     ] = Path("bench-results"),
+    disk: Annotated[
+        Path,
+        typer.Option(
+            metavar="FOLDER", help="Where the logs suite writes some GB, and removes them again."
+        ),
+    ] = DEFAULT_DISK,
     redraw: Annotated[
         bool, typer.Option("--redraw", help="Measure nothing: report on the JSON in --out.")
     ] = False,
@@ -89,10 +96,13 @@ def main(
             results.save(json)
         return
     plans = {
-        name: plan_of(name, chosen, quick, seconds) for name in _choose(suites, SUITES, "--suites")
+        name: plan_of(name, chosen, quick, seconds, disk)
+        for name in _choose(suites, SUITES, "--suites")
     }
     if not any(plans.values()):
         raise typer.BadParameter("none of these systems runs them", param_hint="--suites")
+    if plans.get("logs"):
+        check_disk(disk)
     out.mkdir(parents=True, exist_ok=True)
     for name, plan in plans.items():
         if plan:

@@ -54,6 +54,10 @@ def _panels(title: str, rows: int, columns: int, shared: bool = False) -> tuple[
 def _style(results: Results, system: str) -> tuple[str, str, str]:
     if system in _STYLES:
         return _STYLES[system]
+    peer, _, sync = system.partition(" ")
+    if peer in _STYLES:
+        label, colour, marker = _STYLES[peer]
+        return f"{label}, {sync}", colour, marker
     role = results.roles[system]
     label, colour, marker = _STYLES[role]
     return system if list(results.roles.values()).count(role) > 1 else label, colour, marker
@@ -195,6 +199,14 @@ def _growth(results: Results) -> Iterator[tuple[str, Figure]]:
     yield "growth", figure
 
 
+def _logs(results: Results) -> Iterator[tuple[str, Figure]]:
+    figure, panels = _panels("One publisher, until all is acknowledged. RBMQ always syncs", 1, 2)
+    _bars(panels[0], results, suites.DURABLE, _RATE, "100 B, messages/s")
+    title = "32 KiB, as a share of a plain write\nwith the same syncs"
+    _bars(panels[1], results, suites.AGAINST_DISK, "share_of_plain", title)
+    yield "logs", figure
+
+
 _PLOTS: dict[str, Callable[[Results], Iterator[tuple[str, Figure]]]] = {
     "targets": _targets,
     "sizes": _sizes,
@@ -202,4 +214,5 @@ _PLOTS: dict[str, Callable[[Results], Iterator[tuple[str, Figure]]]] = {
     "flow": _flow,
     "splice": _splice,
     "growth": _growth,
+    "logs": _logs,
 }

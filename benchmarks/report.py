@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from benchmarks.results import NO_RESULTS, Results, divide
-from benchmarks.targets import TARGET_HEADINGS, THESIS_HEADINGS, target_rows, thesis_rows
+from benchmarks.targets import TARGET_HEADINGS, THESIS_HEADINGS, log_rows, target_rows, thesis_rows
 
 _LABELS = {
     "messages_per_second": "msg/s",
@@ -18,21 +18,35 @@ _LABELS = {
     "cost_percent": "cost, %",
     "cost_margin_percent": "margin, %",
     "dropped_percent": "dropped without it, %",
+    "share_of_without": "ratio",
+    "plain_megabytes_per_second": "plain write, MB/s",
+    "share_of_plain": "ratio",
+    "megabytes_per_sync": "MB per sync",
+    "log_megabytes": "size, MB",
+    "newest_file_megabytes": "newest file, MB",
+    "writing_memory_megabytes": "memory after writing, MB",
+    "reading_memory_megabytes": "memory after seeks, MB",
+    "restart_ms": "restart, ms",
+    "seek_offset_ms": "seek by offset, ms",
+    "seek_time_ms": "seek by time, ms",
 }
 _BYTES_MATTER_FROM = 32 << 10
 
 
 def report(suites: Mapping[str, Results]) -> str:
     """The targets, the thesis's ratios, and the medians of each suite."""
-    targets, sizes, load, flow = (
-        suites.get(name, NO_RESULTS) for name in ("targets", "sizes", "load", "flow")
+    targets, sizes, load, flow, logs = (
+        suites.get(name, NO_RESULTS) for name in ("targets", "sizes", "load", "flow", "logs")
     )
     sections = {
         "Against the targets": _table(TARGET_HEADINGS, target_rows(targets, flow)),
+        "Logs against their targets": _table(TARGET_HEADINGS, log_rows(logs)),
         "Beside the thesis": _table(THESIS_HEADINGS, thesis_rows(sizes, load, flow)),
     }
     for name, results in suites.items():
         sections[f"Suite: {name}"] = comparison(results, with_cpu=name != "sizes")
+    if "logs" in suites:
+        sections["Suite: logs"] += "\nrbmq: fdatasync before every acknowledgement."
     return "\n\n".join(f"## {title}\n\n{text}" for title, text in sections.items())
 
 

@@ -1,13 +1,19 @@
 """Which cells run on which systems, and for how long."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.cells.flow import FlowControl
 from benchmarks.cells.growth import Growth
+from benchmarks.cells.log_size import LogSize
+from benchmarks.cells.logs import AgainstDisk, Durable, OnDisk, Replay, Unlogged
 from benchmarks.cells.paced import FixedRate, LoadedTrip
 from benchmarks.cells.splice import Forwarding
+from benchmarks.disk import DEFAULT_DISK
 from benchmarks.roster import role_of
+from benchmarks.systems.streams import keepers_for
 from rbmq._bench.cells import Cell, Request, RoundTrip, Throughput
 from rbmq._bench.system import System
 
@@ -28,7 +34,16 @@ FIXED_RATES = (FixedRate(32, 1, 2000), FixedRate(8 * KIB, 4, 500))
 LIGHT_LOAD = LoadedTrip(TRIP_BYTES, 1000)
 # The thesis's 100,000 messages a second, which only RBMQ and ZeroMQ can echo one by one.
 HEAVY_LOAD = LoadedTrip(TRIP_BYTES, 50_000)
+DURABLE = Durable(100)
+AGAINST_DISK = AgainstDisk(32 * KIB)
+UNLOGGED = Unlogged(32)
+# With the half file that ends each, these are about 0.24 and 2.4 GB.
+SMALL_LOG, LARGE_LOG = LogSize("a log", 3), LogSize("ten times the log", 35)
 
+_QUICK_LOGS = (
+    replace(SMALL_LOG, files=1, tail=8 << 20),
+    replace(LARGE_LOG, files=11, tail=8 << 20),
+)
 _QUICK_SHARE = 0.2
 _QUICK_SIZES = (8, 32, 8 * KIB, 512 * KIB)
 
@@ -83,6 +98,16 @@ def _growth(quick: bool) -> Iterator[Entry]:
         yield Entry(cell, 0.5)
 
 
+def _logs(quick: bool) -> Iterator[Entry]:
+    yield Entry(DURABLE, 1.0)
+    yield Entry(AGAINST_DISK, 0.75)
+    for size in (DURABLE.size, AGAINST_DISK.size):
+        yield Entry(Replay(size), 0.3)
+    yield Entry(UNLOGGED, 1.2)
+    for cell in _QUICK_LOGS if quick else (SMALL_LOG, LARGE_LOG):
+        yield Entry(cell, 1.0, lambda system: role_of(system) == "tcp")
+
+
 SUITES = {
     "targets": _targets,
     "sizes": _sizes,
@@ -90,17 +115,28 @@ SUITES = {
     "flow": _flow,
     "splice": _splice,
     "growth": _growth,
+    "logs": _logs,
 }
 
 
 def plan_of(
-    suite: str, systems: Sequence[System], quick: bool, seconds: float | None
+    suite: str,
+    systems: Sequence[System],
+    quick: bool,
+    seconds: float | None,
+    disk: Path = DEFAULT_DISK,
 ) -> list[tuple[Cell, System, float]]:
     """One round of a suite, in which the systems take turns at each cell."""
     share = _QUICK_SHARE if quick else 1
+    if suite == "logs":
+        systems = [keeper for system in systems for keeper in keepers_for(system)]
     return [
-        (entry.cell, system, entry.seconds * share if seconds is None else seconds)
+        (_on(disk, entry.cell), system, entry.seconds * share if seconds is None else seconds)
         for entry in SUITES[suite](quick)
         for system in systems
         if entry.admits(system) and entry.cell.suits(system)
     ]
+
+
+def _on(disk: Path, cell: Cell) -> Cell:
+    return replace(cell, disk=disk) if isinstance(cell, OnDisk) else cell

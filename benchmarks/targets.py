@@ -9,12 +9,17 @@ from benchmarks.cells.flow import FlowControl
 from benchmarks.cells.growth import Growth
 from benchmarks.results import Results, divide
 from benchmarks.suites import (
+    AGAINST_DISK,
+    DURABLE,
     FIXED_RATES,
     FLOW_SIZES,
     IDLE_TRIP,
     KIB,
+    LARGE_LOG,
     LIGHT_LOAD,
     SIZES,
+    SMALL_LOG,
+    UNLOGGED,
 )
 from rbmq._bench.cells import Cell, Throughput
 
@@ -41,6 +46,14 @@ _TARGETS: list[tuple[str, Cell, str, str, str, float, str]] = [
     ("Round trip, p50", IDLE_TRIP, _P50, "shm", "≤", 0.7, "tcp"),
 ]
 _FLOW_COST_PERCENT = 3
+# What ten times the log may multiply each figure by.
+_LOG_GROWTH = [
+    ("memory, writing", "writing_memory_megabytes", 1.1),
+    ("memory, reading", "reading_memory_megabytes", 1.1),
+    ("restart", "restart_ms", 1.5),
+    ("seek by offset", "seek_offset_ms", 1.5),
+    ("seek by time", "seek_time_ms", 1.5),
+]
 
 TARGET_HEADINGS = ["Cell", "Over", "Target", "Measured", "Met"]
 THESIS_HEADINGS = ["Ratio", "Thesis, TCP", "Thesis, RDMA", "TCP", "Shared memory", "RDMA"]
@@ -66,6 +79,21 @@ def target_rows(targets: Results, flow: Results) -> Iterator[list[str]]:
             verdict = "yes" if cost < _FLOW_COST_PERCENT else "no"
             doubt = ", within the margin" if abs(cost - _FLOW_COST_PERCENT) < margin else ""
             yield [*row, f"{cost:.1f}% ± {margin:.1f}", verdict + doubt]
+
+
+def log_rows(logs: Results) -> Iterator[list[str]]:
+    for who in _TRANSPORTS:
+        ratio = logs.ratio(who, "peer", DURABLE, _RATE)
+        yield _row("Durable, 100 B", who, "≥", 10, "the peer", ratio)
+    for who in _TRANSPORTS:
+        share = logs.best(who, AGAINST_DISK, "share_of_plain")
+        yield _row("Durable, 32 KiB", who, "≥", 0.6, "a plain write", share)
+    for who in _TRANSPORTS:
+        share = logs.best(who, UNLOGGED, "share_of_without")
+        yield _row("32 B beside a log", who, "≥", 0.95, "a broker with none", share)
+    for label, figure, bound in _LOG_GROWTH:
+        ratio = divide(*(logs.best("tcp", cell, figure) for cell in (LARGE_LOG, SMALL_LOG)))
+        yield _row(f"Ten times the log: {label}", "tcp", "≤", bound, "the smaller", ratio)
 
 
 def _row(

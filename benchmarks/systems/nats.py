@@ -64,11 +64,11 @@ class Nats(Peer, RequestReply):
         uvloop.run(_respond(address, ready))
 
 
-async def _connect(address: str) -> Client:
+async def connect(address: str) -> Client:
     return await nats.connect(f"nats://{address}", allow_reconnect=False)
 
 
-async def _listen(client: Client, subject: str, callback: Callable[[Msg], Awaitable[None]]) -> None:
+async def listen(client: Client, subject: str, callback: Callable[[Msg], Awaitable[None]]) -> None:
     await client.subscribe(
         subject, cb=callback, pending_msgs_limit=_UNLIMITED, pending_bytes_limit=_UNLIMITED
     )
@@ -78,7 +78,7 @@ async def _listen(client: Client, subject: str, callback: Callable[[Msg], Awaita
 
 
 async def _publish(address: str, subject: str, payload: bytes, bursts: Iterable[int]) -> None:
-    client = await _connect(address)
+    client = await connect(address)
     for burst in bursts:
         for _ in repeat(None, burst):
             await client.publish(subject, payload)
@@ -105,8 +105,8 @@ async def _subscribe(
             done(count)
             ended.set()
 
-    client = await _connect(address)
-    await _listen(client, "data", on_message)
+    client = await connect(address)
+    await listen(client, "data", on_message)
     ready()
     await ended.wait()
     await client.close()
@@ -122,8 +122,8 @@ async def _ping(address: str, payload: bytes, laps: Iterable[None]) -> None:
         else:
             await client.publish("ping", payload)
 
-    client = await _connect(address)
-    await _listen(client, "pong", next_lap)
+    client = await connect(address)
+    await listen(client, "pong", next_lap)
     await next_lap()
     await ended.wait()
     await client.close()
@@ -135,7 +135,7 @@ async def _receive_pongs(
     async def on_message(_: Msg) -> None:
         arrived()
 
-    await _listen(await _connect(address), "pong", on_message)
+    await listen(await connect(address), "pong", on_message)
     ready()
     await asyncio.Event().wait()
 
@@ -144,14 +144,14 @@ async def _echo(address: str, ready: Callable[[], None]) -> None:
     async def on_message(message: Msg) -> None:
         await client.publish("pong", message.data)
 
-    client = await _connect(address)
-    await _listen(client, "ping", on_message)
+    client = await connect(address)
+    await listen(client, "ping", on_message)
     ready()
     await asyncio.Event().wait()
 
 
 async def _request(address: str, payload: bytes, laps: Iterable[None]) -> None:
-    client = await _connect(address)
+    client = await connect(address)
     for _ in laps:
         _reply = (await client.request("ask", payload, timeout=10)).data
     await client.close()
@@ -161,7 +161,7 @@ async def _respond(address: str, ready: Callable[[], None]) -> None:
     async def on_message(message: Msg) -> None:
         await client.publish(message.reply, message.data)
 
-    client = await _connect(address)
-    await _listen(client, "ask", on_message)
+    client = await connect(address)
+    await listen(client, "ask", on_message)
     ready()
     await asyncio.Event().wait()

@@ -9,6 +9,7 @@ import tempfile
 import time
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import ClassVar
 
 from rbmq._bench.processes import RunFailed, child
@@ -45,11 +46,16 @@ def program_version(name: str) -> str:
 
 
 @contextlib.contextmanager
-def run_server(name: str, settings: str, *flags: str) -> Iterator[Server]:
-    """Run `name flags FILE`, where the file holds the settings with a free `{port}` filled in."""
+def run_server(
+    name: str, settings: str, *flags: str, parent: Path | None = None
+) -> Iterator[Server]:
+    """Run `name flags FILE`, where the file holds the settings with a free `{port}` filled in.
+
+    It works in a temporary folder, which is made in `parent`.
+    """
     with socket.create_server(("127.0.0.1", 0)) as placeholder:
         port = placeholder.getsockname()[1]
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
+    with tempfile.TemporaryDirectory(dir=parent) as folder, tempfile.TemporaryFile("w+") as log:
         with open(os.path.join(folder, "settings"), "w") as file:
             file.write(settings.format(port=port))
         command = [find_program(name), *flags, file.name]

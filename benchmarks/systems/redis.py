@@ -34,7 +34,7 @@ class Redis(Peer):
         return run_server("redis-server", _SETTINGS)
 
     def publish(self, address: str, payload: bytes, bursts: Iterable[int]) -> None:
-        client = _client(address)
+        client = connect(address)
         _send(client, b"data", payload, bursts)
         client.publish(b"data", END)
 
@@ -49,13 +49,13 @@ class Redis(Peer):
         done(count)
 
     def ping(self, address: str, payload: bytes, laps: Iterable[None]) -> None:
-        subscriber, client = _subscriber(address, b"pong"), _client(address)
+        subscriber, client = _subscriber(address, b"pong"), connect(address)
         for _ in laps:
             client.publish(b"ping", payload)
             subscriber.read_response()
 
     def send_pings(self, address: str, payload: bytes, bursts: Iterable[int]) -> None:
-        _send(_client(address), b"ping", payload, bursts)
+        _send(connect(address), b"ping", payload, bursts)
 
     def receive_pongs(
         self, address: str, ready: Callable[[], None], arrived: Callable[[], None]
@@ -67,7 +67,7 @@ class Redis(Peer):
             arrived()
 
     def echo(self, address: str, ready: Callable[[], None]) -> None:
-        subscriber, client = _subscriber(address, b"ping"), _client(address)
+        subscriber, client = _subscriber(address, b"ping"), connect(address)
         ready()
         while True:
             client.publish(b"pong", subscriber.read_response()[2])
@@ -90,7 +90,7 @@ def _options(address: str) -> dict[str, Any]:
     return {"host": host, "port": int(port), "protocol": 2, "socket_timeout": None}
 
 
-def _client(address: str) -> redis.Redis:
+def connect(address: str) -> redis.Redis:
     client = redis.Redis(**_options(address), single_connection_client=True)
     client.ping()
     return client
