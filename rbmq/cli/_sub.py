@@ -4,6 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Annotated
 
 import msgspec
@@ -11,6 +12,7 @@ import typer
 
 import rbmq
 from rbmq._protocol import OnSlow
+from rbmq._reading import Start
 from rbmq.cli._options import AddressOption, ConfigOption
 from rbmq.cli._signals import on_stop
 from rbmq.cli._terminal import STDOUT, printable_bytes, printable_json, say, write
@@ -33,7 +35,12 @@ def sub(
         int | None, typer.Option(metavar="N", min=1, help="Exit after N messages.")
     ] = None,
     json: Annotated[
-        bool, typer.Option("--json", help="Print topic, data and headers as a JSON object.")
+        bool,
+        typer.Option(
+            "--json",
+            help="Print topic, data and headers as a JSON object; "
+            "with --log, also offset and timestamp.",
+        ),
     ] = False,
     group: Annotated[
         str | None,
@@ -47,6 +54,18 @@ def sub(
             "Default: block, or drop if the config turns flow_control off.",
         ),
     ] = None,
+    log: Annotated[
+        str | None,
+        typer.Option(metavar="L", help="Read this log, and then what is appended to it."),
+    ] = None,
+    start: Annotated[
+        str | None,
+        typer.Option(
+            metavar="S",
+            help="Where in the log: earliest, latest, an offset, or a time with its zone, such as "
+            "2026-01-31T09:00Z. Default: latest.",
+        ),
+    ] = None,
     address: AddressOption = DEFAULT_ADDRESS,
     config: ConfigOption = None,
 ) -> None:
@@ -55,10 +74,24 @@ def sub(
     Once it says "subscribed" on stderr, every later message reaches it. If the broker goes away,
     it waits for it and subscribes again.
     """
+    if log is None and start is not None:
+        raise typer.BadParameter("only a log has a start; add --log", param_hint="--start")
+    if log is not None and on_slow is not None:
+        raise typer.BadParameter(
+            "the reader of a log holds nobody back and misses nothing; leave it out",
+            param_hint="--on-slow",
+        )
     terminal = os.isatty(STDOUT)
     name = f"rbmq-sub-{os.getpid()}"
     with rbmq.Subscriber(
-        address, *patterns, group=group, on_slow=on_slow, config=config, name=name
+        address,
+        *patterns,
+        group=group,
+        on_slow=on_slow,
+        log=log,
+        start="latest" if start is None else _parse_start(start),
+        config=config,
+        name=name,
     ) as subscriber:
         on_stop(lambda: _stop(subscriber))
         say("subscribed")
@@ -67,6 +100,27 @@ def sub(
             for batch in _batches(subscriber, count):
                 lines = _json_lines(batch, terminal) if json else _payload_lines(batch, terminal)
                 write(b"\n".join([*lines, b""]))
+
+
+def _parse_start(typed: str) -> Start:
+    text = typed.strip().upper()
+    if text in ("EARLIEST", "LATEST"):
+        return "earliest" if text == "EARLIEST" else "latest"
+    try:
+        start = int(text) if text.isdecimal() else datetime.fromisoformat(text)
+    except ValueError:
+        raise typer.BadParameter(
+            f"expected earliest, latest, an offset or a time such as 2026-01-31T09:00Z, "
+            f"not {typed!r}",
+            param_hint="--start",
+        ) from None
+    if isinstance(start, datetime) and start.tzinfo is None:
+        raise typer.BadParameter(
+            f"{typed!r} has no time zone; write {start.isoformat()}Z for UTC, "
+            f"or a zone such as +02:00 in place of the Z",
+            param_hint="--start",
+        )
+    return start
 
 
 def _stop(subscriber: rbmq.Subscriber) -> None:
@@ -108,4 +162,7 @@ def _to_json(message: rbmq.Message) -> bytes:
         key, data = "data", message.data.decode()
     except UnicodeDecodeError:
         key, data = "data_base64", message.data
-    return msgspec.json.encode({"topic": message.topic, key: data, "headers": message.headers})
+    fields: dict[str, object] = {"topic": message.topic, key: data, "headers": message.headers}
+    if message.offset is not None:
+        fields |= {"offset": message.offset, "timestamp": message.timestamp}
+    return msgspec.json.encode(fields)

@@ -5,9 +5,12 @@ import sys
 import pytest
 
 
-@pytest.mark.parametrize("subcommand", ["broker", "pub", "sub", "request", "bench", "doctor"])
+@pytest.mark.parametrize(
+    "subcommand",
+    ["broker", "pub", "sub", "request", "bench", "doctor", "log list", "log create", "log delete"],
+)
 def test_every_subcommand_has_help_and_takes_a_config(start, subcommand):
-    status, out, _ = start(subcommand, "--help").finish()
+    status, out, _ = start(*subcommand.split(), "--help").finish()
     assert status == 0
     assert b"--config" in out
 
@@ -60,7 +63,9 @@ def test_a_misspelt_config_key_exits_1_with_the_nearest_key(start, broker, make_
 
 
 @pytest.mark.tcp_only
-@pytest.mark.parametrize("arguments", [["pub", "t", "x"], ["sub", "t"], ["request", "t", "x"]])
+@pytest.mark.parametrize(
+    "arguments", [["pub", "t", "x"], ["sub", "t"], ["request", "t", "x"], ["log", "list"]]
+)
 def test_no_broker_at_the_address_exits_1_whatever_the_environment_names(start, broker, arguments):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
