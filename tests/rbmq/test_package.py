@@ -25,6 +25,7 @@ HEAVY = ["pyarrow", "numpy", "pandas", "pyspark", "typer", "click", "rich", "uvl
         ("NotAuthorized", PermissionError),
         ("BufferFull", BlockingIOError),
         ("Closed", Exception),
+        ("LogError", Exception),
         ("Error", Exception),
     ],
 )

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.tcp_only
 BID = 0
 SIZE = 4096
 STREAM = 1
-PLAIN, REQUEST, REPLY, NO_RESPONDERS = range(4)
+PLAIN, REQUEST, REPLY, NO_RESPONDERS, PADDING, PLACE = range(6)
 ADDRESS = 1 << 40
 
 
@@ -125,7 +125,8 @@ def what_arrived(mq, sub):
 BAD_RECORDS = {
     "far over the limit": (record(payload=bytes(2 * LIMIT))[:64], "max_message_size"),
     "all lengths at their most": (b"\xff" * 7 + b"\0", "max_message_size"),
-    "an unknown kind": (record(kind=4), "kind"),
+    "an unknown kind": (record(kind=200), "kind"),
+    "a note from a log": (record(kind=PLACE), "kind"),
     "a reply": (record(kind=REPLY), "kind"),
     "the broker's own kind": (record(kind=NO_RESPONDERS), "kind"),
     "no topic": (record(b""), "topic"),
@@ -137,6 +138,14 @@ BAD_RECORDS = {
     "a cut header": (record(headers=header(3, b"k", bytes(7))), "headers"),
     "a lying header length": (record(headers=b"\1\1k\xff\xff"), "headers"),
 }
+
+
+def test_padding_reaches_nobody(mq, raw_publisher):
+    sub, peer = mq.subscriber(">"), raw_publisher()
+    padding = record(b"", payload=bytes(40), kind=PADDING, envelope=(0, 0))
+    peer.send(data(BID, record(payload=b"before") + padding + record(payload=b"after")))
+    assert [sub.receive(timeout=WAIT).data for _ in range(2)] == [b"before", b"after"]
+    assert mq.broker.stats()["messages_in"] == 2
 
 
 @pytest.mark.parametrize(("bad", "cause"), BAD_RECORDS.values(), ids=BAD_RECORDS)
