@@ -1,4 +1,4 @@
-"""Publish Spark DataFrames and streams to RBMQ, straight from the executors."""
+"""Move Spark DataFrames and streams to and from RBMQ, straight on the executors."""
 
 from importlib.util import find_spec as _find_spec
 
@@ -10,6 +10,7 @@ if _missing := [name for name in ("pyspark", "pyarrow", "pandas") if _find_spec(
         name=_missing[0],
     )
 
+from spark_connector._register import register
 from spark_connector._writer import RBMQWriter
 
-__all__ = ["RBMQWriter"]
+__all__ = ["RBMQWriter", "register"]

@@ -9,6 +9,7 @@ from rocketnet._errors import UsageError
 
 _TEXT = (types.StringType, types.CharType, types.VarcharType, types.BinaryType)
 _HEADER = (*_TEXT, types.IntegralType, types.FloatType, types.DoubleType, types.BooleanType)
+_HEADER_AS_TEXT = (types.DateType, types.TimestampType, types.TimestampNTZType, types.NullType)
 
 # Spark's default formats stop at milliseconds.
 _LOCAL_TIME = "yyyy-MM-dd'T'HH:mm:ss.SSSSSS"
@@ -25,16 +26,55 @@ def select_message_columns(
     meets one, and trips over dots, backticks and names that differ only in case.
     """
     schema = df.schema
-    selected = {"value": _text(schema, "value") if "value" in schema.names else _json(schema)}
+    check_columns(schema, with_topic=with_topic, header_columns=header_columns)
+    selected = {"value": _column(schema, "value") if "value" in schema.names else _json(schema)}
     if with_topic:
-        if "topic" not in schema.names:
-            raise UsageError(
-                f"{_no_such_column(schema, 'topic')}; add one, or give RBMQWriter a topic"
-            )
-        selected["topic"] = _text(schema, "topic")
+        selected["topic"] = _column(schema, "topic")
     for name in header_columns:
         selected.setdefault(name, _header(schema, name))
     return _numbered(_numbered(df).select(*selected.values())), list(selected)
+
+
+def check_columns(
+    schema: types.StructType, *, with_topic: bool, header_columns: Sequence[str]
+) -> None:
+    """Raise unless rows of this schema can be messages. It needs no Spark session."""
+    if "value" in schema.names:
+        _check_text(schema, "value")
+    if with_topic:
+        if "topic" not in schema.names:
+            raise UsageError(
+                f"{_no_such_column(schema, 'topic')}; add one, or give RBMQWriter a topic, "
+                """or format("rbmq") the option 'topic'"""
+            )
+        _check_text(schema, "topic")
+    for name in header_columns:
+        if not isinstance(kind := _type_of(schema, name), _HEADER + _HEADER_AS_TEXT):
+            raise UsageError(
+                f"column {name!r} is {kind.simpleString()}, which cannot be a header; cast it to "
+                "string, binary, boolean, an integer or a float, or wrap it in to_json"
+            )
+
+
+def check_json_columns(schema: types.StructType) -> None:
+    """Raise unless a task can make JSON of these rows without Spark's help."""
+    for field in schema:
+        if field.name != "topic" and not _has_json_form(field.dataType):
+            raise UsageError(
+                f'column {field.name!r} is {field.dataType.simpleString()}, which format("rbmq") '
+                "cannot write as JSON; cast it, or make a column 'value' with to_json"
+            )
+
+
+def _has_json_form(kind: types.DataType) -> bool:
+    if isinstance(kind, types.StructType):
+        return all(_has_json_form(field.dataType) for field in kind)
+    if isinstance(kind, types.ArrayType):
+        return _has_json_form(kind.elementType)
+    if isinstance(kind, types.MapType):
+        has_text_keys = isinstance(kind.keyType, types.StringType | types.IntegralType)
+        return has_text_keys and _has_json_form(kind.valueType)
+    return isinstance(kind, (*_HEADER, *_HEADER_AS_TEXT, types.DecimalType))
 
 
 def _numbered(df: DataFrame) -> DataFrame:
@@ -48,23 +88,25 @@ def _no_such_column(schema: types.StructType, name: str) -> str:
     return f"the DataFrame has no column {name!r} (it has {schema.names})"
 
 
-def _find(schema: types.StructType, name: str) -> tuple[Column, types.DataType]:
+def _type_of(schema: types.StructType, name: str) -> types.DataType:
     if name not in schema.names:
         raise UsageError(_no_such_column(schema, name))
     if schema.names.count(name) > 1:
         raise UsageError(f"the DataFrame has more than one column {name!r}; rename or drop one")
-    return functions.col(f"_{schema.names.index(name)}"), schema[name].dataType
+    return schema[name].dataType
 
 
-def _text(schema: types.StructType, name: str) -> Column:
-    column, kind = _find(schema, name)
-    if not isinstance(kind, _TEXT):
+def _column(schema: types.StructType, name: str) -> Column:
+    return functions.col(f"_{schema.names.index(name)}")
+
+
+def _check_text(schema: types.StructType, name: str) -> None:
+    if not isinstance(kind := _type_of(schema, name), _TEXT):
         way_out = ", or rename it to send each row as JSON" if name == "value" else ""
         raise UsageError(
             f"column {name!r} is {kind.simpleString()}, but must be string or binary; "
             f"cast it{way_out}"
         )
-    return column
 
 
 def _json(schema: types.StructType) -> Column:
@@ -77,9 +119,7 @@ def _json(schema: types.StructType) -> Column:
 
 
 def _header(schema: types.StructType, name: str) -> Column:
-    column, kind = _find(schema, name)
-    if isinstance(kind, _HEADER):
-        return column
+    column, kind = _column(schema, name), schema[name].dataType
     if isinstance(kind, types.DateType | types.NullType):
         return column.cast("string")
     if isinstance(kind, types.TimestampType):
@@ -88,7 +128,4 @@ def _header(schema: types.StructType, name: str) -> Column:
         # date_format goes through the session's zone, which moves a time that summer time skips.
         wrapped = functions.to_json(functions.struct(column.alias("time")), _JSON_OPTIONS)
         return functions.get_json_object(wrapped, "$.time")
-    raise UsageError(
-        f"column {name!r} is {kind.simpleString()}, which cannot be a header; cast it to string, "
-        "binary, boolean, an integer or a float, or wrap it in to_json"
-    )
+    return column

@@ -1,0 +1,145 @@
+"""A log as Spark reads it: the driver cuts it into ranges of offsets, and each task reads one."""
+
+import logging
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import pairwise
+from typing import NamedTuple
+
+import pyarrow as pa
+from pyspark.sql.datasource import InputPartition
+
+from rbmq import Admin, LogError
+from rbmq._ranges import RangeReader
+from spark_connector._options import ReadOptions
+
+_log = logging.getLogger("spark_connector")
+# Seconds that the driver and the tasks wait for a broker that has gone to come back.
+_PATIENCE = 30
+# Below this, a further task costs more than it saves.
+_LEAST_TASK_BYTES = 1 << 20
+_MOST_TASK_BYTES = 512 << 20
+
+
+class Extent(NamedTuple):
+    """What a log holds at one moment."""
+
+    log_id: str
+    first: int
+    next: int
+    size: int
+
+
+@dataclass
+class Range(InputPartition):
+    log_id: str
+    start: int
+    until: int
+
+
+def connect(options: ReadOptions) -> Admin:
+    return Admin(options.address, config=options.config, timeout=_PATIENCE)
+
+
+def extent_of(options: ReadOptions, admin: Admin | None = None) -> Extent:
+    if admin is None:
+        with connect(options) as admin:
+            return extent_of(options, admin)
+    logs = {log["name"]: log for log in admin.logs()}
+    if (log := logs.get(options.log)) is None:
+        way_out = f"it has {', '.join(map(repr, logs))}" if logs else "see `rbmq log create`"
+        raise LogError(f"the broker at {options.address} has no log {options.log!r}; {way_out}")
+    return Extent(log["id"], log["first_offset"], log["next_offset"], log["bytes"])
+
+
+def report_loss(options: ReadOptions, loss: str) -> None:
+    loss = f"data loss in the log {options.log!r}: {loss}"
+    if options.fail_on_data_loss:
+        raise LogError(f"{loss}; to go on with what there is, set failOnDataLoss to false")
+    _log.warning("%s", loss)
+
+
+def starting_offset(options: ReadOptions, extent: Extent) -> int:
+    """Where `startingOffsets` points. Without it, that is the oldest message."""
+    if isinstance(options.start, datetime):
+        return _offset_at(options, extent, options.start)
+    if isinstance(options.start, int):
+        if options.start > extent.next:
+            report_loss(options, f"startingOffsets is {options.start}, past its end, {extent.next}")
+        return min(options.start, extent.next)
+    return extent.next if options.start == "latest" else extent.first
+
+
+def split(options: ReadOptions, whole: Range, extent: Extent, cores: int) -> list[Range]:
+    """What is left of `whole`, in one range or more of about the same number of offsets."""
+    start = _skip_lost(options, whole, extent)
+    count = whole.until - start
+    size = count * extent.size / max(1, extent.next - extent.first)
+    wanted = max(min(cores, size / _LEAST_TASK_BYTES), size / _MOST_TASK_BYTES)
+    tasks = max(1, min(count, math.ceil(wanted)))
+    bounds = [start + count * task // tasks for task in range(tasks + 1)]
+    return [Range(whole.log_id, *pair) for pair in pairwise(bounds)]
+
+
+def read_range(options: ReadOptions, part: Range) -> Iterator[pa.RecordBatch]:
+    start = part.start
+    while start < part.until:
+        try:
+            with _open(options, options.patterns, part.log_id, start, part.until) as reader:
+                for batch in reader.batches():
+                    if batch.num_rows:
+                        start = batch["offset"][-1].as_py() + 1
+                        yield batch
+            return
+        except LogError:
+            resume = _skip_lost(options, Range(part.log_id, start, part.until), extent_of(options))
+            if resume == start:
+                raise  # The messages are there but cannot be read, which is never skipped.
+            start = resume
+
+
+def _skip_lost(options: ReadOptions, part: Range, extent: Extent) -> int:
+    """The first offset of `part` that the log still has, or else its end."""
+    if part.start == part.until:
+        return part.start
+    if part.log_id != extent.log_id:
+        resume, cause = part.until, "it was deleted and made again, without"
+    elif part.until > extent.next:
+        resume, cause = part.until, f"it now ends at {extent.next}, short of"
+    else:
+        resume, cause = min(max(part.start, extent.first), part.until), "retention has removed"
+    if resume > part.start:
+        report_loss(options, f"{cause} offsets {part.start} to {resume - 1}")
+    return resume
+
+
+def _offset_at(options: ReadOptions, extent: Extent, time: datetime) -> int:
+    if extent.first == extent.next == 0:
+        return 0
+    try:
+        with _open(options, [">"], extent.log_id, time, extent.next) as reader:
+            for batch in reader.batches():
+                return int(batch["offset"][0].as_py())
+    except LogError as error:
+        if "retention has removed" not in str(error):
+            raise
+        report_loss(options, f"retention has removed messages from {time.isoformat()} on")
+        return extent.first
+    return extent.next
+
+
+def _open(
+    options: ReadOptions, patterns: list[str], log_id: str, start: int | datetime, until: int
+) -> RangeReader:
+    return RangeReader(
+        options.address,
+        patterns,
+        options.log,
+        start,  # type: ignore[arg-type]
+        until,
+        patience=_PATIENCE,
+        log_id=log_id,
+        config=options.config,
+    )

@@ -1,0 +1,32 @@
+"""`register`, which loads the data source only on a Spark that has its API."""
+
+import re
+
+import pyspark
+from pyspark.sql import SparkSession
+
+from rocketnet._errors import UsageError
+
+# The first whose Python sources can limit a micro-batch.
+_LEAST_SPARK = (4, 2)
+# A Spark Connect session does not tell how many there are.
+_ASSUMED_CORES = 8
+
+
+def register(spark: SparkSession) -> None:
+    """Make `format("rbmq")` work in this session: read, readStream, write and writeStream."""
+    for version in (pyspark.__version__, spark.version):
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) < _LEAST_SPARK:
+            raise UsageError(
+                f'format("rbmq") needs Spark {_LEAST_SPARK[0]}.{_LEAST_SPARK[1]} or later, and '
+                f"this is {version}; upgrade, or write with RBMQWriter, which works from 3.5 on"
+            )
+    from spark_connector._format import RBMQFormat
+
+    context = getattr(spark, "sparkContext", None)
+
+    # Spark plans a read in a process that has no session, so the class carries this there.
+    class SessionFormat(RBMQFormat):
+        cores = context.defaultParallelism if context else _ASSUMED_CORES
+
+    spark.dataSource.register(SessionFormat)

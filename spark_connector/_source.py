@@ -1,0 +1,139 @@
+"""The readers of `format("rbmq")`. Spark makes one in each process that needs one."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+from pyspark.sql.datasource import DataSourceReader, DataSourceStreamReader, InputPartition
+from pyspark.sql.streaming.datasource import (
+    ReadAllAvailable,
+    ReadLimit,
+    ReadMaxRows,
+    SupportsTriggerAvailableNow,
+)
+
+from rbmq import Admin, LogError
+from rocketnet._errors import UsageError
+from spark_connector import _log_ranges as ranges
+from spark_connector._log_ranges import Extent, Range
+from spark_connector._options import ReadOptions
+
+_VERSION = 1
+
+
+class _Position(msgspec.Struct, frozen=True):
+    """A streaming offset, as checkpoints keep it.
+
+    Spark keeps only where each batch ends. To replay the first it asks for the initial offset
+    again, when "latest" has moved on. So the end of a batch also says where that batch began.
+    """
+
+    version: int
+    log_id: str
+    offset: int
+    began: int | None = None
+    """None in the initial offset, which ends no batch."""
+
+
+def _encode(log_id: str, offset: int, began: int | None = None) -> dict[str, Any]:
+    return msgspec.structs.asdict(_Position(_VERSION, log_id, offset, began))
+
+
+def _decode(offset: dict[str, Any]) -> _Position:
+    if offset.get("version") != _VERSION:
+        raise LogError(
+            f"the checkpoint has the offset {offset}, which is not of version {_VERSION}; run the "
+            "release of rocketbufs that wrote it, or a later one, or start a new checkpoint"
+        )
+    return msgspec.convert(offset, _Position)
+
+
+class _Reader:
+    def __init__(self, options: ReadOptions, cores: int) -> None:
+        self._options, self._cores = options, cores
+
+    def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
+        assert isinstance(partition, Range)
+        return ranges.read_range(self._options, partition)
+
+
+class BatchReader(_Reader, DataSourceReader):
+    def partitions(self) -> list[Range]:
+        if self._options.start == "latest":
+            raise UsageError(
+                "startingOffsets is latest, where a batch finds nothing; "
+                "use readStream, or start at earliest, an offset or a time"
+            )
+        extent = ranges.extent_of(self._options)
+        whole = Range(extent.log_id, ranges.starting_offset(self._options, extent), extent.next)
+        return ranges.split(self._options, whole, extent, self._cores)
+
+
+class StreamReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow):
+    """`at_load` is the log as it was when the DataFrame was made, which settles "latest"."""
+
+    def __init__(self, options: ReadOptions, cores: int, at_load: Extent) -> None:
+        super().__init__(options, cores)
+        self._at_load = self._newest = at_load
+        self._initial: dict[str, Any] | None = None
+        self._available: Extent | None = None
+        self._admin: Admin | None = None
+
+    def initialOffset(self) -> dict[str, Any]:
+        if self._initial is None:
+            if self._options.start in (None, "latest"):
+                self._initial = _encode(self._at_load.log_id, self._at_load.next)
+            else:
+                extent = self._look()
+                offset = ranges.starting_offset(self._options, extent)
+                self._initial = _encode(extent.log_id, offset)
+        return self._initial
+
+    def getDefaultReadLimit(self) -> ReadLimit:
+        most = self._options.max_offsets
+        return ReadMaxRows(most) if most else ReadAllAvailable()
+
+    def prepareForTriggerAvailableNow(self) -> None:
+        self._available = self._look()
+
+    def latestOffset(self, start: dict[str, Any], limit: ReadLimit) -> dict[str, Any]:
+        at, extent = _decode(start), self._look()
+        if at.log_id != extent.log_id:
+            loss = f"it was deleted and made again, and had been read up to offset {at.offset}"
+            ranges.report_loss(self._options, loss)
+            began = 0
+        elif at.offset > extent.next:
+            loss = f"it now ends at {extent.next}, but had been read up to offset {at.offset}"
+            ranges.report_loss(self._options, loss)
+            began = extent.next
+        else:
+            began = at.offset
+        until = extent.next
+        if self._available and self._available.log_id == extent.log_id:
+            until = max(began, min(until, self._available.next))
+        if isinstance(limit, ReadMaxRows):
+            # What retention has removed does not count; `partitions` reports it.
+            until = min(until, max(began, extent.first) + limit.max_rows)
+        if at.began is not None and (at.log_id, at.offset) == (extent.log_id, until):
+            return start
+        return _encode(extent.log_id, until, began)
+
+    def reportLatestOffset(self) -> dict[str, Any]:
+        return _encode(self._newest.log_id, self._newest.next)
+
+    def partitions(self, start: dict[str, Any], end: dict[str, Any]) -> list[Range]:
+        at, to = _decode(start), _decode(end)
+        assert to.began is not None
+        follows = at.began is not None and at.log_id == to.log_id and at.offset <= to.offset
+        whole = Range(to.log_id, at.offset if follows else to.began, to.offset)
+        return ranges.split(self._options, whole, self._look(), self._cores)
+
+    def stop(self) -> None:
+        if self._admin:
+            self._admin.close()
+
+    def _look(self) -> Extent:
+        self._admin = self._admin or ranges.connect(self._options)
+        self._newest = ranges.extent_of(self._options, self._admin)
+        return self._newest

@@ -1,0 +1,118 @@
+import pytest
+from pyspark.errors import PySparkException
+from pyspark.sql import types
+
+import spark_connector
+from spark_connector import RBMQWriter
+from spark_connector._format import RBMQFormat
+from tests.support.spark_format import forget_commit, run_to_end, serve_events
+
+# A value of each type, in rows that differ and that have nulls at every depth.
+COLUMNS = {
+    "text": r"""element_at(array('', 'é😀/', 'a"b\\c', '\n\t\u001f\u007f'), int(id % 4) + 1)""",
+    "bytes": "binary(repeat('ÿ', int(id)))",
+    "flag": "id % 2 = 0",
+    "tiny": "tinyint(id - 50)",
+    "long": "-9223372036854775807 + id",
+    "double": "(id % 3 - 1) * double(concat('1.25e', id % 30 - 12))",
+    "random": "rand(1) * pow(10, id % 12 - 5)",
+    "round": "double(concat('1e', id % 20 - 8))",
+    "float": "float(id / 7)",
+    "odd": "double(element_at(array('NaN', 'Inf', '-Inf', '-0.0'), int(id % 4) + 1))",
+    "day": "date_add(date'2013-01-01', int(id - 50) * 999)",
+    "time": "timestamp_micros(1356998400000000 + id * 1000000000001)",
+    "local": "timestamp_ntz'2013-03-10 02:30:00'",
+    "nothing": "NULL",
+}
+NOT_HEADERS = {
+    "decimal": "CAST(id / 8 AS decimal(20, 10))",
+    'a."b': "named_struct('n', nullif(id % 3, 0), 'at', array(timestamp'2013-07-01 08:00:00'))",
+    "list": "slice(array(array(id, NULL), NULL, array()), 1, int(id % 4))",
+    "map": "map('k', named_struct('n', id), 'none', NULL)",
+    "numbered": "map(id, 'v')",
+}
+
+
+@pytest.fixture(autouse=True)
+def registered(spark):
+    spark_connector.register(spark)
+
+
+@pytest.fixture
+def events(tmp_path):
+    with serve_events(tmp_path) as events:
+        yield events
+
+
+def seen(messages):
+    return [(message.topic, message.data, repr(message.headers)) for message in messages]
+
+
+@pytest.fixture(params=["America/New_York", "UTC", "GMT+5:30"])
+def zone(spark, request):
+    before = spark.conf.get("spark.sql.session.timeZone")
+    spark.conf.set("spark.sql.session.timeZone", request.param)
+    yield
+    spark.conf.set("spark.sql.session.timeZone", before)
+
+
+def test_rows_and_headers_are_the_same_bytes_as_from_the_writer(spark, broker, arrived, zone):
+    df = spark.range(0, 100, 1, 1).selectExpr(
+        "'t.' || id AS topic",
+        *(
+            f"if(id % 11 = 5, NULL, {sql}) AS `{name}`"
+            for name, sql in (COLUMNS | NOT_HEADERS).items()
+        ),
+    )
+    RBMQWriter(broker.address, header_columns=COLUMNS).write(df)
+    expected = seen(arrived())
+    df.write.format("rbmq").save(
+        mode="append", address=broker.address, headerColumns=", ".join(COLUMNS)
+    )
+    assert len(expected) == 100
+    for ours, theirs in zip(seen(arrived()), expected, strict=True):
+        assert ours == theirs
+
+
+def test_a_value_goes_as_it_is_to_the_topic_of_the_options(spark, broker, arrived):
+    df = spark.sql("SELECT 'é' AS value, 'unused' AS topic, interval 1 day AS unsent")
+    df.write.format("rbmq").save(mode="append", address=broker.address, topic="t")
+    assert seen(arrived()) == [("t", "é".encode(), "{}")]
+    with pytest.raises(PySparkException, match="cannot be overwritten"):
+        df.write.format("rbmq").save(mode="overwrite", address=broker.address)
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "error"),
+    [
+        ("value string", {}, "no column 'topic'.*the option 'topic'"),
+        ("value int", {"topic": "t"}, "'value' is int"),
+        ("value string", {"topic": "t.*"}, "the topic 't.*'"),
+        ("topic string, n decimal", {"headerColumns": "n"}, "'n' is decimal.*cannot be a header"),
+        ("topic string, delay int", {"headerColumns": "dealy"}, "did you mean 'delay'"),
+        ("topic string", {"headercolumn": "n"}, "did you mean 'headerColumns'"),
+        ("topic string, a array<interval day>", {}, "'a' is array<interval day>.*to_json"),
+        ("topic string", {"exactlyOnce": "true"}, "use writeStream"),
+    ],
+)
+def test_a_mistake_shows_before_any_task_runs(columns, options, error):
+    with pytest.raises(ValueError, match=error):
+        RBMQFormat({"address": "127.0.0.1:1"} | options).writer(
+            types.StructType.fromDDL(columns), overwrite=False
+        )
+
+
+@pytest.mark.parametrize(("exactly_once", "copies"), [(True, 1), (False, 2)])
+def test_a_replayed_batch_repeats_rows_unless_exactly_once(
+    spark, events, tmp_path, exactly_once, copies
+):
+    (files := tmp_path / "files").mkdir()
+    lines = spark.readStream.text(str(files)).repartition(3)
+    writer = lines.writeStream.format("rbmq").queryName("lines")
+    writer = writer.options(address=events.address, topic="e.a", exactlyOnce=exactly_once)
+    (files / "first").write_text("a\nb\n")
+    run_to_end(writer, tmp_path / "query")
+    forget_commit(tmp_path / "query", 0)
+    (files / "second").write_text("c\n")
+    run_to_end(writer, tmp_path / "query")
+    assert sorted(m.data for m in events.messages()) == [b"a"] * copies + [b"b"] * copies + [b"c"]

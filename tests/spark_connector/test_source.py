@@ -1,0 +1,135 @@
+import json
+from datetime import UTC
+
+import pyspark
+import pytest
+from pyspark.errors import PySparkException, StreamingQueryException
+
+import spark_connector
+from benchmarks import spark_source
+from examples import pipeline
+from tests.support.spark_format import forget_commit, run_to_end, serve_events
+
+
+@pytest.fixture
+def events(spark, tmp_path):
+    spark_connector.register(spark)
+    with serve_events(tmp_path) as events:
+        yield events
+
+
+def stream(spark, events, **options):
+    return spark.readStream.format("rbmq").options(**events.options, **options).load()
+
+
+def collector(batches):
+    return lambda df, _: batches.append([int(row.value) for row in df.collect()])
+
+
+def batches_of(df, checkpoint):
+    batches = []
+    run_to_end(df.writeStream.foreachBatch(collector(batches)), checkpoint)
+    return batches
+
+
+def test_a_batch_read_gives_every_column_of_the_topics_subscribed(spark, events):
+    events.publisher.publish("e.a", b"\xff", {"n": 1})
+    events.publisher.publish("e.other", b"")
+    events.add([2], "e.b.c")
+    df = spark.read.format("rbmq").options(**events.options, subscribe="e.a, e.b.>").load()
+    times = [message.timestamp for message in events.messages()]
+    assert [(*row[:-1], row.timestamp.astimezone(UTC)) for row in df.collect()] == [
+        ("e.a", b"\xff", '{"n":1}', 0, times[0]),
+        ("e.b.c", b"2", None, 2, times[2]),
+    ]
+
+
+def test_a_large_read_is_shared_between_tasks_with_no_gap_and_no_repeat(spark, events):
+    events.add(range(30_001), width=100)
+    df = spark.read.format("rbmq").options(**events.options).load()
+    rows = df.selectExpr("offset", "int(string(value)) n", "spark_partition_id() task").toArrow()
+    assert rows["offset"].to_pylist() == rows["n"].to_pylist() == list(range(30_001))
+    assert rows["task"].unique().to_pylist() == [0, 1]
+
+
+def test_mistakes_show_on_the_driver(spark, events):
+    with pytest.raises(PySparkException, match="did you mean 'startingOffsets'"):
+        stream(spark, events, startingOffset="earliest")
+    with pytest.raises(PySparkException, match="has no log 'event'; it has 'events'"):
+        spark.read.format("rbmq").load(address=events.address, log="event")
+    with pytest.raises(PySparkException, match="leave the schema out"):
+        spark.read.format("rbmq").schema("n int").load(**events.options).collect()
+
+
+def test_a_stream_keeps_to_its_limit_stops_at_what_was_available_and_resumes(
+    spark, events, tmp_path
+):
+    events.add(range(5))
+    batches = []
+
+    def collect_and_add(df, batch_id):
+        collector(batches)(df, batch_id)
+        events.add([5 + batch_id])
+
+    df = stream(spark, events, startingOffsets="earliest", maxOffsetsPerTrigger=3)
+    run_to_end(df.writeStream.foreachBatch(collect_and_add), tmp_path / "query")
+    assert batches == [[0, 1, 2], [3, 4]]
+    assert batches_of(stream(spark, events), tmp_path / "query") == [[5, 6]]
+
+
+def test_latest_is_the_moment_of_load_even_if_the_first_batch_is_replayed(spark, events, tmp_path):
+    events.add([0])
+    df = stream(spark, events)
+    events.add([1, 2])
+    assert batches_of(df, tmp_path / "query") == [[1, 2]]
+    forget_commit(tmp_path / "query", 0)
+    events.add([3])
+    assert batches_of(stream(spark, events), tmp_path / "query") == [[1, 2], [3]]
+
+
+def test_a_running_stream_follows_the_log_and_fails_when_that_is_made_again(
+    spark, events, tmp_path
+):
+    batches = []
+    writer = stream(spark, events).writeStream.foreachBatch(collector(batches))
+    query = writer.start(checkpointLocation=str(tmp_path / "query"))
+    try:
+        query.processAllAvailable()
+        events.add([7, 8])
+        query.processAllAvailable()
+    finally:
+        query.stop()
+    assert [number for batch in batches for number in batch] == [7, 8]
+    events.make_again()
+    events.add([0, 1, 2])
+    with pytest.raises(StreamingQueryException, match=r"made again.*failOnDataLoss"):
+        batches_of(stream(spark, events), tmp_path / "query")
+    lenient = stream(spark, events, failOnDataLoss=False)
+    assert batches_of(lenient, tmp_path / "query") == [[0, 1, 2]]
+
+
+def test_register_says_which_spark_it_needs(spark, monkeypatch):
+    monkeypatch.setattr(pyspark, "__version__", "3.5.10")
+    with pytest.raises(ValueError, match=r"needs Spark 4\.2 .* is 3\.5\.10.*RBMQWriter"):
+        spark_connector.register(spark)
+
+
+def test_the_pipeline_example_finds_the_totals_of_january(spark, tmp_path, capsys):
+    assert pipeline.run(spark, tmp_path, months=1)
+    assert "The log has 27,004 flights." in capsys.readouterr().out
+
+
+def test_the_pipeline_example_fails_on_a_total_that_is_wrong_or_missing():
+    expected = {("JFK", "2013-01-01"): (2, 1, 400)}
+    assert not pipeline.report({("JFK", "2013-01-01"): (1, 1, 400)}, expected)
+    assert not pipeline.report({}, expected)
+
+
+def test_the_benchmark_reports_a_ratio_with_and_without_headers(spark, capsys):
+    results = json.loads(json.dumps(spark_source.measure(spark, 1001, repeats=1)))
+    spark_source.report(results)
+    printed = capsys.readouterr().out
+    for kind in ("no headers", "three headers"):
+        (ours,) = results["rows_per_second"][f"rbmq, {kind}"]
+        (ceiling,) = results["rows_per_second"][f"Arrow source that reads nothing, {kind}"]
+        assert f"With {kind}: {ours / ceiling:.0%} of" in printed

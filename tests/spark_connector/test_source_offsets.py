@@ -1,0 +1,168 @@
+"""The readers, called as Spark calls them. That needs no JVM, so many cases cost little."""
+
+from datetime import UTC, datetime, timedelta, timezone
+
+import pytest
+from pyspark.sql.streaming.datasource import ReadAllAvailable, ReadMaxRows
+
+import rbmq
+from spark_connector._format import SCHEMA, RBMQFormat
+from tests.support.spark_format import serve_events
+from tests.support.waiting import until
+
+
+class Format(RBMQFormat):
+    cores = 3
+
+
+@pytest.fixture
+def events(tmp_path):
+    with serve_events(tmp_path) as events:
+        yield events
+
+
+@pytest.fixture
+def follow(events):
+    readers = []
+
+    def start(**options):
+        readers.append(Format(events.options | options).streamReader(SCHEMA))
+        return readers[-1]
+
+    yield start
+    for reader in readers:
+        reader.stop()
+
+
+def offsets(reader, parts):
+    return [n for part in parts for rows in reader.read(part) for n in rows["offset"].to_pylist()]
+
+
+def read(events, **options):
+    reader = Format(events.options | options).reader(SCHEMA)
+    return offsets(reader, reader.partitions())
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"subscibe": "a"}, "no option 'subscibe' for reading; did you mean 'subscribe'"),
+        ({"exactlyonce": "true"}, "no option 'exactlyonce' for reading; there are address"),
+        ({"address": ""}, "needs the option 'address'"),
+        ({"log": ""}, "needs the option 'log'"),
+        ({"subscribe": " , "}, "has no pattern"),
+        ({"subscribe": "a..b"}, "the pattern 'a..b'"),
+        ({"subscribe": "[a, b]"}, "'subscribe' takes a list"),
+        ({"failondataloss": "no"}, "'failOnDataLoss' takes true or false, not 'no'"),
+        ({"maxoffsetspertrigger": "0"}, "'maxOffsetsPerTrigger' takes a whole number"),
+        ({"maxoffsetspertrigger": "1e3"}, "'maxOffsetsPerTrigger' takes a whole number"),
+        ({"startingoffsets": "-1"}, "'startingOffsets' takes earliest, latest"),
+        ({"startingoffsets": "2013-07-01T08:00"}, "a time with a zone"),
+        ({"startingoffsets": "9999-01-01T00:00Z"}, "a time that has passed"),
+        ({"startingoffsets": "latest"}, "use readStream"),
+    ],
+)
+def test_a_wrong_option_is_named(events, options, error):
+    with pytest.raises(ValueError, match=error):
+        read(events, **options)
+
+
+def test_a_pattern_with_a_comma_goes_in_a_json_array(events):
+    for topic in ("e.a", "e.a,b", "e.c"):
+        events.add([0], topic)
+    assert read(events, subscribe='["e.a,b", "e.c"]') == [1, 2]
+
+
+def test_a_read_starts_at_an_offset_or_a_time(events):
+    assert read(events) == read(events, startingOffsets="2013-01-01T00:00Z") == []
+    events.add([0, 1])
+    before = events.messages()[-1].timestamp
+    until(lambda: datetime.now(UTC) > before)
+    events.add([2, 3])
+    time = events.messages()[2].timestamp.astimezone(timezone(timedelta(hours=-4)))
+    assert read(events, startingOffsets=" Earliest ") == [0, 1, 2, 3]
+    assert read(events, startingOffsets="3") == [3]
+    assert read(events, startingOffsets="4") == []
+    assert read(events, startingOffsets=time.isoformat()) == [2, 3]
+    assert read(events, startingOffsets=datetime.now(UTC).isoformat()) == []
+    with pytest.raises(rbmq.LogError, match="startingOffsets is 5, past its end"):
+        read(events, startingOffsets="5")
+
+
+def test_the_initial_offset_stays_and_an_idle_log_makes_no_batch(events, follow):
+    events.add([0])
+    reader = follow()
+    initial = reader.initialOffset()
+    events.add([1])
+    assert reader.initialOffset() == initial
+    end = reader.latestOffset(initial, ReadAllAvailable())
+    assert offsets(reader, reader.partitions(initial, end)) == [1]
+    assert reader.latestOffset(end, ReadAllAvailable()) == end
+
+
+def test_offsets_of_version_1_are_read_and_later_ones_refused(events, follow):
+    events.add(range(5))
+    saved = {"version": 1, "log_id": events.state()["id"], "offset": 2, "began": 0}
+    reader = follow()
+    assert reader.latestOffset(saved, ReadMaxRows(2)) == saved | {"offset": 4, "began": 2}
+    with pytest.raises(rbmq.LogError, match="not of version 1"):
+        reader.latestOffset(saved | {"version": 2}, ReadAllAvailable())
+
+
+def test_a_log_that_has_become_shorter_is_data_loss(events, follow):
+    events.add([0])
+    saved = {"version": 1, "log_id": events.state()["id"], "offset": 9, "began": 0}
+    with pytest.raises(rbmq.LogError, match="now ends at 1"):
+        follow().latestOffset(saved, ReadAllAvailable())
+    lenient = follow(failOnDataLoss="false")
+    end = lenient.latestOffset(saved, ReadAllAvailable())
+    assert offsets(lenient, lenient.partitions(saved, end)) == []
+    assert end["offset"] == 1
+
+
+def test_what_retention_has_removed_fails_a_read_or_is_logged(events, follow, caplog):
+    events.make_again(max_size="1MiB")
+    strict, lenient = follow(), follow(failOnDataLoss="false")
+    start = strict.initialOffset()
+    events.add(range(10))
+    planned = strict.partitions(start, strict.latestOffset(start, ReadAllAvailable()))
+    events.outgrow(10)
+
+    with pytest.raises(rbmq.LogError, match=r"removed offsets 0 to 9; .*failOnDataLoss"):
+        offsets(strict, planned)
+    assert offsets(lenient, planned) == []
+    assert "retention has removed offsets 0 to 9" in caplog.text
+
+    end = lenient.latestOffset(start, ReadMaxRows(1 << 30))
+    with pytest.raises(rbmq.LogError, match="removed offsets 0 to"):
+        strict.partitions(start, end)
+    kept = offsets(lenient, lenient.partitions(start, end))
+    assert kept == list(range(kept[0], events.state()["next_offset"]))
+    assert f" to {kept[0] - 1}\n" in caplog.text
+
+    with pytest.raises(rbmq.LogError, match=r"removed messages from 2013.*failOnDataLoss"):
+        read(events, startingOffsets="2013-01-01T00:00Z")
+    assert read(events, startingOffsets="2013-01-01T00:00Z", failOnDataLoss="false")[-1] == kept[-1]
+
+
+def test_a_task_never_reads_a_log_that_was_made_again(events, caplog):
+    events.add([0, 1])
+    strict = Format(events.options).reader(SCHEMA)
+    lenient = Format(events.options | {"failOnDataLoss": "false"}).reader(SCHEMA)
+    planned = strict.partitions()
+    events.make_again()
+    events.add([0, 1])
+    with pytest.raises(rbmq.LogError, match="made again"):
+        offsets(strict, planned)
+    assert offsets(lenient, planned) == []
+    assert "made again, without offsets 0 to 1" in caplog.text
+
+
+def test_damage_is_never_skipped(events, tmp_path):
+    events.add(range(10), width=1000)
+    (file,) = (tmp_path / "data/logs/events").glob("*.log")
+    with file.open("r+b") as log:
+        log.seek(5000)
+        log.write(b"!")
+    with pytest.raises(rbmq.LogError, match="damaged"):
+        read(events, failOnDataLoss="false")
