@@ -1,6 +1,7 @@
 """`rbmq log`, and `rbmq sub --log`."""
 
 import json
+import resource
 from datetime import datetime, timedelta, timezone
 
 import pytest
@@ -95,6 +96,20 @@ def test_sub_exits_1_when_its_log_is_deleted(start, admin):
     status, _, err = command.finish()
     assert status == 1
     assert "the log 'kept' has been deleted" in err
+
+
+def test_a_log_that_cannot_write_fails_pub_and_shows_in_the_list(start, listen, tmp_path):
+    folder = tmp_path / "other data"
+    daemon = start("broker", "--listen", listen, "--data-dir", folder)
+    address = ["--address", daemon.err_line().split()[-1]]
+    resource.prlimit(daemon.pid, resource.RLIMIT_FSIZE, (1, 1))
+    status, _, err = start("pub", "kept.x", "lost", *address).finish()
+    assert status == 1
+    assert "File too large" in err
+    status, _, err = start("log", "list", *address).finish()
+    assert status == 0
+    assert err.startswith("the log 'kept' is in trouble: ")
+    assert str(folder) in err
 
 
 @pytest.mark.parametrize(
