@@ -15,7 +15,7 @@ pytestmark = pytest.mark.tcp_only
 @pytest.fixture
 def config(make_config, tmp_path):
     kept = {"data_dir": str(tmp_path / "data"), "logs.kept.topics": ["kept.>"]}
-    return make_config(broker=kept)
+    return make_config(buffer_size="64KiB", broker=kept)
 
 
 @pytest.fixture
@@ -102,10 +102,11 @@ def test_a_log_that_cannot_write_fails_pub_and_shows_in_the_list(start, listen, 
     folder = tmp_path / "other data"
     daemon = start("broker", "--listen", listen, "--data-dir", folder)
     address = ["--address", daemon.err_line().split()[-1]]
-    resource.prlimit(daemon.pid, resource.RLIMIT_FSIZE, (1, 1))
-    status, _, err = start("pub", "kept.x", "lost", *address).finish()
+    # Buffers count as files too, so the limit is above their size.
+    resource.prlimit(daemon.pid, resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+    status, _, err = start("pub", "kept.x", *address).finish((bytes(999) + b"\n") * 2000)
     assert status == 1
-    assert "File too large" in err
+    assert "the broker holds the messages back" in err
     status, _, err = start("log", "list", *address).finish()
     assert status == 0
     assert err.startswith("the log 'kept' is in trouble: ")
