@@ -128,6 +128,8 @@ def test_write_points_a_streaming_dataframe_to_foreachbatch(spark, broker):
         ({"topic": "a..b"}, rbmq.InvalidTopic, "a..b"),
         ({"topic": 5}, TypeError, "topic is a str"),
         ({"header_columns": [1]}, TypeError, "holds names"),
+        ({"exactly_once": "false"}, TypeError, "True or False"),
+        ({"name": 1}, TypeError, "name is a str"),
         ({"config": "absent.toml"}, rbmq.ConfigError, "absent.toml"),
     ],
 )

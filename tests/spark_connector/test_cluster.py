@@ -1,0 +1,148 @@
+"""Exactly once with executors in processes of their own, under spark-submit and kill -9."""
+
+import contextlib
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import psutil
+import pyspark
+import pytest
+
+import rbmq
+from examples.flights.source import write_files
+from tests.support.brokers import serve
+from tests.support.waiting import WAIT, until
+
+FLIGHTS = 336_776
+SPARK_HOME = Path(pyspark.__file__).parent
+# Three JVMs start before a job's first task does.
+SLOW = 10 * WAIT
+
+
+class Job:
+    """One run of cluster_job.py."""
+
+    def __init__(self, address, folder):
+        self._folder = folder
+        self._output = folder / "output"
+        with self._output.open("wb") as output:
+            self._process = psutil.Popen(
+                [
+                    SPARK_HOME / "bin" / "spark-submit",
+                    *("--master", "local-cluster[2,1,1024]"),
+                    *("--conf", f"spark.pyspark.python={sys.executable}"),
+                    *("--conf", "spark.ui.enabled=false"),
+                    *("--conf", "spark.log.level=WARN"),
+                    # A short-lived JVM starts sooner without its optimizing compiler.
+                    *("--conf", "spark.executor.extraJavaOptions=-XX:TieredStopAtLevel=1"),
+                    *("--driver-java-options", "-XX:TieredStopAtLevel=1"),
+                    *(Path(__file__).with_name("cluster_job.py"), address, folder),
+                ],
+                cwd=folder,
+                env={
+                    **os.environ,
+                    "SPARK_HOME": str(SPARK_HOME),
+                    "SPARK_LOCAL_IP": "127.0.0.1",
+                    "SPARK_LOCAL_DIRS": str(folder / "scratch"),
+                    # A killed JVM leaves its temporary files behind.
+                    "JAVA_TOOL_OPTIONS": f"-Djava.io.tmpdir={folder}",
+                },
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+
+    @property
+    def output(self):
+        return self._output.read_text(errors="replace")
+
+    def executors(self):
+        return [
+            child
+            for child in self._process.children()
+            if any(word.endswith("ExecutorBackend") for word in child.cmdline())
+        ]
+
+    def reach(self, place):
+        until(lambda: (self._folder / place).exists() or self._process.poll() is not None, SLOW)
+        assert (self._folder / place).exists(), self.output
+
+    def go_on(self, *places):
+        for place in places:
+            (self._folder / f"{place}, go on").touch()
+
+    def finish(self):
+        assert self._process.wait(SLOW) == 0, self.output
+
+    def close(self):
+        """kill -9, of the driver first and then of all that it has started."""
+        if self._process.poll() is None:
+            for process in [self._process, *self._process.children(recursive=True)]:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            self._process.wait(WAIT)
+
+
+@pytest.mark.tcp_only
+@pytest.mark.timeout(3 * SLOW)
+def test_all_flights_reach_the_log_once_though_a_task_the_broker_and_the_driver_die(
+    tmp_path, make_config, spawn, own
+):
+    (tmp_path / "in").mkdir()
+    write_files(tmp_path / "in")
+    files = [path.read_bytes().splitlines()[1:] for path in (tmp_path / "in").iterdir()]
+    config = make_config(broker={"data_dir": str(tmp_path / "data"), "logs.flights.topics": [">"]})
+    broker = spawn(serve, "127.0.0.1:0", config=config)
+    address = broker.hear()
+
+    def kill_and_restart(broker):
+        broker.kill()
+        broker = spawn(serve, address, config=config)
+        assert broker.hear() == address
+        return broker
+
+    def logged():
+        with rbmq.Admin(address) as admin:
+            return admin.logs()[0]["next_offset"]
+
+    job = own(Job(address, tmp_path))
+    job.reach("amid a task")
+    assert int((tmp_path / "staged in vain").read_text()) > 10_000
+    assert len(job.executors()) == 2
+    broker = kill_and_restart(broker)
+    job.go_on("amid a task")
+    job.reach("before commit 0")
+    broker = kill_and_restart(broker)
+    assert logged() == 0
+    job.go_on("before commit 0", "after commit 0")
+    job.reach("after commit 0")
+    first = logged()
+    job.reach("before commit 1")
+    job.close()
+    assert logged() == first > 0
+
+    job = own(Job(address, tmp_path))
+    job.reach("after commit 1")
+    job.close()
+    assert not (tmp_path / "checkpoint" / "commits" / "1").exists()
+    second = logged() - first
+    broker = kill_and_restart(broker)
+
+    job = own(Job(address, tmp_path))
+    job.go_on("before commit 2", "after commit 2")
+    job.finish()
+    assert f"left out the {second:,} rows of batch 1" in job.output
+
+    assert logged() == FLIGHTS
+    with rbmq.Subscriber(address, ">", log="flights", start="earliest") as reader:
+        messages = [reader.receive(WAIT) for _ in range(FLIGHTS)]
+    assert Counter(m.data for m in messages) == Counter(line for file in files for line in file)
+    assert Counter(m.topic for m in messages) == {
+        "flights.EWR": 120_835,
+        "flights.JFK": 111_279,
+        "flights.LGA": 104_662,
+    }
+    until(lambda: not any((tmp_path / "data" / "stages").iterdir()))
