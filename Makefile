@@ -2,17 +2,19 @@
 # PYTHON=python3.12 chooses the interpreter from which a new .venv is made.
 
 BIN := .venv/bin
+SPARK35 := build/spark35
 C_FILES = $(shell find benchmarks cext tests -name '*.[ch]')
 
 # Debian puts nats-server in /usr/sbin, which only root has on the path.
 export PATH := $(CURDIR)/$(BIN):$(PATH):/usr/sbin
 
-.PHONY: help demo test lint format bench soak clean
+.PHONY: help demo test test-spark35 lint format bench soak clean
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo     stream a year of flights from Spark through RBMQ (takes CONFIG=file)'
 	@echo 'make test     run the linters, the tests over every transport, and the sanitizers'
+	@echo 'make test-spark35   run the tests of RBMQWriter on Spark 3.5, in a virtualenv of its own'
 	@echo 'make lint     run the linters alone'
 	@echo 'make format   format the Python and C sources'
 	@echo 'make bench    measure RBMQ beside its peers, and the Spark sink (takes QUICK=1)'
@@ -30,6 +32,12 @@ test:
 	tools/per-transport $(BIN)/python -m pytest
 	tools/test-rdma $(BIN)/python
 	ROCKETBUFS_TEST_EFFORT=0.3 tools/sanitize $(BIN)/python
+
+test-spark35:
+	@tools/setup spark35
+	env -u SPARK_HOME JAVA_HOME="$$PWD/$(SPARK35)/java" $(SPARK35)/bin/python -m pytest \
+		$(addprefix tests/spark_connector/,on_spark35.py test_columns.py test_writer.py \
+		test_exactly_once.py test_cluster.py)
 
 lint:
 	@tools/setup lint
