@@ -1,6 +1,7 @@
 """What a process holds and uses, as /proc tells it."""
 
 import contextlib
+import ctypes
 import os
 from pathlib import Path
 
@@ -68,3 +69,12 @@ def cpu_seconds(pid):
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     user, system = fields[11:13]
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def drop_capability(number):
+    """Ends one of root's exemptions, for this thread and those that it starts."""
+    libc = ctypes.CDLL(None)
+    header, sets = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+    assert libc.capget(header, sets) == 0
+    sets[0] &= ~(1 << number)
+    assert libc.capset(header, sets) == 0

@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.support.resources import thread_ids
+from tests.support.resources import drop_capability, thread_ids
 
 WRITE_WITH_IMMEDIATE = 1
 SIGNALLED, INLINE = 2, 8
@@ -67,9 +67,4 @@ def kernel_objects(kind):
 
 
 def obey_the_locked_memory_limit():
-    """Drops the capability that exempts root, for this thread and those that it starts."""
-    libc = ctypes.CDLL(None)
-    header, sets = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
-    assert libc.capget(header, sets) == 0
-    sets[0] &= ~(1 << CAP_IPC_LOCK)
-    assert libc.capset(header, sets) == 0
+    drop_capability(CAP_IPC_LOCK)

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.support.logs import Logged, config_with_logs
+from tests.support.disks import Disk, build_shim
+from tests.support.logs import Killable, Logged, config_with_logs
 
 
 @pytest.fixture
@@ -24,3 +25,20 @@ def make_logged(listen, log_config, own, data_dir):
 def logged(make_logged):
     """Like `mq`, with the log "t", which keeps "t" and "t.>"."""
     return make_logged()
+
+
+@pytest.fixture
+def make_killable(listen, log_config, own, spawn):
+    """Starts a broker in a process of its own, with the arguments of `log_config`."""
+    return lambda *logs, **broker: Killable(listen, log_config(*logs, **broker), own, spawn)
+
+
+@pytest.fixture(scope="session")
+def shim(tmp_path_factory):
+    return build_shim(tmp_path_factory.mktemp("shim"))
+
+
+@pytest.fixture
+def disk(shim, tmp_path, monkeypatch):
+    """The disk under the brokers of `make_killable`."""
+    return Disk(shim, tmp_path / "mishaps", monkeypatch)

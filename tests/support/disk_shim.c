@@ -1,0 +1,79 @@
+/* Preloaded into a broker, this makes the disk under its .log files slow or faulty. Each mishap
+ * lasts for as long as a file of its name is in the folder that DISK_MISHAPS names. */
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* A write from here on can be held, which leaves the earlier ones of a long commit in the file. */
+#define FAR (128 << 10)
+
+/* If it is on, this leaves a byte in its file to say that it has struck. */
+static bool strikes(const char *name)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", getenv("DISK_MISHAPS"), name);
+    int fd = open(path, O_WRONLY);
+    if (fd < 0)
+        return false;
+    bool noted = write(fd, "!", 1) == 1;
+    close(fd);
+    return noted;
+}
+
+static void wait_out(const char *name)
+{
+    while (strikes(name))
+        usleep(1000);
+}
+
+static bool is_log(const char *path)
+{
+    const char *suffix = strrchr(path, '.');
+    return suffix && strcmp(suffix, ".log") == 0;
+}
+
+static bool is_open_log(int fd)
+{
+    char link[32], path[PATH_MAX] = "";
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    return readlink(link, path, sizeof path - 1) > 0 && is_log(path);
+}
+
+static int fail(int error)
+{
+    errno = error;
+    return -1;
+}
+
+int fdatasync(int fd)
+{
+    if (is_open_log(fd)) {
+        wait_out("held sync");
+        if (strikes("failed sync"))
+            return fail(EIO);
+    }
+    return (int)syscall(SYS_fdatasync, fd);
+}
+
+ssize_t pwrite(int fd, const void *data, size_t size, off_t position)
+{
+    if (is_open_log(fd)) {
+        if (position >= FAR)
+            wait_out("held write");
+        /* A disk that fills up takes the start of a write. */
+        if (strikes("full disk") && !(size = size > 64 ? size / 2 : 0))
+            return fail(ENOSPC);
+    }
+    return syscall(SYS_pwrite64, fd, data, size, position);
+}
+
+int unlink(const char *path)
+{
+    return is_log(path) && strikes("failed removal") ? fail(EIO) : unlinkat(AT_FDCWD, path, 0);
+}
