@@ -86,6 +86,12 @@ def rows_of(data: Any, with_topics: bool, header_columns: Iterable[str]) -> list
     ]
 
 
+def events_of(batch: pa.RecordBatch) -> Rows:
+    """For a `Matcher`: each column is a header, and a null is a header that is missing."""
+    headers = {name: _column(batch, name) for name in batch.schema.names}
+    return Rows(pa.nulls(batch.num_rows, pa.bool_()), None, headers)
+
+
 def _array(kind: pa.DataType, count: int, cells: Cells) -> pa.Array:
     buffers = [None, pa.py_buffer(cells.offsets), pa.py_buffer(cells.values)]
     return pa.Array.from_buffers(kind, count, buffers)

@@ -13,6 +13,7 @@ VERSION = 1
 INBOX = 0
 """The id of the buffer in which a subscriber gets messages, and a publisher replies."""
 MAX_NAME = 255
+MAX_WHERE = 100_000
 REPLY_BUFFER_SIZE = 256 << 10
 REPLY_ADDRESSES = range(1 << 32, 1 << 53)
 """Above the broker's own ids, and exact in any reader of JSON."""
@@ -75,6 +76,13 @@ class Open(Request):
 class Subscribe(Request):
     pattern: str
     group: _Name | None = None
+    where: str | None = None
+
+
+class Where(Request):
+    """The next piece of a filter that is too long for one message. `Subscribe` has the last."""
+
+    text: str
 
 
 class Unsubscribe(Request):
@@ -178,7 +186,9 @@ class Held(_Control):
 
 
 AdminRequest: TypeAlias = Query | More | CreateLog | DeleteLog | Include | Apply
-AnyRequest: TypeAlias = Hello | Open | Subscribe | Unsubscribe | Read | Commit | AdminRequest
+AnyRequest: TypeAlias = (
+    Hello | Open | Subscribe | Where | Unsubscribe | Read | Commit | AdminRequest
+)
 
 encode = msgspec.json.Encoder().encode
 decode_request = msgspec.json.Decoder(AnyRequest).decode

@@ -28,10 +28,11 @@ class RangeReader(Subscriber):
         until: int,
         *,
         patience: float,
+        where: str | None = None,
         log_id: str | None = None,
         config: ConfigLike = None,
     ) -> None:
-        self._configure(address, patterns, None, "block", True, config, None, None)
+        self._configure(address, patterns, None, where, "block", True, config, None, None)
         self._reading = Reading(log, start, None, until)
         self._reading.request.log_id, self._hello.log = log_id, log
         self._connect(10)

@@ -10,8 +10,9 @@ from rbmq._channel import Channel
 from rbmq._client import Client
 from rbmq._encoding import check_pattern
 from rbmq._inbox import Inbox
+from rbmq._interest import Interest, check_filter
 from rbmq._message import Message
-from rbmq._protocol import INBOX, REPLY_BUFFER_SIZE, OnSlow, Subscribe, Unsubscribe, check_name
+from rbmq._protocol import INBOX, REPLY_BUFFER_SIZE, OnSlow, Unsubscribe, check_name
 from rbmq._reading import Reading, Start
 from rbmq._receiving import Receiving
 from rbmq._responder import Responder
@@ -36,9 +37,10 @@ class Subscriber(Receiving, Client):
     """Receives every message that is published, on a matching topic, after it is made.
 
     In a pattern, `*` is any one token and a final `>` is one or more. Subscribers with the same
-    `group` share the messages out. `on_slow` says what happens when its buffer is full: "block"
-    holds the publishers back, "drop" skips messages, and "disconnect" ends it. With `copy=False`,
-    `Message.data` is a view into that buffer. Iterating yields messages until it is closed.
+    `group` share the messages out. `where` is a SQL condition on headers, which the broker applies.
+    `on_slow` says what happens when its buffer is full: "block" holds the publishers back, "drop"
+    skips messages, and "disconnect" ends it. With `copy=False`, `Message.data` is a view into that
+    buffer. Iterating yields messages until it is closed.
 
     With `log`, it reads that log from `start` on, at its own pace, and then what is appended. A
     named `consumer` starts after its last `commit` instead, if it has made one.
@@ -52,6 +54,7 @@ class Subscriber(Receiving, Client):
         address: str,
         *patterns: str,
         group: str | None = None,
+        where: str | None = None,
         on_slow: OnSlow | None = None,
         copy: bool = True,
         log: str | None = None,
@@ -61,7 +64,7 @@ class Subscriber(Receiving, Client):
         name: str | None = None,
         timeout: float | None = 10,
     ) -> None:
-        self._configure(address, patterns, group, on_slow, copy, config, name, None)
+        self._configure(address, patterns, group, where, on_slow, copy, config, name, None)
         self._choose_log(log, start, consumer)
         self._connect(timeout)
 
@@ -70,12 +73,14 @@ class Subscriber(Receiving, Client):
         """How many messages the broker has skipped, under `on_slow="drop"`."""
         return self._skipped
 
-    def subscribe(self, pattern: str, *, group: str | None = None) -> None:
+    def subscribe(
+        self, pattern: str, *, group: str | None = None, where: str | None = None
+    ) -> None:
         """Add a pattern. Every later publish that matches it arrives, once."""
-        self._run(self._job_to_subscribe(pattern, group))
+        self._run(self._job_to_subscribe(pattern, group, where))
 
     def unsubscribe(self, pattern: str) -> None:
-        """Remove a pattern, if it has it. What has arrived for it can still be received."""
+        """Remove a pattern, with all its filters. What has arrived can still be received."""
         self._run(self._job_to_unsubscribe(pattern))
 
     def commit(self, message: Message | int, *, timeout: float | None = None) -> None:
@@ -99,6 +104,7 @@ class Subscriber(Receiving, Client):
         address: str,
         patterns: Iterable[str],
         group: str | None,
+        where: str | None,
         on_slow: OnSlow | None,
         copy: bool,
         config: ConfigLike,
@@ -108,7 +114,8 @@ class Subscriber(Receiving, Client):
         self._reading: Reading | None = None
         self._first_group = group
         self._check_group(group)
-        self._interests = {_interest(pattern, group): None for pattern in patterns}
+        check_filter(where)
+        self._interests = {_interest(pattern, group, where): None for pattern in patterns}
         if on_slow not in (None, *get_args(OnSlow)):
             raise UsageError(f"on_slow is 'block', 'drop', 'disconnect' or None, not {on_slow!r}")
         self._make_session(address, resolve_config(config), name, doorbell)
@@ -142,30 +149,31 @@ class Subscriber(Receiving, Client):
         commit = self._reading.commit_of(message)
         return lambda channel: channel.call([commit])
 
-    def _job_to_subscribe(self, pattern: str, group: str | None) -> Job:
+    def _job_to_subscribe(self, pattern: str, group: str | None, where: str | None) -> Job:
+        check_filter(where)
         self._check_group(group)
-        return partial(self._add_interest, _interest(pattern, group))
+        return partial(self._add_interest, _interest(pattern, group, where))
 
     def _job_to_unsubscribe(self, pattern: str) -> Job:
         check_pattern(pattern)
         return partial(self._remove_pattern, pattern)
 
-    def _add_interest(self, interest: tuple[str, str | None], channel: Channel) -> None:
+    def _add_interest(self, interest: Interest, channel: Channel) -> None:
         for inbox in self._inboxes:
-            inbox.skips |= interest[1] is not None
-        channel.call([Subscribe(*interest)])
+            inbox.skips |= interest.group is not None
+        channel.call(interest.requests())
         self._interests[interest] = None
 
     def _remove_pattern(self, pattern: str, channel: Channel) -> None:
-        self._interests = {each: None for each in self._interests if each[0] != pattern}
+        self._interests = {each: None for each in self._interests if each.pattern != pattern}
         channel.call([Unsubscribe(pattern)])
 
     def _restore(self, channel: Channel) -> None:
         self._check_room_for_inbox()
-        skips = self._hello.on_slow != "block" or any(group for _, group in self._interests)
+        skips = self._hello.on_slow != "block" or any(each.group for each in self._interests)
         inbox = Inbox(channel.link, INBOX, self._config.buffer_size, skips, False)
         inbox.bind(channel.mailbox, 0)
-        subscribes = [Subscribe(*interest) for interest in self._interests]
+        subscribes = [request for each in self._interests for request in each.requests()]
         if self._reading:
             # The log has all that was not received, and may have messages above today's limit.
             offset = self._replace_inbox(inbox)
@@ -222,6 +230,6 @@ class Subscriber(Receiving, Client):
         return super()._let_go()
 
 
-def _interest(pattern: str, group: str | None) -> tuple[str, str | None]:
+def _interest(pattern: str, group: str | None, where: str | None) -> Interest:
     check_pattern(pattern)
-    return pattern, group
+    return Interest(pattern, group, where)

@@ -17,6 +17,10 @@ class InvalidTopic(Error, ValueError):
     """A topic or pattern is malformed."""
 
 
+class InvalidFilter(Error, ValueError):
+    """A `where` is malformed, or past a limit. The message points at the place."""
+
+
 class ConnectionLost(Error, ConnectionError):
     """The peer cannot be reached, went away, fell silent or broke the protocol."""
 

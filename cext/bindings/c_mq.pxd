@@ -73,6 +73,7 @@ cdef extern from "mq/column.h" nogil:
         const uint8_t *values
         size_t first
 
+    bint rb_column_is_null(const rb_column *, size_t row)
     rb_bytes rb_column_cell(const rb_column *, size_t row)
     bint rb_columns_to_headers(const rb_column *, size_t count, size_t row, uint8_t *, size_t *size)
 
@@ -197,7 +198,7 @@ cdef extern from "mq/router.h" nogil:
     rb_status rb_outlet_create(
         rb_router *, rb_conn *, uint32_t bid, uint64_t id, rb_policy, rb_outlet **
     )
-    rb_interest *rb_outlet_add_interest(rb_outlet *, rb_bytes pattern, uint64_t group)
+    rb_interest *rb_outlet_add_interest(rb_outlet *, rb_bytes, uint64_t group, const void *filter)
     void rb_outlet_remove_interest(rb_interest *)
     rb_outlet_stats rb_outlet_read_stats(rb_outlet *, bint closely)
     rb_status rb_outlet_read_log(rb_outlet *, rb_log *, rb_span)

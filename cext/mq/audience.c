@@ -72,22 +72,27 @@ static void seat_groups(struct rb_router *router, struct rb_reach *reach, uint64
     }
 }
 
+static void invite(struct rb_reach *reach, struct rb_interest *interest, uint64_t size)
+{
+    struct rb_outlet *outlet = interest->outlet;
+    if (interest->log)
+        reach->log = interest->log;
+    if (!outlet || !outlet->writer.subscription)
+        return;
+    if (interest->group)
+        consider(interest, size);
+    else
+        seat(reach, outlet, outlet->policy == RB_BLOCK, size);
+}
+
 struct rb_reach rb_audience_of_matches(struct rb_router *router, uint64_t size)
 {
     struct rb_reach reach = start(router);
-    for (size_t i = 0; i < RB_COUNT(&router->matches, struct rb_list *); i++) {
-        RB_EACH (node, RB_ITEMS(&router->matches, struct rb_list *)[i]) {
-            struct rb_interest *interest = RB_CONTAINER(node, struct rb_interest, in_trie);
-            if (interest->log)
-                reach.log = interest->log;
-            else if (!interest->outlet->writer.subscription)
-                continue;
-            else if (interest->group)
-                consider(interest, size);
-            else
-                seat(&reach, interest->outlet, interest->outlet->policy == RB_BLOCK, size);
-        }
-    }
+    for (size_t i = 0; i < RB_COUNT(&router->matches, struct rb_list *); i++)
+        RB_EACH (node, RB_ITEMS(&router->matches, struct rb_list *)[i])
+            invite(&reach, RB_CONTAINER(node, struct rb_interest, in_trie), size);
+    for (size_t i = 0; i < RB_COUNT(&router->passed, uint64_t); i++)
+        invite(&reach, (void *)(uintptr_t)RB_ITEMS(&router->passed, uint64_t)[i], size);
     seat_groups(router, &reach, size);
     return reach;
 }

@@ -23,7 +23,7 @@ struct rb_reach {
     struct rb_log *log;          /* the one that keeps it, or NULL */
 };
 
-/* For a record whose patterns are the router's `matches`. */
+/* For a record whose patterns are the router's `matches`, and whose filters its `passed`. */
 struct rb_reach rb_audience_of_matches(struct rb_router *router, uint64_t size);
 /* The same, less every outlet. */
 struct rb_reach rb_audience_of_logs(struct rb_router *router);

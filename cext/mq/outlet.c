@@ -207,12 +207,15 @@ static void leave(struct rb_interest *interest)
 }
 
 struct rb_interest *rb_outlet_add_interest(struct rb_outlet *outlet, struct rb_bytes pattern,
-                                           uint64_t group)
+                                           uint64_t group, const struct rb_filter *filter)
 {
     struct rb_interest *interest = rb_alloc(sizeof *interest);
     interest->outlet = outlet;
     rb_lock();
-    rb_trie_add(rb_outlet_trie(outlet), pattern, &interest->in_trie);
+    if (filter)
+        rb_sieve_add(interest, pattern, filter);
+    else
+        rb_trie_add(rb_outlet_trie(outlet), pattern, &interest->in_trie);
     rb_list_append(&outlet->interests, &interest->in_outlet);
     if (group)
         join(interest, group);
@@ -227,7 +230,10 @@ static void remove_interest(struct rb_interest *interest)
 {
     if (interest->group)
         leave(interest);
-    rb_trie_remove(rb_outlet_trie(interest->outlet), &interest->in_trie);
+    if (interest->sieve)
+        rb_sieve_remove(interest);
+    else
+        rb_trie_remove(rb_outlet_trie(interest->outlet), &interest->in_trie);
     rb_fifo_clear(&interest->outlet->last_topic);
     rb_list_remove(&interest->in_outlet);
     free(interest);
@@ -283,6 +289,7 @@ void rb_outlet_destroy(struct rb_outlet *outlet)
     if (outlet->cursor)
         rb_cursor_destroy(outlet->cursor);
     rb_fifo_free(&outlet->last_topic);
+    rb_fifo_free(&outlet->last_sieves);
     rb_ring_unref(outlet->spare);
     rb_writer_clear(&outlet->writer);
     free(outlet);

@@ -1,23 +1,28 @@
 /* An outlet that a log feeds, in place of the router. */
 #include "mq/router.h"
 
-static bool matches(struct rb_outlet *outlet, struct rb_bytes topic)
+static bool matches(struct rb_outlet *outlet, const struct rb_record *record)
 {
-    struct rb_fifo *last = &outlet->last_topic, *scratch = &outlet->router->next_matches;
+    struct rb_router *router = outlet->router;
+    struct rb_fifo *last = &outlet->last_topic;
     if (!rb_fifo_size(last) ||
-        !rb_bytes_equal(topic, (struct rb_bytes){rb_fifo_front(last), rb_fifo_size(last)})) {
+        !rb_bytes_equal(record->topic,
+                        (struct rb_bytes){rb_fifo_front(last), rb_fifo_size(last)})) {
         rb_fifo_clear(last);
-        rb_fifo_append(last, topic.data, topic.size);
-        rb_trie_match(&outlet->own_trie, topic, scratch);
-        outlet->last_matched = rb_fifo_size(scratch);
+        rb_fifo_append(last, record->topic.data, record->topic.size);
+        rb_trie_match(&outlet->own_trie, record->topic, &router->next_matches);
+        outlet->last_matched = rb_sieves_find(router, &router->next_matches, &outlet->last_sieves);
     }
-    return outlet->last_matched;
+    if (outlet->last_matched || !rb_fifo_size(&outlet->last_sieves))
+        return outlet->last_matched;
+    rb_sieves_sift(router, &outlet->last_sieves, record->headers, &router->next_passed);
+    return rb_fifo_size(&router->next_passed);
 }
 
 static bool wants(void *owner, const struct rb_record *record)
 {
     struct rb_outlet *outlet = owner;
-    if (!matches(outlet, record->topic))
+    if (!matches(outlet, record))
         return false;
     struct rb_traffic traffic = {1, record->payload.size};
     rb_traffic_add(&outlet->traffic, traffic);

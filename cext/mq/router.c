@@ -1,6 +1,6 @@
-/* One pass over an inlet. Consecutive records that match the same patterns form a run, which is
- * queued as one range: so a record costs a look at its prefix, and a walk of the trie only if its
- * topic differs from the one before. */
+/* One pass over an inlet. Consecutive records that match the same patterns and filters form a run,
+ * which is queued as one range: so a record costs a look at its prefix, and a walk of the trie only
+ * if its topic differs from the one before. */
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -24,6 +24,7 @@ struct pass {
     struct rb_record record; /* the one at `next` */
     uint8_t topic[RB_MAX_TOPIC];
     size_t topic_size;                /* of the topic that `matches` is for; 0 at first */
+    bool sifts;                       /* some of those patterns have filters */
     struct rb_hold *hold, *overdraft; /* each made when it is first needed */
     uint64_t overdrawn_bytes, overdrawn_runs;
 };
@@ -39,9 +40,21 @@ static struct rb_bytes bytes_of(const struct rb_fifo *fifo)
     return (struct rb_bytes){rb_fifo_front(fifo), rb_fifo_size(fifo)};
 }
 
+/* Makes `next` the present one, unless the two are equal. */
+static bool take_if_other(struct rb_fifo *present, struct rb_fifo *next)
+{
+    if (rb_bytes_equal(bytes_of(next), bytes_of(present)))
+        return false;
+    struct rb_fifo spare = *present;
+    *present = *next;
+    *next = spare;
+    return true;
+}
+
 static enum rb_step match_topic(struct pass *pass)
 {
     struct rb_router *router = pass->router;
+    bool is_first = !pass->topic_size;
     pass->topic_size = pass->record.topic.size;
     struct rb_bytes topic = {memcpy(pass->topic, pass->record.topic.data, pass->topic_size),
                              pass->topic_size};
@@ -49,12 +62,20 @@ static enum rb_step match_topic(struct pass *pass)
     if (fault)
         return malformed("a topic", fault);
     rb_trie_match(&router->trie, topic, &router->next_matches);
-    if (rb_bytes_equal(bytes_of(&router->next_matches), bytes_of(&router->matches)))
-        return RB_SAME_MATCHES;
-    struct rb_fifo spare = router->matches;
-    router->matches = router->next_matches;
-    router->next_matches = spare;
-    return RB_OTHER_MATCHES;
+    bool is_same = !take_if_other(&router->matches, &router->next_matches);
+    if (!is_same || is_first) {
+        rb_sieves_find(router, &router->matches, &router->matched_sieves);
+        pass->sifts = rb_fifo_size(&router->matched_sieves);
+        rb_fifo_clear(&router->passed);
+    }
+    return is_same ? RB_SAME_MATCHES : RB_OTHER_MATCHES;
+}
+
+static enum rb_step match_filters(struct pass *pass, enum rb_step by_topic)
+{
+    struct rb_router *router = pass->router;
+    rb_sieves_sift(router, &router->matched_sieves, pass->record.headers, &router->next_passed);
+    return take_if_other(&router->passed, &router->next_passed) ? RB_OTHER_MATCHES : by_topic;
 }
 
 /* Reads and checks the record at `next`, and leaves its matches in the router. */
@@ -72,7 +93,9 @@ static inline enum rb_step look(struct pass *pass)
     if (record->headers.size && !rb_headers_are_valid(record->headers))
         return malformed("a record", "has malformed headers");
     struct rb_bytes last = {pass->topic, pass->topic_size};
-    return last.size && rb_bytes_equal(record->topic, last) ? RB_SAME_MATCHES : match_topic(pass);
+    enum rb_step step =
+        last.size && rb_bytes_equal(record->topic, last) ? RB_SAME_MATCHES : match_topic(pass);
+    return pass->sifts && step != RB_MALFORMED ? match_filters(pass, step) : step;
 }
 
 static void note_debt(struct rb_inlet *inlet, const struct rb_outlet *outlet, uint64_t end)
@@ -298,6 +321,10 @@ void rb_router_unref(struct rb_router *router)
         return;
     rb_map_free(&router->outlets);
     rb_map_free(&router->groups);
+    rb_map_free(&router->sieves);
+    rb_fifo_free(&router->matched_sieves);
+    rb_fifo_free(&router->passed);
+    rb_fifo_free(&router->next_passed);
     rb_fifo_free(&router->matches);
     rb_fifo_free(&router->next_matches);
     rb_fifo_free(&router->audience);

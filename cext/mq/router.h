@@ -11,6 +11,7 @@
 
 #include "buffer/input.h"
 #include "buffer/writer.h"
+#include "mq/filter/index.h"
 #include "mq/log/cursor.h"
 #include "mq/trie.h"
 
@@ -55,10 +56,14 @@ struct rb_router {
     struct rb_trie trie;
     struct rb_map outlets; /* by id */
     struct rb_map groups;  /* by id */
+    struct rb_map sieves;  /* by the list of members, in any trie, that each is in */
+    struct rb_names names;
     struct rb_router_stats stats;
     struct rb_quota staged;
     /* Scratch space for one pass over an inlet, which does not yield. */
     struct rb_fifo matches, next_matches, audience, choices;
+    struct rb_fifo matched_sieves;
+    struct rb_fifo passed, next_passed; /* interests whose filter holds, each as a uint64_t */
     uint64_t stamp;
 };
 
@@ -70,12 +75,13 @@ struct rb_outlet {
     struct rb_ring *spare; /* for what is set aside; made when it is first needed */
     struct rb_list interests;
     size_t memberships;
-    /* For the reader of a log: its patterns, the last topic that it met, and whether that matched.
+    /* For the reader of a log: its patterns, the last topic that it met, and what that matched.
      */
     struct rb_cursor *cursor;
     struct rb_trie own_trie;
     struct rb_fifo last_topic;
-    bool last_matched;
+    struct rb_fifo last_sieves;
+    bool last_matched; /* a pattern without a filter */
     uint64_t stamp, dropped;
     struct rb_traffic traffic;
     struct rb_notice notice; /* it has been evicted */
@@ -90,11 +96,13 @@ struct rb_group {
     int rank;
 };
 
-/* One pattern of one outlet, or of one log. */
+/* One pattern of one outlet, or of one log. With a filter it is in a sieve, and not in the trie. */
 struct rb_interest {
     struct rb_node in_trie, in_outlet;
     struct rb_outlet *outlet;
     struct rb_log *log;
+    struct rb_sieve *sieve;
+    struct rb_rule *rule;
     struct rb_group *group;
     uint64_t served; /* the stamp of the last record that it got for its group */
 };
@@ -194,6 +202,16 @@ void rb_outlet_set_aside(struct rb_outlet *outlet, const uint8_t *records, uint6
 /* Applies its policy to messages that it has no room for. */
 void rb_outlet_overflow(struct rb_outlet *outlet, uint64_t messages);
 
+void rb_sieve_add(struct rb_interest *interest, struct rb_bytes pattern,
+                  const struct rb_filter *filter);
+void rb_sieve_remove(struct rb_interest *interest);
+/* Sets `sieves` to those among a trie's matches. Returns whether these have any other member. */
+bool rb_sieves_find(const struct rb_router *router, const struct rb_fifo *matches,
+                    struct rb_fifo *sieves);
+/* Sets `passed` to the interests in `sieves` whose filter holds for these headers. */
+void rb_sieves_sift(struct rb_router *router, const struct rb_fifo *sieves, struct rb_bytes headers,
+                    struct rb_fifo *passed);
+
 /* The trie that an outlet's patterns are in. */
 static inline struct rb_trie *rb_outlet_trie(struct rb_outlet *outlet)
 {
@@ -223,10 +241,10 @@ struct rb_progress rb_inlet_destroy(struct rb_inlet *inlet);
 
 enum rb_status rb_outlet_create(struct rb_router *router, struct rb_conn *conn, uint32_t bid,
                                 uint64_t id, enum rb_policy policy, struct rb_outlet **result);
-/* `pattern` is well-formed, and `group` is 0 for none. The result lasts until it is removed or the
- * outlet is destroyed. */
+/* `pattern` is well-formed, `group` is 0 for none, and `filter` may be NULL. The result lasts until
+ * it is removed or the outlet is destroyed. */
 struct rb_interest *rb_outlet_add_interest(struct rb_outlet *outlet, struct rb_bytes pattern,
-                                           uint64_t group);
+                                           uint64_t group, const struct rb_filter *filter);
 void rb_outlet_remove_interest(struct rb_interest *interest);
 /* Also asks the subscriber to report: at its next step with `closely`, else once it has caught up.
  */

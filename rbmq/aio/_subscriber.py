@@ -27,6 +27,7 @@ class Subscriber(Driver[_subscriber.Subscriber]):
         address: str,
         *patterns: str,
         group: str | None = None,
+        where: str | None = None,
         on_slow: OnSlow | None = None,
         copy: bool = True,
         log: str | None = None,
@@ -37,7 +38,7 @@ class Subscriber(Driver[_subscriber.Subscriber]):
         timeout: float | None = 10,
     ) -> None:
         core, doorbell = _subscriber.Subscriber.__new__(_subscriber.Subscriber), Doorbell()
-        core._configure(address, patterns, group, on_slow, copy, config, name, doorbell)
+        core._configure(address, patterns, group, where, on_slow, copy, config, name, doorbell)
         core._choose_log(log, start, consumer)
         super().__init__(core, doorbell, timeout)
         self._receive_now = core._receive_now
@@ -48,12 +49,14 @@ class Subscriber(Driver[_subscriber.Subscriber]):
         """How many messages the broker has skipped, under `on_slow="drop"`."""
         return self._core.dropped
 
-    async def subscribe(self, pattern: str, *, group: str | None = None) -> None:
+    async def subscribe(
+        self, pattern: str, *, group: str | None = None, where: str | None = None
+    ) -> None:
         """Add a pattern. Every later publish that matches it arrives, once."""
-        await self._run(self._core._job_to_subscribe(pattern, group))
+        await self._run(self._core._job_to_subscribe(pattern, group, where))
 
     async def unsubscribe(self, pattern: str) -> None:
-        """Remove a pattern, if it has it. What has arrived for it can still be received."""
+        """Remove a pattern, with all its filters. What has arrived can still be received."""
         await self._run(self._core._job_to_unsubscribe(pattern))
 
     async def commit(self, message: Message | int, *, timeout: float | None = None) -> None:

@@ -38,6 +38,8 @@ class Client:
         self.log: KeptLog | None = None
         """The one that a subscriber reads."""
         self.stage: tuple[str, Log] | None = None
+        self.where = ""
+        """The pieces so far of the filter for its next `Subscribe`."""
         self.included: list[str] = []
         self.document = memoryview(b"")
         """What an admin has yet to fetch of the answer to its query."""

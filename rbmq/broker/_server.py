@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from rbmq import _protocol
+from rbmq._compiled import Filter
 from rbmq._protocol import (
     PART_SIZE,
     AdminRequest,
@@ -29,6 +30,7 @@ from rbmq._protocol import (
     Refused,
     Subscribe,
     Unsubscribe,
+    Where,
 )
 from rbmq._router import Router
 from rbmq._routing import Outlet
@@ -163,7 +165,9 @@ class Server:
                 position = self._inlets.open(client, request)
                 return Ok(position=position, max_message_size=self._max_message_size)
             case Subscribe() if outlet and not (client.log and request.group is not None):
-                outlet.subscribe(request.pattern, self._group_id(request.group))
+                self._subscribe(client, outlet, request)
+            case Where() if outlet:
+                client.where = (client.where + request.text)[: _protocol.MAX_WHERE + 1]
             case Unsubscribe() if outlet:
                 outlet.unsubscribe(request.pattern)
             case Read() if client.log:
@@ -176,6 +180,15 @@ class Server:
                 who = f"this {client.role}" if client.role else "a client that has not said hello"
                 raise UsageError(f"{who} cannot ask for {type(request).__name__.lower()!r}")
         return None
+
+    def _subscribe(self, client: Client, outlet: Outlet, request: Subscribe) -> None:
+        start, client.where = client.where, ""
+        where = compiled = None
+        if request.where is not None:
+            from rbmq._filter import compile_filter  # Only a broker that filters pays for lark.
+
+            compiled = Filter(compile_filter(where := start + request.where))
+        outlet.subscribe(request.pattern, self._group_id(request.group), where, compiled)
 
     def _administer(self, client: Client, request: AdminRequest) -> Ok | _Later | None:
         match request:

@@ -34,6 +34,7 @@ from c_mq cimport (
     rb_resumption,
     rb_span,
 )
+from rbmq._compiled cimport Filter
 from rbmq._encoding cimport encode_topic
 from rbmq._log cimport Log
 from rbmq._router cimport Router
@@ -144,7 +145,7 @@ cdef class Outlet(Handle):
 
     cdef rb_outlet *outlet
     cdef Router router
-    cdef dict interests  # by pattern, and then by group
+    cdef dict interests  # by pattern, and then by group and filter
 
     def __cinit__(
         self, Router router not None, Link link not None, uint32_t bid, uint64_t id, str policy
@@ -174,12 +175,15 @@ cdef class Outlet(Handle):
         """Posts `token` when it has been evicted."""
         rb_mailbox_bind(mailbox.mailbox, &self.core().notice, token)
 
-    def subscribe(self, str pattern not None, uint64_t group):
-        """`group` is 0 for none."""
+    def subscribe(self, str pattern not None, uint64_t group, str where, Filter compiled):
+        """`group` is 0 for none, and `where` and `compiled` are None for no filter."""
         cdef rb_bytes encoded = encode_topic(pattern, True)
-        cdef dict groups = self.interests.setdefault(pattern, {})
-        if group not in groups:
-            groups[group] = <uintptr_t>rb_outlet_add_interest(self.core(), encoded, group)
+        cdef rb_outlet *outlet = self.core()
+        cdef dict variants = self.interests.setdefault(pattern, {})
+        if (group, where) not in variants:
+            variants[group, where] = <uintptr_t>rb_outlet_add_interest(
+                outlet, encoded, group, NULL if compiled is None else &compiled.filter
+            )
 
     def unsubscribe(self, str pattern not None):
         self.core()
