@@ -1,6 +1,6 @@
 """Between Arrow batches and records. Importing this imports pyarrow."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -86,10 +86,11 @@ def rows_of(data: Any, with_topics: bool, header_columns: Iterable[str]) -> list
     ]
 
 
-def events_of(batch: pa.RecordBatch) -> Rows:
+def events_of(count: int, columns: Mapping[str, pa.Array]) -> Rows:
     """For a `Matcher`: each column is a header, and a null is a header that is missing."""
-    headers = {name: _column(batch, name) for name in batch.schema.names}
-    return Rows(pa.nulls(batch.num_rows, pa.bool_()), None, headers)
+    batch = pa.record_batch(dict(columns))
+    headers = {name: _column(batch, name) for name in columns}
+    return Rows(pa.nulls(count, pa.bool_()), None, headers)
 
 
 def _array(kind: pa.DataType, count: int, cells: Cells) -> pa.Array:

@@ -10,6 +10,7 @@ if _missing := [name for name in ("pyspark", "pyarrow", "pandas") if _find_spec(
         name=_missing[0],
     )
 
+from spark_connector._match import match
 from spark_connector._writer import RBMQWriter
 
-__all__ = ["RBMQWriter"]
+__all__ = ["RBMQWriter", "match"]

@@ -33,11 +33,11 @@ def select_message_columns(
             )
         selected["topic"] = _text(schema, "topic")
     for name in header_columns:
-        selected.setdefault(name, _header(schema, name))
-    return _numbered(_numbered(df).select(*selected.values())), list(selected)
+        selected.setdefault(name, header_of(schema, name))
+    return numbered(numbered(df).select(*selected.values())), list(selected)
 
 
-def _numbered(df: DataFrame) -> DataFrame:
+def numbered(df: DataFrame) -> DataFrame:
     return df.toDF(*(f"_{position}" for position in range(len(df.columns))))
 
 
@@ -48,7 +48,7 @@ def _no_such_column(schema: types.StructType, name: str) -> str:
     return f"the DataFrame has no column {name!r} (it has {schema.names})"
 
 
-def _find(schema: types.StructType, name: str) -> tuple[Column, types.DataType]:
+def find_column(schema: types.StructType, name: str) -> tuple[Column, types.DataType]:
     if name not in schema.names:
         raise UsageError(_no_such_column(schema, name))
     if schema.names.count(name) > 1:
@@ -57,7 +57,7 @@ def _find(schema: types.StructType, name: str) -> tuple[Column, types.DataType]:
 
 
 def _text(schema: types.StructType, name: str) -> Column:
-    column, kind = _find(schema, name)
+    column, kind = find_column(schema, name)
     if not isinstance(kind, _TEXT):
         way_out = ", or rename it to send each row as JSON" if name == "value" else ""
         raise UsageError(
@@ -76,8 +76,8 @@ def _json(schema: types.StructType) -> Column:
     return functions.to_json(functions.struct(*fields), _JSON_OPTIONS)
 
 
-def _header(schema: types.StructType, name: str) -> Column:
-    column, kind = _find(schema, name)
+def header_of(schema: types.StructType, name: str) -> Column:
+    column, kind = find_column(schema, name)
     if isinstance(kind, _HEADER):
         return column
     if isinstance(kind, types.DateType | types.NullType):

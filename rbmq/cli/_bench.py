@@ -7,8 +7,8 @@ import typer
 
 from rbmq.cli._terminal import printable, say, write
 from rocketnet._config import resolve_config
-from rocketnet._values import parse_size
 from rocketnet._errors import UsageError
+from rocketnet._values import parse_size
 
 _REPEATS = 3
 _SECONDS_PER_RUN = 0.5
