@@ -1,6 +1,7 @@
 """Measure the index of filters beside a scan, and what one filter costs a subscriber."""
 
 import argparse
+import ctypes
 import functools
 import itertools
 import json
@@ -45,6 +46,8 @@ def compiled(rule: str) -> bytes:
 
 
 def resident_mebibytes() -> float:
+    # Memory that was freed but kept would otherwise hold the index at no apparent cost.
+    ctypes.CDLL(None).malloc_trim(0)
     return int(Path("/proc/self/statm").read_text().split()[1]) * _PAGE / 2**20
 
 
@@ -87,9 +90,11 @@ def measure_matching(most: int, repeats: int, say: Callable[[str], None]) -> Ite
 
 def measure_delivery(repeats: int, seconds: float, say: Callable[[str], None]) -> dict[str, float]:
     systems = [
-        FilteredRbmq("no filter", Config(), None, 1),
-        FilteredRbmq("a filter that all pass", Config(), "delay > -60", 1),
-        FilteredRbmq("a filter that every second one passes", Config(), "delay > 60", 2),
+        FilteredRbmq("no filter", Config()),
+        FilteredRbmq("a filter that all pass", Config(), where="delay > -60"),
+        FilteredRbmq(
+            "a filter that every second one passes", Config(), where="delay > 60", one_in=2
+        ),
     ]
     runs = run_interleaved(systems, [Throughput(32)], repeats, seconds, say)
     return {

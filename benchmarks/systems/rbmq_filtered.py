@@ -16,8 +16,8 @@ _ON_TIME: dict[str, str | int] = {"carrier": "B6", "delay": -3}
 class FilteredRbmq(Rbmq):
     """Late flights and punctual ones alternate, and `where` passes one message in `one_in`."""
 
-    where: str | None
-    one_in: int
+    where: str | None = None
+    one_in: int = 1
 
     def publish(self, address: str, payload: bytes, bursts: Iterable[int]) -> None:
         with rbmq.Publisher(address, config=self.config) as publisher:

@@ -6,6 +6,7 @@ task waits for the client's doorbell, so a cancellation never finds a message ha
 
 import asyncio
 import contextlib
+import enum
 import logging
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -28,12 +29,11 @@ _T = TypeVar("_T")
 _CLOSE_POLL = 0.1
 
 
-def _refuse_unconnected() -> bool:
-    raise Closed("the client is not connected; use it in `async with`")
-
-
-def _refuse_closed() -> bool:
-    raise Closed("the client is closed")
+class _State(enum.Enum):
+    NEW = enum.auto()
+    CONNECTING = enum.auto()
+    LISTENING = enum.auto()
+    CLOSED = enum.auto()
 
 
 def wake(waiter: asyncio.Future[None]) -> None:
@@ -50,8 +50,9 @@ class Driver(Generic[_Core]):
         self._doorbell = doorbell
         self._timeout = timeout
         self._waiters: set[asyncio.Future[None]] = set()
-        self._entered = self._listening = False
-        self._turn_is_spent: Callable[[], bool] = _refuse_unconnected
+        self._state = _State.NEW
+        # Every call asks this first, so until there is a loop it stands in for a check of state.
+        self._turn_is_spent: Callable[[], bool] = self._refuse
 
     @property
     def reconnects(self) -> int:
@@ -59,20 +60,20 @@ class Driver(Generic[_Core]):
         return self._core.reconnects
 
     async def __aenter__(self) -> Self:
-        if self._entered:
+        if self._state is not _State.NEW:
             raise UsageError("this client has been connected or closed already; make a new one")
-        self._entered = True
+        self._state = _State.CONNECTING
         self._loop = asyncio.get_running_loop()
         self._core._start(self._timeout)
         try:
             await self._await(self._core._session.ready)
             if not self._core._is_open():
-                _refuse_closed()
+                raise Closed("the client is closed")
         except BaseException:
             self._abandon()
             raise
         self._loop.add_reader(self._doorbell.fileno(), self._on_doorbell)
-        self._listening = True
+        self._state = _State.LISTENING
         self._turn_is_spent = Turn(self._loop.call_soon).is_spent
         return self
 
@@ -90,10 +91,10 @@ class Driver(Generic[_Core]):
             _log.warning("%s", loss)
 
     async def _close(self, timeout: float | None) -> None:
-        core, self._entered = self._core, True
+        core = self._core
         if self._doorbell._inherited:
             return
-        if not self._listening:  # It has closed already, or has not connected.
+        if self._state is not _State.LISTENING:
             self._abandon()
             return
         deadline, cause = core._time_to_drain(Deadline(timeout)), None
@@ -112,15 +113,19 @@ class Driver(Generic[_Core]):
     def _abandon(self) -> None:
         self._core._let_go()
         self._doorbell.close()
-        if self._turn_is_spent is _refuse_unconnected:
-            self._turn_is_spent = _refuse_closed
+        self._state = _State.CLOSED
+
+    def _refuse(self) -> bool:
+        if self._state is _State.CLOSED:
+            raise Closed("the client is closed")
+        raise Closed("the client is not connected; use it in `async with`")
 
     def _require_loop(self) -> None:
         self._turn_is_spent()
 
     def _stop_listening(self) -> None:
-        if self._listening:
-            self._listening = False
+        if self._state is _State.LISTENING:
+            self._state = _State.CLOSED
             self._loop.remove_reader(self._doorbell.fileno())
         self._doorbell.close()
         self._wake_all()
