@@ -9,7 +9,7 @@ import typer
 
 from rbmq.cli import _bench, _broker, _doctor, _log, _pub, _request, _sub
 from rbmq.cli._terminal import LogFormatter, fill_closed_streams, say
-from rocketnet._errors import Error, InvalidTopic, UsageError
+from rocketnet._errors import Error, InvalidFilter, InvalidTopic, UsageError
 
 __all__ = ["main"]
 
@@ -43,12 +43,15 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         _app(prog_name="rbmq")
-    except (InvalidTopic, UsageError) as error:
+    except (InvalidFilter, InvalidTopic, UsageError) as error:
         _fail(error, _WRONG_USAGE)
     except (Error, OSError) as error:
         _fail(error, _FAILURE)
 
 
 def _fail(error: Exception, status: int) -> NoReturn:
-    say(f"rbmq: {error}")
+    text = f"rbmq: {error}"
+    # Only a bad filter takes several lines, the last of which points at the place.
+    for line in text.split("\n") if isinstance(error, InvalidFilter) else [text]:
+        say(line)
     sys.exit(status)

@@ -46,6 +46,13 @@ def sub(
         str | None,
         typer.Option(metavar="G", help="Share the messages with the other members of this group."),
     ] = None,
+    where: Annotated[
+        str | None,
+        typer.Option(
+            metavar="W",
+            help="A SQL condition on headers, such as \"carrier = 'UA' AND delay > 60\".",
+        ),
+    ] = None,
     on_slow: Annotated[
         OnSlow | None,
         typer.Option(
@@ -87,6 +94,7 @@ def sub(
         address,
         *patterns,
         group=group,
+        where=where,
         on_slow=on_slow,
         log=log,
         start="latest" if start is None else _parse_start(start),

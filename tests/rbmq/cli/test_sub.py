@@ -26,6 +26,19 @@ def test_it_prints_count_payloads_that_match_any_pattern(sub, publisher):
     assert command.finish() == (0, b"a.1\nb.1.2\n", "")
 
 
+def test_where_chooses_by_headers(sub, publisher):
+    command = sub("t", "--where", "carrier = 'UA' AND delay > 60", "--count", "1")
+    for carrier, delay in [("UA", 60), ("B6", 61), ("UA", 61)]:
+        publisher.publish("t", f"{carrier} {delay}", {"carrier": carrier, "delay": delay})
+    assert command.finish() == (0, b"UA 61\n", "")
+
+
+def test_a_bad_filter_is_wrong_usage_and_is_pointed_at(start, broker):
+    status, output, errors = start("sub", "t", "--where", "a == '\x1b'").finish()
+    assert (status, output) == (2, b"")
+    assert errors.splitlines()[1:] == ["    a == '?'", "       ^"]
+
+
 def test_a_pipe_gets_each_payload_at_once_and_unchanged(sub, publisher):
     command = sub("t")
     for payload in [b"\xff\0\x1b[2J", b""]:
