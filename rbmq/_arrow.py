@@ -1,6 +1,6 @@
 """Between Arrow batches and records. Importing this imports pyarrow."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -84,6 +84,13 @@ def rows_of(data: Any, with_topics: bool, header_columns: Iterable[str]) -> list
         )
         for batch in (data.to_batches() if isinstance(data, pa.Table) else [data])
     ]
+
+
+def events_of(count: int, columns: Mapping[str, pa.Array]) -> Rows:
+    """For a `Matcher`: each column is a header, and a null is a header that is missing."""
+    batch = pa.record_batch(dict(columns))
+    headers = {name: _column(batch, name) for name in columns}
+    return Rows(pa.nulls(count, pa.bool_()), None, headers)
 
 
 def _array(kind: pa.DataType, count: int, cells: Cells) -> pa.Array:

@@ -31,8 +31,8 @@ def select_message_columns(
     if with_topic:
         selected["topic"] = _column(schema, "topic")
     for name in header_columns:
-        selected.setdefault(name, _header(schema, name))
-    return _numbered(_numbered(df).select(*selected.values())), list(selected)
+        selected.setdefault(name, header_of(schema, name))
+    return numbered(numbered(df).select(*selected.values())), list(selected)
 
 
 def check_columns(
@@ -49,7 +49,7 @@ def check_columns(
             )
         _check_text(schema, "topic")
     for name in header_columns:
-        if not isinstance(kind := _type_of(schema, name), _HEADER + _HEADER_AS_TEXT):
+        if not can_be_header(kind := _type_of(schema, name)):
             raise UsageError(
                 f"column {name!r} is {kind.simpleString()}, which cannot be a header; cast it to "
                 "string, binary, boolean, an integer or a float, or wrap it in to_json"
@@ -77,7 +77,7 @@ def _has_json_form(kind: types.DataType) -> bool:
     return isinstance(kind, (*_HEADER, *_HEADER_AS_TEXT, types.DecimalType))
 
 
-def _numbered(df: DataFrame) -> DataFrame:
+def numbered(df: DataFrame) -> DataFrame:
     return df.toDF(*(f"_{position}" for position in range(len(df.columns))))
 
 
@@ -100,6 +100,15 @@ def _column(schema: types.StructType, name: str) -> Column:
     return functions.col(f"_{schema.names.index(name)}")
 
 
+def find_column(schema: types.StructType, name: str) -> tuple[Column, types.DataType]:
+    kind = _type_of(schema, name)
+    return _column(schema, name), kind
+
+
+def can_be_header(kind: types.DataType) -> bool:
+    return isinstance(kind, _HEADER + _HEADER_AS_TEXT)
+
+
 def _check_text(schema: types.StructType, name: str) -> None:
     if not isinstance(kind := _type_of(schema, name), _TEXT):
         way_out = ", or rename it to send each row as JSON" if name == "value" else ""
@@ -118,7 +127,7 @@ def _json(schema: types.StructType) -> Column:
     return functions.to_json(functions.struct(*fields), _JSON_OPTIONS)
 
 
-def _header(schema: types.StructType, name: str) -> Column:
+def header_of(schema: types.StructType, name: str) -> Column:
     column, kind = _column(schema, name), schema[name].dataType
     if isinstance(kind, types.DateType | types.NullType):
         return column.cast("string")
