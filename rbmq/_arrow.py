@@ -22,6 +22,7 @@ SCHEMA = pa.schema(
         ("timestamp", pa.timestamp("us", tz="UTC")),
     ]
 )
+_ENCODER = msgspec.json.Encoder()
 _TEXT = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
@@ -86,9 +87,16 @@ def rows_of(data: Any, with_topics: bool, header_columns: Iterable[str]) -> list
     ]
 
 
-def _array(kind: pa.DataType, count: int, cells: Cells) -> pa.Array:
-    buffers = [None, pa.py_buffer(cells.offsets), pa.py_buffer(cells.values)]
+def _array(kind: pa.DataType, count: int, cells: Cells, valid: pa.Buffer | None = None) -> pa.Array:
+    buffers = [valid, pa.py_buffer(cells.offsets), pa.py_buffer(cells.values)]
     return pa.Array.from_buffers(kind, count, buffers)
+
+
+def _headers(columns: Columns) -> pa.Array:
+    if (headers := columns.headers_as_json(_ENCODER.encode)) is None:
+        return pa.nulls(columns.count, pa.string())
+    validity, cells = headers
+    return _array(pa.string(), columns.count, cells, pa.py_buffer(validity))
 
 
 def _numbers(name: str, count: int, values: bytes | None) -> pa.Array:
@@ -99,11 +107,11 @@ def _numbers(name: str, count: int, values: bytes | None) -> pa.Array:
 
 
 def batch_of(columns: Columns) -> pa.RecordBatch:
-    count, headers = columns.count, columns.encode_headers(msgspec.json.encode)
+    count = columns.count
     arrays = [
         _array(pa.string(), count, columns.topics),
         _array(pa.binary(), count, columns.values),
-        pa.array(headers, pa.string()) if headers else pa.nulls(count, pa.string()),
+        _headers(columns),
         _numbers("offset", count, columns.offsets),
         _numbers("timestamp", count, columns.times),
     ]

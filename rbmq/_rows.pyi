@@ -17,6 +17,6 @@ class Columns:
     values: Cells
     offsets: bytes | None
     times: bytes | None
-    def encode_headers(
-        self, encode: Callable[[dict[str, object]], bytes]
-    ) -> list[bytes | None] | None: ...
+    def headers_as_json(
+        self, encode: Callable[[str | bytes | float], bytes]
+    ) -> tuple[bytearray, Cells] | None: ...

@@ -2,8 +2,8 @@
 
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from libc.stdint cimport int32_t, uintptr_t
+from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Realloc
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uintptr_t
 from libc.string cimport memcpy
 
 from c_base cimport rb_generation
@@ -19,12 +19,14 @@ from c_mq cimport (
     rb_column_cell,
     rb_columns_to_headers,
     rb_fetch_ahead,
+    rb_header,
+    rb_header_next,
     rb_record,
     rb_record_read,
     rb_record_size,
     rb_record_write,
 )
-from rbmq._encoding cimport decode_headers, encode_header_name, refuse_headers
+from rbmq._encoding cimport decode_text, encode_header_name, refuse_headers
 
 cdef enum:
     RUN_BYTES = 64 << 10
@@ -147,6 +149,97 @@ cdef inline void append(Cursor *cursor, rb_bytes cell) noexcept:
 
 
 @cython.final
+cdef class JsonText:
+    """JSON that grows at its end."""
+
+    cdef object encode
+    cdef char *data
+    cdef size_t used
+    cdef size_t size
+
+    def __cinit__(self, encode, size_t expected_size):
+        self.encode = encode
+        self.grow(min(expected_size, <size_t>INT32_MAX))
+
+    def __dealloc__(self):
+        PyMem_Free(self.data)
+
+    cdef int grow(self, size_t needed) except -1:
+        if needed > <size_t>INT32_MAX:
+            raise OverflowError("these headers take over 2 GiB as JSON; pass a max_messages")
+        cdef size_t size = min(max(needed, 2 * self.size), <size_t>INT32_MAX)
+        cdef char *data = <char *>PyMem_Realloc(self.data, size)
+        if not data:
+            raise MemoryError
+        self.data, self.size = data, size
+        return 0
+
+    cdef inline int add(self, const void *data, size_t size) except -1:
+        if size > self.size - self.used:
+            self.grow(self.used + size)
+        memcpy(self.data + self.used, data, size)
+        self.used += size
+        return 0
+
+    cdef inline int add_mark(self, char mark) except -1:
+        return self.add(&mark, 1)
+
+    cdef int add_encoded(self, value) except -1:
+        cdef bytes encoded = self.encode(value)
+        return self.add(PyBytes_AS_STRING(encoded), len(encoded))
+
+    cdef int add_string(self, rb_bytes text) except -1:
+        cdef size_t at
+        for at in range(text.size):
+            if not 0x20 <= text.data[at] < 0x7F or text.data[at] in b'"\\':
+                return self.add_encoded(decode_text(text))
+        self.add_mark(b'"')
+        self.add(text.data, text.size)
+        return self.add_mark(b'"')
+
+    cdef int add_integer(self, int64_t number) except -1:
+        cdef char digits[20]
+        cdef size_t first = sizeof(digits)
+        cdef uint64_t rest = -<uint64_t>number if number < 0 else <uint64_t>number
+        if number < 0:
+            self.add_mark(b"-")
+        while rest or first == sizeof(digits):
+            first -= 1
+            digits[first] = <char>(ord("0") + rest % 10)
+            rest //= 10
+        return self.add(digits + first, sizeof(digits) - first)
+
+    cdef int add_value(self, const rb_header *header) except -1:
+        cdef int64_t integer = 0
+        cdef double real = 0
+        if header.type == RB_HEADER_STRING:
+            return self.add_string(header.value)
+        if header.type == RB_HEADER_BYTES:
+            return self.add_encoded(header.value.data[:header.value.size])
+        if header.type == RB_HEADER_BOOL:
+            if header.value.data[0]:
+                return self.add(<const char *>"true", 4)
+            return self.add(<const char *>"false", 5)
+        if header.type == RB_HEADER_INT:
+            memcpy(&integer, header.value.data, sizeof(integer))
+            return self.add_integer(integer)
+        memcpy(&real, header.value.data, sizeof(real))
+        return self.add_encoded(real)
+
+    cdef int add_object(self, rb_bytes headers) except -1:
+        cdef rb_header header
+        self.add_mark(b"{")
+        cdef size_t start = self.used
+        while rb_header_next(&headers, &header):
+            if self.used > start:
+                self.add_mark(b",")
+            self.add_string(header.name)
+            self.add_mark(b":")
+            self.add_value(&header)
+        return self.add_mark(b"}")
+
+
+@cython.final
 cdef class Columns:
     """The topics, values and headers of some records."""
 
@@ -198,15 +291,25 @@ cdef class Columns:
         self.count = filled
         return at
 
-    def encode_headers(self, encode):
-        """For each record `encode(headers)` or None. There is no list if none has headers."""
-        cdef const int32_t *offsets = <int32_t *>PyBytes_AS_STRING(self.headers.offsets)
-        cdef const uint8_t *values = <uint8_t *>PyBytes_AS_STRING(self.headers.values)
-        cdef rb_bytes cell
-        cdef list encoded = []
+    def headers_as_json(self, encode):
+        """A validity bitmap and a JSON object for each record, or None if none has headers.
+
+        `encode` gives the JSON of a float, of bytes, and of a string that is not plain ASCII.
+        """
         if not self.headers.values:
             return None
+        cdef const int32_t *offsets = <int32_t *>PyBytes_AS_STRING(self.headers.offsets)
+        cdef const uint8_t *values = <uint8_t *>PyBytes_AS_STRING(self.headers.values)
+        cdef JsonText text = JsonText(encode, 2 * len(self.headers.values))
+        cdef Cells cells = Cells()
+        cdef int32_t *ends = reserve(cells, self.count, 0).offset
+        cdef bytearray validity = bytearray((self.count + 7) // 8)
+        cdef size_t row, size
         for row in range(self.count):
-            cell = rb_bytes(values + offsets[row], offsets[row + 1] - offsets[row])
-            encoded.append(encode(decode_headers(cell)) if cell.size else None)
-        return encoded
+            size = offsets[row + 1] - offsets[row]
+            if size:
+                text.add_object(rb_bytes(values + offsets[row], size))
+                validity[row // 8] |= 1 << row % 8
+            ends[row] = <int32_t>text.used
+        cells.values = PyBytes_FromStringAndSize(text.data, text.used)
+        return validity, cells
