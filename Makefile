@@ -17,7 +17,7 @@ help:
 	@echo 'make test-spark35   run the tests of RBMQWriter on Spark 3.5, in a virtualenv of its own'
 	@echo 'make lint     run the linters alone'
 	@echo 'make format   format the Python and C sources'
-	@echo 'make bench    measure RBMQ beside its peers, and the Spark sink (takes QUICK=1)'
+	@echo 'make bench    measure RBMQ beside its peers, and its logs, filters and Spark (takes QUICK=1)'
 	@echo 'make soak     cut connections under load for ten minutes, and check counts and memory'
 	@echo 'make clean    remove .venv and all that was built'
 
@@ -60,6 +60,8 @@ bench:
 	$(BIN)/python -m benchmarks $(if $(QUICK),--quick)
 	$(BIN)/python -m benchmarks.spark_sink --json bench-results/spark.json \
 		$(if $(QUICK),--rows 1000000 --repeats 3)
+	$(if $(QUICK),,$(BIN)/python -m benchmarks.spark_source --json bench-results/spark-source.json)
+	$(if $(QUICK),,$(BIN)/python -m benchmarks.filters --json bench-results/filters.json)
 
 soak:
 	@tools/setup lint

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from rbmq._reading import Reading
+from rbmq._reading import Reading, Start
 from rbmq._subscriber import Subscriber
 from rocketbufs import Closed
 from rocketnet._config import ConfigLike
@@ -24,7 +24,7 @@ class RangeReader(Subscriber):
         address: str,
         patterns: Iterable[str],
         log: str,
-        start: int,
+        start: Start,
         until: int,
         *,
         patience: float,

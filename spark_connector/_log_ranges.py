@@ -87,7 +87,7 @@ def read_range(options: ReadOptions, part: Range) -> Iterator[pa.RecordBatch]:
     start = part.start
     while start < part.until:
         try:
-            with _open(options, options.patterns, part.log_id, start, part.until) as reader:
+            with _open(options, part.log_id, start, part.until) as reader:
                 for batch in reader.batches():
                     if batch.num_rows:
                         start = batch["offset"][-1].as_py() + 1
@@ -118,8 +118,9 @@ def _skip_lost(options: ReadOptions, part: Range, extent: Extent) -> int:
 def _offset_at(options: ReadOptions, extent: Extent, time: datetime) -> int:
     if extent.first == extent.next == 0:
         return 0
+    everything = options._replace(patterns=[">"], where=None)
     try:
-        with _open(options, [">"], extent.log_id, time, extent.next) as reader:
+        with _open(everything, extent.log_id, time, extent.next) as reader:
             for batch in reader.batches():
                 return int(batch["offset"][0].as_py())
     except LogError as error:
@@ -130,16 +131,15 @@ def _offset_at(options: ReadOptions, extent: Extent, time: datetime) -> int:
     return extent.next
 
 
-def _open(
-    options: ReadOptions, patterns: list[str], log_id: str, start: int | datetime, until: int
-) -> RangeReader:
+def _open(options: ReadOptions, log_id: str, start: int | datetime, until: int) -> RangeReader:
     return RangeReader(
         options.address,
-        patterns,
+        options.patterns,
         options.log,
-        start,  # type: ignore[arg-type]
+        start,
         until,
         patience=_PATIENCE,
+        where=options.where,
         log_id=log_id,
         config=options.config,
     )

@@ -8,12 +8,20 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from rbmq._encoding import check_pattern, check_topic
+from rbmq._interest import check_filter
 from rbmq._protocol import check_name
 from rocketnet._address import parse_address
 from rocketnet._config import Config, resolve_config
 from rocketnet._errors import UsageError
 
-_TO_READ = ("log", "subscribe", "startingOffsets", "maxOffsetsPerTrigger", "failOnDataLoss")
+_TO_READ = (
+    "log",
+    "subscribe",
+    "where",
+    "startingOffsets",
+    "maxOffsetsPerTrigger",
+    "failOnDataLoss",
+)
 _TO_WRITE = ("topic", "headerColumns", "exactlyOnce")
 # Spark hands a sink the options of the query too.
 _OF_THE_QUERY = ("checkpointLocation", "queryName")
@@ -24,6 +32,7 @@ class ReadOptions(NamedTuple):
     config: Config
     log: str
     patterns: list[str]
+    where: str | None
     start: Literal["earliest", "latest"] | int | datetime | None
     max_offsets: int | None
     fail_on_data_loss: bool
@@ -46,11 +55,13 @@ def to_read(options: Mapping[str, str]) -> ReadOptions:
         raise UsageError("the option 'subscribe' has no pattern; leave it out to read every topic")
     for pattern in patterns:
         check_pattern(pattern)
+    check_filter(where := given.get("where"))
     return ReadOptions(
         address,
         resolve_config(given.get("config")),
         log,
         patterns,
+        where,
         given.start("startingOffsets"),
         given.count("maxOffsetsPerTrigger"),
         given.flag("failOnDataLoss", default=True),

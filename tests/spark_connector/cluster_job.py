@@ -15,7 +15,7 @@ from pyspark.sql import SparkSession
 from spark_connector import RBMQWriter, _writer
 from spark_connector._exactly_once import commit, stage
 
-address, folder = sys.argv[1], Path(sys.argv[2])
+folder, address = Path(sys.argv[1]), sys.argv[2]
 
 
 def stop_at(place):

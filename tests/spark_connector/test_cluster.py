@@ -1,6 +1,7 @@
-"""Exactly once with executors in processes of their own, under spark-submit and kill -9."""
+"""Jobs under spark-submit, with executors in processes of their own."""
 
 import contextlib
+import json
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pyspark
 import pytest
 
 import rbmq
+from examples.alerts.rules import read_flights
 from examples.flights.source import write_files
 from tests.support.brokers import serve
 from tests.support.waiting import WAIT, until
@@ -23,9 +25,9 @@ SLOW = 10 * WAIT
 
 
 class Job:
-    """One run of cluster_job.py."""
+    """One run of a script that lies beside this file."""
 
-    def __init__(self, address, folder):
+    def __init__(self, script, folder, *arguments):
         self._folder = folder
         self._output = folder / "output"
         with self._output.open("wb") as output:
@@ -39,7 +41,7 @@ class Job:
                     # A short-lived JVM starts sooner without its optimizing compiler.
                     *("--conf", "spark.executor.extraJavaOptions=-XX:TieredStopAtLevel=1"),
                     *("--driver-java-options", "-XX:TieredStopAtLevel=1"),
-                    *(Path(__file__).with_name("cluster_job.py"), address, folder),
+                    *(Path(__file__).with_name(script), folder, *arguments),
                 ],
                 cwd=folder,
                 env={
@@ -108,7 +110,7 @@ def test_all_flights_reach_the_log_once_though_a_task_the_broker_and_the_driver_
         with rbmq.Admin(address) as admin:
             return admin.logs()[0]["next_offset"]
 
-    job = own(Job(address, tmp_path))
+    job = own(Job("cluster_job.py", tmp_path, address))
     job.reach("amid a task")
     assert int((tmp_path / "staged in vain").read_text()) > 10_000
     assert len(job.executors()) == 2
@@ -124,14 +126,14 @@ def test_all_flights_reach_the_log_once_though_a_task_the_broker_and_the_driver_
     job.close()
     assert logged() == first > 0
 
-    job = own(Job(address, tmp_path))
+    job = own(Job("cluster_job.py", tmp_path, address))
     job.reach("after commit 1")
     job.close()
     assert not (tmp_path / "checkpoint" / "commits" / "1").exists()
     second = logged() - first
     broker = kill_and_restart(broker)
 
-    job = own(Job(address, tmp_path))
+    job = own(Job("cluster_job.py", tmp_path, address))
     job.go_on("before commit 2", "after commit 2")
     job.finish()
     assert f"left out the {second:,} rows of batch 1" in job.output
@@ -146,3 +148,15 @@ def test_all_flights_reach_the_log_once_though_a_task_the_broker_and_the_driver_
         "flights.LGA": 104_662,
     }
     until(lambda: not any((tmp_path / "data" / "stages").iterdir()))
+
+
+@pytest.mark.tcp_only
+@pytest.mark.timeout(2 * SLOW)
+def test_match_finds_the_late_flights_on_two_executors(tmp_path, own):
+    flights = read_flights()[["carrier", "dep_delay"]]
+    flights.to_csv(tmp_path / "flights.csv", index=False)
+    own(Job("match_job.py", tmp_path)).finish()
+    assert json.loads((tmp_path / "counts.json").read_text()) == {
+        "late": 26_581,
+        "united": int((flights.carrier == "UA").sum()),
+    }

@@ -44,6 +44,19 @@ def test_a_batch_read_gives_every_column_of_the_topics_subscribed(spark, events)
     ]
 
 
+def test_where_leaves_rows_in_the_broker(spark, events, tmp_path):
+    for number in range(10):
+        events.publisher.publish("e.a", str(number), {"n": number} if number < 9 else None)
+    events.publisher.flush()
+    options = {"where": "n > 2 AND n <> 5", "startingOffsets": "earliest"}
+    df = spark.read.format("rbmq").load(**events.options, **options)
+    assert [row.offset for row in df.collect()] == [3, 4, 6, 7, 8]
+    limited = stream(spark, events, maxOffsetsPerTrigger=3, **options)
+    assert batches_of(limited, tmp_path / "checkpoint") == [[], [3, 4], [6, 7, 8], []]
+    with pytest.raises(PySparkException, match="InvalidFilter"):
+        stream(spark, events, where="n >")
+
+
 def test_a_large_read_is_shared_between_tasks_with_no_gap_and_no_repeat(spark, events):
     events.add(range(30_001), width=100)
     df = spark.read.format("rbmq").options(**events.options).load()
