@@ -49,7 +49,7 @@ class Admin(Client):
         max_size: int | str | None = None,
     ) -> None:
         """Keep every later message on those patterns. Doing the same again changes nothing."""
-        check_name(name, "a log's name")
+        check_name(name, "a log's name", optional=False)
         patterns = [topics] if isinstance(topics, str) else list(topics)
         for pattern in patterns:
             check_pattern(pattern)
@@ -64,7 +64,7 @@ class Admin(Client):
 
     def delete_log(self, name: str) -> None:
         """Remove a log, with its messages and its consumers, for good."""
-        check_name(name, "a log's name")
+        check_name(name, "a log's name", optional=False)
         self._ask(DeleteLog(name))
 
     def close(self) -> None:

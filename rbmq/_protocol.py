@@ -31,8 +31,8 @@ _Stage: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}-[0-9a-f
 PART_SIZE = 2048
 
 
-def check_name(name: object, what: str) -> None:
-    if name is None:
+def check_name(name: object, what: str, *, optional: bool = True) -> None:
+    if name is None and optional:
         return
     if not isinstance(name, str):
         raise TypeError(f"{what} is a str, not {type(name).__name__}")

@@ -179,6 +179,8 @@ void rb_inlet_park(struct rb_inlet *inlet, struct rb_hold *overdraft)
     inlet->overdraft = overdraft;
     overdraft->ended = on_repaid;
     overdraft->owner = inlet;
+    /* An echo's ring refills as it is released, which may have called for another pass. */
+    rb_task_cancel(&inlet->task);
     note_held(inlet);
 }
 

@@ -104,7 +104,7 @@ class Catalogue:
             raise LogError(NO_DATA_DIR)
         async with self._turn:
             if name in self._logs:
-                if self._logs[name].settings != settings:
+                if _essence(self._logs[name].settings) != _essence(settings):
                     raise LogError(f"there is a log {name!r} already, with other settings")
                 return
             check_log(name, settings, {each.name: each.settings for each in self})
@@ -178,3 +178,7 @@ def _remove(disk: DataDir, kept: KeptLog) -> None:
     with explained(f"delete the log {kept.name!r}"):
         disk.discard(kept.folder)
         sync(disk.logs)
+
+
+def _essence(settings: LogSettings) -> object:
+    return set(settings.topics), settings.max_age, settings.max_size

@@ -91,6 +91,12 @@ class Inlets:
         self._echoes.add(inlet)
         try:
             await done.wait()
+            if missed := stage.stats().next_offset - inlet.stats().messages:
+                _log.error(
+                    "live subscribers miss %d committed messages, which only the log has: their "
+                    "stage cannot be read, or one is above max_message_size",
+                    missed,
+                )
         finally:
             self._switchboard.remove(token)
             self._echoes.remove(inlet)

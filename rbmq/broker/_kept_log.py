@@ -96,6 +96,7 @@ class KeptLog:
             if request.log_id is not None:
                 self._check_holder(client, name)
             elif before.offset is not None:
+                self._check_retained(name, before.offset)
                 request.offset, request.time = before.offset, 0
             answer = self._start(client, request)
             if self._consumers.by_name.get(name) != (after := Consumer(before.offset, client.key)):
@@ -152,6 +153,13 @@ class KeptLog:
     def _check_kept(self) -> None:
         if self._gone:
             raise LogError(self._gone)
+
+    def _check_retained(self, name: str, offset: int) -> None:
+        if offset < (first := self.log.stats().first_offset):
+            raise LogError(
+                f"retention has removed offset {offset}, where the consumer {name!r} would resume; "
+                f"to go on from what is left (offset {first}), read under a new consumer name"
+            )
 
     def _check_holder(self, client: Client, name: str) -> None:
         if name in self._consumers.by_name and self._consumers.by_name[name].holder != client.key:

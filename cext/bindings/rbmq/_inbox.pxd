@@ -13,6 +13,7 @@ cdef struct Pin:
     Pin *older
     Pin *newer
     uint64_t start
+    uint64_t noted  # the inbox's, at the time
     bint listed
 
 
@@ -25,6 +26,7 @@ cdef class Inbox(Handle):
     cdef uint64_t capacity
     cdef public uint64_t max_payload  # the broker's limit, once it has said
     cdef uint64_t position  # of the next record
+    cdef uint64_t noted  # how many of the bytes before that were a log's notes
     cdef uint64_t head  # as last seen, so that the usual call reads nothing that a worker writes
     cdef bytes large  # a record that is larger than the ring
     cdef size_t filled

@@ -94,10 +94,14 @@ cdef class Inbox(Handle):
         if pinned and pinned + record.size > self.capacity and record.size > self.capacity // 2:
             self.unpin_all()
         elif pinned and pinned + wanted > self.capacity:
-            raise BufferFull(
-                "the buffer is full up to a message that was received with copy=False and is still "
-                "in use; drop it and all that was made from its data, or copy what is to be kept"
-            )
+            # Notes are not the program's doing.
+            if pinned - (self.noted - self.oldest.noted) > most_pinned(self):
+                raise BufferFull(
+                    "the buffer is full up to a message that was received with copy=False and is "
+                    "still in use; drop it and all that was made from its data, or copy what is to "
+                    "be kept"
+                )
+            self.unpin_all()
         if record.size <= self.capacity:
             return False
         self.large = PyBytes_FromStringAndSize(NULL, record.size)
@@ -139,7 +143,7 @@ cdef class Inbox(Handle):
         lease.view = rb_region_ref(self.view)
         lease.data = rb_region_at(self.view, self.position) + offset
         lease.size = record.payload.size
-        lease.pin = Pin(self.newest, NULL, self.position, True)
+        lease.pin = Pin(self.newest, NULL, self.position, self.noted, True)
         (&self.newest.newer if self.newest else &self.oldest)[0] = &lease.pin
         self.newest = &lease.pin
         return lease

@@ -26,6 +26,7 @@ cdef inline uint64_t limit_of(object max_messages) except 0:
 cdef inline void move_to(Receiving self, const rb_record *note) noexcept:
     self.place = Place(note.envelope.address, note.envelope.token, True)
     self.inbox.position += note.size
+    self.inbox.noted += note.size
 
 
 cdef inline bint is_ready(Receiving self, rb_record *record) noexcept:
@@ -256,7 +257,12 @@ cdef class Receiving(Handle):
     def _replace_inbox(self, Inbox inbox not None):
         """Drops all that has not been received, and returns the offset of that, if it is known."""
         cdef Inbox old = self.inbox
+        cdef rb_record record
         if old is not None and not self.closed:
+            # Its notes may say that the reading had passed offsets that retention has now removed.
+            if old.is_open and old.large is None:
+                old.head = rb_ring_head(old.reader.ring)
+                is_ready(self, &record)
             self.inbox = inbox
         else:
             self._add_inbox(inbox)

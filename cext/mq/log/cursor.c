@@ -7,6 +7,9 @@
 #include "base/thread.h"
 #include "mq/log/walk.h"
 
+/* Room that one large record needed is not kept while there is nothing to read. */
+#define MOST_IDLE_CHUNK (4 << 20)
+
 /* ---- Into the ring ---- */
 
 static void emit(struct rb_cursor *cursor, const uint8_t *bytes, size_t size)
@@ -198,11 +201,11 @@ static void serve(struct rb_cursor *cursor, struct rb_fifo *chunk)
         flush(cursor);
     } else if (check_kept(log, *span)) {
         rb_cursor_fail(cursor, rb_failure());
-    } else {
-        if (span->offset == RB_ANY_OFFSET)
-            span->offset = find_file(log, *span)->first_offset;
-        if (span->offset < log->next_offset)
-            advance(cursor, chunk);
+    } else if (span->offset == RB_ANY_OFFSET) {
+        span->offset = find_file(log, *span)->first_offset;
+        rb_cursor_wake(cursor);
+    } else if (span->offset < log->next_offset) {
+        advance(cursor, chunk);
     }
 }
 
@@ -216,6 +219,8 @@ static void *run_reader(void *argument)
         struct rb_node *node = rb_list_pop(&log->due);
         if (node)
             serve(RB_CONTAINER(node, struct rb_cursor, node), &chunk);
+        else if (chunk.capacity > MOST_IDLE_CHUNK)
+            rb_fifo_free(&chunk);
         else
             rb_signal_wait(&log->reading, RB_NEVER);
         rb_tasks_run();

@@ -6,8 +6,10 @@ from datetime import UTC, datetime, timedelta, timezone
 import pytest
 
 import rbmq
+from rbmq._ranges import RangeReader
 from tests.support.brokers import FLOOD, SMALL_BUFFER, numbered
 from tests.support.inboxes import drain
+from tests.support.logs import flush_each
 from tests.support.outages import await_reconnect
 from tests.support.readers import expect_stored, offsets_until_failure, remote_reader, store
 from tests.support.waiting import BRIEF, WAIT, background, blocked, many, until
@@ -301,3 +303,26 @@ def test_each_refusal_names_its_cause(logged):
     with pytest.raises(ValueError, match="a group cannot read a log"):
         logged.reader(name="good").subscribe("t", group="g")
     until(lambda: logged.names("subscribers") == ["good"])
+
+
+def test_keeping_the_last_view_works_however_much_the_reader_passes_over(logged, pub, make_config):
+    reader = logged.reader("t.rare", copy=False, config=make_config(buffer_size=4096))
+    store(pub, [0], "t.rare")
+    kept = reader.receive(WAIT)
+    waiting = background(lambda: reader.receive(WAIT))
+    # Each sync sends a reader that has caught up a note of 24 bytes, for what it passes over.
+    for number in range(1, 400):
+        store(pub, [number], "t.other")
+    store(pub, [400], "t.rare")
+    assert waiting.result(WAIT).offset == 400
+    assert kept.data == numbered(0, len(kept.data))
+
+
+def test_a_range_from_a_time_after_the_last_message_ends(make_logged):
+    logged = make_logged({"t": {"max_size": "64KiB"}})
+    flush_each(logged.publisher(), [0], size=9000)
+    until(lambda: len(list(logged.data_dir.rglob("*.log"))) == 2)
+    later = datetime.now(UTC) + timedelta(hours=1)
+    options = {"patience": WAIT, "config": logged.config}
+    with RangeReader(logged.address, [">"], "t", later, 1, **options) as reader:
+        assert background(lambda: list(reader.batches())).result(WAIT) == []
