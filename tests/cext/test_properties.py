@@ -16,6 +16,7 @@ FLAGS = [
     *("-fsanitize=address,undefined", "-fno-sanitize-recover=all", f"-I{CORE}"),
 ]
 SOURCES = {
+    "checksum": ["base/checksum.c"],
     "containers": ["base/fifo.c", "base/map.c", "base/status.c"],
     "credit": [],
     "record": ["mq/record.c"],

@@ -93,7 +93,7 @@ def serve_until_orphaned(address, report, lifeline):
 
 
 def fork_brokers(address):
-    """A script that forks a broker each time it is resumed, which is quicker than a new interpreter.
+    """A script that forks a broker each time it is resumed: quicker than a new interpreter.
 
     It has no threads of its own. File permissions bind its brokers even if they are root's.
     """

@@ -209,6 +209,29 @@ def test_an_older_file_that_is_cut_short_is_never_skipped(stopped, folder, lost)
     assert f"{path} is damaged" in fault_after(stopped, 15)
 
 
+def test_removing_a_damaged_older_file_and_those_before_it_leaves_the_rest(stopped, folder):
+    for path in files_of(folder)[:2]:
+        path.unlink()
+        path.with_suffix(".index").unlink()
+    stopped.restart()
+    assert stopped.payloads() == [numbered(n) for n in range(16, COUNT)]
+
+
+def test_removing_the_newest_file_and_its_index_gives_up_just_its_messages(stopped, folder):
+    for path in folder.glob("*24.*"):
+        path.unlink()
+    stopped.restart()
+    flush_each(stopped.publisher(), [24])
+    assert stopped.payloads() == [numbered(n) for n in range(25)]
+
+
+def test_removing_damaged_consumers_loses_only_their_commits(stopped, folder):
+    (folder / "consumers.db").unlink()
+    stopped.restart()
+    assert stopped.entry()["consumers"] == []
+    expect_numbered(stopped.reader(consumer="billing"), range(COUNT))
+
+
 def test_a_missing_file_in_the_middle_is_never_skipped(stopped, folder):
     files_of(folder)[1].unlink()
     stopped.restart()

@@ -69,10 +69,10 @@ def test_a_lower_max_size_applies_to_what_is_stored(make_logged, log_config):
 def test_an_idle_log_empties_with_age_and_its_offsets_go_on(make_logged, log_config, data_dir):
     max_age = datetime.timedelta(seconds=0.4)
     mq = make_logged({"t": {"max_age": max_age.total_seconds()}})
-    began, admin = datetime.datetime.now(datetime.timezone.utc), mq.admin()
+    began, admin = datetime.datetime.now(datetime.UTC), mq.admin()
     flush_each(mq.publisher(), range(3))
     until(lambda: admin.logs()[0]["first_offset"])
-    assert datetime.datetime.now(datetime.timezone.utc) - began >= max_age
+    assert datetime.datetime.now(datetime.UTC) - began >= max_age
     until(lambda: admin.logs()[0]["first_offset"] == 3)
     mq.restart(config=log_config())
     assert [path.name for path in files_of(data_dir / "logs" / "t")] == [f"{3:020}.log"]
