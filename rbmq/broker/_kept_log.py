@@ -26,7 +26,9 @@ def read_settings(folder: Path) -> LogSettings:
     try:
         with explained(f"open the log {folder.name!r}"):
             stored = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
-        if (version := stored.pop("version", None)) != _VERSION:
+        if type(version := stored.pop("version", None)) is not int or version < 1:
+            raise ValueError("it has no valid version")
+        if version > _VERSION:
             raise LogError(
                 f"{path} has format version {version}, and this broker reads up to version "
                 f"{_VERSION}; upgrade RocketBufs"

@@ -47,7 +47,8 @@ static bool lacks_bytes(const struct rb_walk *walk, const uint8_t *bytes)
                header.blanks;
 }
 
-static enum rb_status judge_fault(const struct rb_walk *walk)
+/* `end` and `offset` are those after the last batch that counts. */
+static enum rb_status judge_fault(const struct rb_walk *walk, uint64_t end, uint64_t offset)
 {
     uint8_t *bytes = mmap(NULL, walk->file.end, PROT_READ, MAP_PRIVATE, walk->fd, 0);
     if (bytes == MAP_FAILED)
@@ -58,7 +59,7 @@ static enum rb_status judge_fault(const struct rb_walk *walk)
         return RB_OK;
     return rb_fail(RB_LOG,
                    "%s, or cut it to %" PRIu64 " bytes to give up the offsets from %" PRIu64 " on",
-                   rb_failure(), walk->position, walk->offset);
+                   rb_failure(), end, offset);
 }
 
 /* Takes in the batches of the newest file, and moves its end to the last one that counts. */
@@ -89,7 +90,7 @@ static enum rb_status scan(struct rb_log *log, struct rb_file *file)
     }
     log->draft.entries.end = log->draft.entries.start + entries;
     if (walk.fault)
-        status = judge_fault(&walk);
+        status = judge_fault(&walk, file->end, log->next_offset);
     rb_walk_close(&walk);
     rb_fifo_free(&chunk);
     return status;

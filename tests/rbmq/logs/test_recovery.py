@@ -179,6 +179,16 @@ def test_cutting_a_damaged_file_where_the_error_says_gives_up_just_the_rest(stop
     assert stopped.payloads() == [numbered(n) for n in range(25)]
 
 
+def test_damage_inside_a_commit_is_said_to_cost_all_of_that_commit(logged):
+    flush_each(logged.publisher(), [0])
+    logged.commit(0, logged.stage([b"first"]), logged.stage([b"second" * 20]))
+    flush_each(logged.publisher(), [3])
+    logged.broker.close()
+    (path,) = files_of(logged.data_dir / "logs" / "t")
+    overwrite(path, path.read_bytes().index(b"second"), b"damage")
+    assert "give up the offsets from 1 on" in refusal(logged)
+
+
 def test_a_flipped_bit_in_the_header_of_an_older_file_stops_the_broker(stopped, folder):
     path = files_of(folder)[1]
     for position in range(FILE_HEADER.size):
