@@ -33,7 +33,10 @@ CORE = Extension(
 
 
 # Optional modules: the header that each needs, its own C, and its libraries.
-OPTIONAL = {"rocketnet._verbs": ("rdma/rdma_cma.h", "net/rdma", ["rdmacm", "ibverbs"])}
+OPTIONAL = {
+    "rocketnet._openssl": ("openssl/ssl.h", "net/tls", ["ssl", "crypto"]),
+    "rocketnet._verbs": ("rdma/rdma_cma.h", "net/rdma", ["rdmacm", "ibverbs"]),
+}
 
 
 def has_header(header: str) -> bool:

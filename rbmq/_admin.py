@@ -1,15 +1,13 @@
 """`Admin`: asks a broker for its statistics, and manages its logs."""
 
 from collections.abc import Iterable
-from typing import Any, Literal
-
-import msgspec
+from typing import Any
 
 from rbmq import _protocol
 from rbmq._channel import Channel
 from rbmq._client import Client
 from rbmq._encoding import check_pattern
-from rbmq._protocol import PART_SIZE, CreateLog, DeleteLog, More, Query, Request, check_name
+from rbmq._protocol import CreateLog, DeleteLog, Document, Query, Request, check_name
 from rocketnet._config import ConfigLike, read_log_settings, resolve_config
 from rocketnet._errors import UsageError
 from rocketnet._lifetime import Stage
@@ -24,10 +22,15 @@ class Admin(Client):
     _role = "admin"
 
     def __init__(
-        self, address: str, *, config: ConfigLike = None, timeout: float | None = 10
+        self,
+        address: str,
+        *,
+        config: ConfigLike = None,
+        token: str | None = None,
+        timeout: float | None = 10,
     ) -> None:
         self._timeout = timeout
-        self._make_session(address, resolve_config(config), None, None)
+        self._make_session(address, resolve_config(config), None, token, None)
         self._connect(timeout)
 
     def stats(self) -> dict[str, Any]:
@@ -74,16 +77,14 @@ class Admin(Client):
     def _ask(self, request: Request) -> None:
         self._run(lambda channel: channel.call([request]), self._timeout)
 
-    def _query(self, what: Literal["stats", "logs"]) -> Any:
-        parts: list[bytes] = []
+    def _query(self, what: Document) -> Any:
+        documents: list[Any] = []
 
         def fetch(channel: Channel) -> None:
-            (document,) = channel.call([Query(what)])
-            answers = channel.call(More() for _ in range(0, document.size, PART_SIZE))
-            parts[:] = [answer.part for answer in answers]
+            documents.append(channel.fetch(*channel.call([Query(what)])))
 
         self._run(fetch, self._timeout)
-        return msgspec.json.decode(b"".join(parts))
+        return documents[-1]
 
     def _restore(self, channel: Channel) -> None:
         channel.call([self._hello])

@@ -1,13 +1,15 @@
 """The control conversation on one connection to the broker. One thread uses it."""
 
+import contextlib
 import itertools
 import logging
 from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 
 from rbmq import _protocol
-from rbmq._protocol import Held, Ok, Refused, Request
+from rbmq._protocol import PART_SIZE, Held, More, Ok, Refused, Request
 from rocketbufs import Closed, ConnectionLost
 from rocketnet._deadline import Deadline
 from rocketnet._errors import Timeout
@@ -41,6 +43,11 @@ class Channel:
                 answers.append(answer)
         return answers
 
+    def fetch(self, announcement: Ok) -> Any:
+        """The JSON document that an answer has announced."""
+        answers = self.call(More() for _ in range(0, announcement.size, PART_SIZE))
+        return msgspec.json.decode(b"".join(answer.part for answer in answers))
+
     def hear(self) -> None:
         """Take in what the broker has said."""
         try:
@@ -52,14 +59,25 @@ class Channel:
     def _exchange(self, requests: list[Request]) -> list[Ok | Refused]:
         self._answers = []
         try:
+            self._send(requests)
+            return self._await_answers(len(requests))
+        except ConnectionLost:
+            # A broker that refuses a hello hangs up, and leaves the rest unanswered.
+            if any(isinstance(answer, Refused) for answer in self._answers):
+                return self._answers
+            raise
+
+    def _send(self, requests: list[Request]) -> None:
+        # If the connection is over, `hear` says so, after the answers that came before.
+        with contextlib.suppress(Closed, ConnectionLost):
             for request in requests:
                 request.id = next(self._ids)
                 self.link.send_control(OUT, _protocol.encode(request))
-        except Closed as ending:
-            raise ConnectionLost(str(ending)) from None
+
+    def _await_answers(self, count: int) -> list[Ok | Refused]:
         while True:
             self.hear()
-            if len(self._answers) >= len(requests):
+            if len(self._answers) >= count:
                 return self._answers
             if self.mailbox.wait(self.deadline.left()) is None:
                 raise Timeout(

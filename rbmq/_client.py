@@ -7,9 +7,11 @@ from typing import ClassVar
 
 from rbmq import _protocol
 from rbmq._channel import Channel
-from rbmq._protocol import Hello, Open, Request, Role
+from rbmq._permit import Permit
+from rbmq._protocol import Hello, Open, Role
 from rbmq._session import Job, Session
 from rbmq._stream import Stream
+from rbmq._token import token_of
 from rocketbufs import Closed, Config, ConnectionLost, LogError
 from rocketnet._address import parse_address
 from rocketnet._deadline import Deadline
@@ -36,13 +38,20 @@ class Client(Resource):
         return self._session.reconnects
 
     def _make_session(
-        self, address: str, config: Config, name: str | None, doorbell: Doorbell | None
+        self,
+        address: str,
+        config: Config,
+        name: str | None,
+        token: str | None,
+        doorbell: Doorbell | None,
     ) -> None:
         parse_address(address)
         _protocol.check_name(name, "a name")
         label = f"the {self._role}" if name is None else f"the {self._role} {name!r}"
         self._config = config
         self._hello = Hello(_protocol.VERSION, self._role, name, os.urandom(16).hex())
+        self._hello.token = (secret := token_of(token)) and str(secret)
+        self._permit: Permit | None = None
         self._session = Session(self, address, config, label, doorbell)
         self._streams: list[Stream] = []
 
@@ -68,17 +77,21 @@ class Client(Resource):
         finally:
             future.cancel()
 
-    def _resume(self, channel: Channel, streams: list[Stream], *before: Request) -> int:
+    def _resume(self, channel: Channel, streams: list[Stream], *, with_hello: bool) -> int:
         """Carry on with each stream where the broker left off. Returns its max_message_size."""
         opens = [Open(stream.bid, stream.capacity, stream.suspend()) for stream in streams]
-        answers = channel.call([*before, *opens])[len(before) :]
-        for stream, answer in zip(streams, answers, strict=False):
-            if lost := stream.resume(channel.link, answer.position, answer.max_message_size):
+        answers = channel.call([self._hello, *opens] if with_hello else opens)
+        if with_hello:
+            welcome = answers.pop(0)
+            self._permit = Permit(channel.fetch(welcome)) if welcome.size else None
+        for stream, answer in zip(streams, answers, strict=True):
+            most = answer.max_message_size
+            if lost := stream.resume(channel.link, answer.position, most, self._permit):
                 _log.error(
                     "%s dropped %d unsent messages: the broker's max_message_size is now %d",
                     self._session.label,
                     lost,
-                    answer.max_message_size,
+                    most,
                 )
         return answers[-1].max_message_size
 

@@ -20,6 +20,7 @@ REPLY_ADDRESSES = range(1 << 32, 1 << 53)
 
 Role: TypeAlias = Literal["publisher", "subscriber", "admin"]
 OnSlow: TypeAlias = Literal["block", "drop", "disconnect"]
+Document: TypeAlias = Literal["stats", "logs", "extents"]
 _Name: TypeAlias = Annotated[str, msgspec.Meta(max_length=MAX_NAME)]
 _ReplyAddress: TypeAlias = Annotated[
     int, msgspec.Meta(ge=REPLY_ADDRESSES.start, lt=REPLY_ADDRESSES.stop)
@@ -62,6 +63,10 @@ class Hello(Request):
     """The log that a subscriber reads, in place of live messages."""
     stage: _Stage | None = None
     """Where a publisher's messages wait for an `Apply`, in place of being routed."""
+    token: str | None = None
+
+    def __repr__(self) -> str:
+        return f"<Hello of the {self.role} {self.name!r}>"
 
 
 class Open(Request):
@@ -109,11 +114,11 @@ class Commit(Request):
 class Query(Request):
     """Has a JSON document made, which `More` fetches."""
 
-    what: Literal["stats", "logs"]
+    what: Document
 
 
 class More(Request):
-    """The next `PART_SIZE` bytes of it."""
+    """The next `PART_SIZE` bytes of the document that the last answer announced."""
 
 
 class CreateLog(Request):
@@ -156,7 +161,7 @@ class Ok(_Control):
     time: _Position = 0
     log_id: _Id | None = None
     size: _Position = 0
-    """For `Query`: of the document."""
+    """Of a document. For `Hello` that lists the patterns on which it may send, unless it is 0."""
     part: bytes = b""
     replayed: bool = False
     """For `Apply`: an earlier run had committed the batch, so the stages were discarded."""
@@ -185,9 +190,9 @@ class Held(_Control):
     seconds: float
 
 
-AdminRequest: TypeAlias = Query | More | CreateLog | DeleteLog | Include | Apply
+AdminRequest: TypeAlias = Query | CreateLog | DeleteLog | Include | Apply
 AnyRequest: TypeAlias = (
-    Hello | Open | Subscribe | Where | Unsubscribe | Read | Commit | AdminRequest
+    Hello | Open | Subscribe | Where | Unsubscribe | Read | Commit | More | AdminRequest
 )
 
 encode = msgspec.json.Encoder().encode

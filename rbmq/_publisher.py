@@ -15,7 +15,7 @@ from rbmq._publishing import Publishing
 from rbmq._replies import Replies
 from rbmq._session import Job
 from rbmq._stream import REQUEST, Stream
-from rocketbufs import Closed, Config, LogError
+from rocketbufs import Closed, Config, LogError, NotAuthorized
 from rocketnet._config import ConfigLike, resolve_config
 from rocketnet._deadline import Deadline
 from rocketnet._doorbell import Doorbell
@@ -31,8 +31,9 @@ if TYPE_CHECKING:
 
 
 class Publisher(Publishing, Client):
-    """Publishes messages. `name` labels it in statistics and warnings; `timeout` bounds the first
-    connect. Closing it, dropping it, or the end of the program delivers what is queued."""
+    """Publishes messages. `name` labels it in statistics and warnings; `token` is its user's
+    secret; `timeout` bounds the first connect. Closing it, dropping it, or the end of the program
+    delivers what is queued."""
 
     _stage = Stage.SENDER
     _role = "publisher"
@@ -43,9 +44,10 @@ class Publisher(Publishing, Client):
         *,
         config: ConfigLike = None,
         name: str | None = None,
+        token: str | None = None,
         timeout: float | None = 10,
     ) -> None:
-        self._configure(address, config, name, None)
+        self._configure(address, config, name, token, None)
         self._connect(timeout)
 
     def publish_arrow(
@@ -81,7 +83,7 @@ class Publisher(Publishing, Client):
 
         Raises `NoResponders` at once if no subscriber matches.
         """
-        deadline, token = Deadline(timeout), self._replies.expect()
+        deadline, token = Deadline(timeout), self._replies.expect(topic)
         try:
             self._send_request(token, topic, data, headers, timeout)
             return self._replies.collect(token, deadline.left())
@@ -109,9 +111,14 @@ class Publisher(Publishing, Client):
         self._close(timeout)
 
     def _configure(
-        self, address: str, config: ConfigLike, name: str | None, doorbell: Doorbell | None
+        self,
+        address: str,
+        config: ConfigLike,
+        name: str | None,
+        token: str | None,
+        doorbell: Doorbell | None,
     ) -> None:
-        self._make_session(address, resolve_config(config), name, doorbell)
+        self._make_session(address, resolve_config(config), name, token, doorbell)
         self._address = self._hello.reply_to = random.SystemRandom().choice(REPLY_ADDRESSES)
         self._replies = Replies()
         self._replies._prepare(self._session, None, True)
@@ -155,7 +162,7 @@ class Publisher(Publishing, Client):
     def _open_topic(self, topic: str, size: int | None, channel: Channel) -> None:
         if topic not in self._topics:
             stream = Stream(self._session, len(self._streams), size or self._config.buffer_size)
-            self._resume(channel, [stream])
+            self._resume(channel, [stream], with_hello=False)
             self._streams.append(stream)
             self._topics[topic] = stream
         elif size not in (None, self._topics[topic].capacity):
@@ -163,14 +170,26 @@ class Publisher(Publishing, Client):
 
     def _restore(self, channel: Channel) -> None:
         if self._hello.reply_to is None:
-            self._resume(channel, self._streams, self._hello)
+            self._resume(channel, self._streams, with_hello=True)
             return
         self._replies.sort()
         self._replies._check_room_for_inbox()
         inbox = Inbox(channel.link, INBOX, REPLY_BUFFER_SIZE, False, True)
         inbox.bind(channel.mailbox, 0)
         self._replies._add_inbox(inbox)
-        inbox.max_payload = self._resume(channel, self._streams, self._hello)
+        inbox.max_payload = self._resume(channel, self._streams, with_hello=True)
+        self._forget_topic()
+
+    def _await_marks(self, marks: list[tuple[Stream, int]], timeout: float | None) -> None:
+        super()._await_marks(marks, timeout)
+        forbidden = 0
+        for stream in self._streams.copy():
+            forbidden, stream.forbidden = forbidden + stream.forbidden, 0
+        if forbidden:
+            raise NotAuthorized(
+                f"{self._session.label} dropped {forbidden} unsent messages: since it reconnected, "
+                "their topics are outside the publish permission of its user"
+            )
 
     def _tend(self) -> float | None:
         # Replies that came too late would otherwise fill the inbox, and wait in the broker.

@@ -1,8 +1,9 @@
-"""Reads a fixed range of a log's offsets."""
+"""Finds out which offsets a log has, and reads a fixed range of them."""
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from rbmq._admin import Admin
 from rbmq._reading import Reading, Start
 from rbmq._subscriber import Subscriber
 from rocketbufs import Closed
@@ -10,6 +11,13 @@ from rocketnet._config import ConfigLike
 
 if TYPE_CHECKING:
     import pyarrow
+
+
+class Surveyor(Admin):
+    def extents(self) -> list[dict[str, Any]]:
+        """The name, id, offsets and bytes of each log that its user, admin or not, may read."""
+        extents: list[dict[str, Any]] = self._query("extents")
+        return extents
 
 
 class RangeReader(Subscriber):
@@ -31,8 +39,9 @@ class RangeReader(Subscriber):
         where: str | None = None,
         log_id: str | None = None,
         config: ConfigLike = None,
+        token: str | None = None,
     ) -> None:
-        self._configure(address, patterns, None, where, "block", True, config, None, None)
+        self._configure(address, patterns, None, where, "block", True, config, None, token, None)
         self._reading = Reading(log, start, None, until)
         self._reading.request.log_id, self._hello.log = log_id, log
         self._connect(10)

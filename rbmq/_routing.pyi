@@ -2,6 +2,7 @@ from typing import NamedTuple
 
 from rbmq._compiled import Filter
 from rbmq._log import Log
+from rbmq._permit import Permit
 from rbmq._router import Router
 from rocketnet._calls import Handle
 from rocketnet._link import Link
@@ -35,6 +36,7 @@ class Inlet(Handle):
         replies: bool,
         resumption: tuple[int, int, int],
         stage: Log | None,
+        permit: Permit | None,
     ) -> Inlet: ...
     @staticmethod
     def echo(router: Router, stage: Log) -> Inlet: ...
@@ -44,7 +46,17 @@ class Inlet(Handle):
     def close(self) -> tuple[int, int]: ...
 
 class Outlet(Handle):
-    def __init__(self, router: Router, link: Link, bid: int, id: int, policy: str) -> None: ...
+    subscriptions: int
+    characters: int
+    def __init__(
+        self,
+        router: Router,
+        link: Link,
+        bid: int,
+        id: int,
+        policy: str,
+        permit: Permit | None = None,
+    ) -> None: ...
     @property
     def patterns(self) -> list[str]: ...
     def bind(self, mailbox: Mailbox, token: int) -> None: ...

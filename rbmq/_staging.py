@@ -36,9 +36,15 @@ class StagePublisher(Publisher):
     """Publishes to a new stage of `writer`, which subscribers and readers do not see."""
 
     def __init__(
-        self, address: str, writer: str, *, config: ConfigLike = None, name: str | None = None
+        self,
+        address: str,
+        writer: str,
+        *,
+        config: ConfigLike = None,
+        name: str | None = None,
+        token: str | None = None,
     ) -> None:
-        self._configure(address, config, name, None)
+        self._configure(address, config, name, token, None)
         self.stage = self._hello.stage = f"{writer}-{os.urandom(16).hex()}"
         self._connect(10)
 
@@ -46,8 +52,10 @@ class StagePublisher(Publisher):
 class Committer(Admin):
     """Commits stages. It gives up on a broker that has been gone for `patience` seconds."""
 
-    def __init__(self, address: str, patience: float, *, config: ConfigLike = None) -> None:
-        super().__init__(address, config=config)
+    def __init__(
+        self, address: str, patience: float, *, config: ConfigLike = None, token: str | None = None
+    ) -> None:
+        super().__init__(address, config=config, token=token)
         self._session.limit_patience(patience)
 
     def commit(self, writer: str, run: str, batch: int, stages: Iterable[Staged]) -> bool:

@@ -62,9 +62,10 @@ class Subscriber(Receiving, Client):
         consumer: str | None = None,
         config: ConfigLike = None,
         name: str | None = None,
+        token: str | None = None,
         timeout: float | None = 10,
     ) -> None:
-        self._configure(address, patterns, group, where, on_slow, copy, config, name, None)
+        self._configure(address, patterns, group, where, on_slow, copy, config, name, token, None)
         self._choose_log(log, start, consumer)
         self._connect(timeout)
 
@@ -109,6 +110,7 @@ class Subscriber(Receiving, Client):
         copy: bool,
         config: ConfigLike,
         name: str | None,
+        token: str | None,
         doorbell: Doorbell | None,
     ) -> None:
         self._reading: Reading | None = None
@@ -118,7 +120,7 @@ class Subscriber(Receiving, Client):
         self._interests = {_interest(pattern, group, where): None for pattern in patterns}
         if on_slow not in (None, *get_args(OnSlow)):
             raise UsageError(f"on_slow is 'block', 'drop', 'disconnect' or None, not {on_slow!r}")
-        self._make_session(address, resolve_config(config), name, doorbell)
+        self._make_session(address, resolve_config(config), name, token, doorbell)
         self._hello.on_slow = on_slow or ("block" if self._config.flow_control else "drop")
         self._streams.append(Stream(self._session, 0, REPLY_BUFFER_SIZE))
         self._responder = Responder(self._session, self._streams[0])
@@ -181,7 +183,7 @@ class Subscriber(Receiving, Client):
             self._reading.restore(channel, offset)
         else:
             self._add_inbox(inbox)
-            inbox.max_payload = self._resume(channel, self._streams, self._hello)
+            inbox.max_payload = self._resume(channel, self._streams, with_hello=True)
             channel.call(subscribes)
 
     def _was_evicted(self) -> bool:

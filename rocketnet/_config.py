@@ -6,6 +6,7 @@ A key is one line in a table class: its type, the function that reads it, and it
 import functools
 import os
 from collections.abc import Iterator, Mapping
+from types import UnionType
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import msgspec
@@ -47,6 +48,23 @@ class LogSettings(_Table, frozen=True):
     ] = None
 
 
+class TlsSettings(_Table, frozen=True):
+    """[tls]. A client needs only `ca`, and without that trusts the system's authorities."""
+
+    ca: Annotated[str | None, read.or_none(read.path)] = None
+    cert: Annotated[str | None, read.or_none(read.path)] = None
+    key: Annotated[str | None, read.or_none(read.path)] = None
+
+
+class UserSettings(_Table, frozen=True):
+    """One of the tables under [broker.users]. The token itself is never part of a config."""
+
+    token_file: Annotated[str | None, read.or_none(read.path)] = None
+    publish: Annotated[tuple[str, ...], read.patterns] = ()
+    subscribe: Annotated[tuple[str, ...], read.patterns] = ()
+    admin: Annotated[bool, read.flag] = False
+
+
 class _Broker(_Table, frozen=True):
     listen: Annotated[str, read.address] = DEFAULT_ADDRESS
     # None stands for the one that `transport` names.
@@ -55,11 +73,14 @@ class _Broker(_Table, frozen=True):
     max_stall: Annotated[float | None, read.or_none(read.within(read.duration, "10ms", "365d"))] = (
         None
     )
+    max_connections: Annotated[int, read.within(read.count, 1, 10_000_000)] = 50_000
+    metrics: Annotated[str | None, read.or_none(read.address_with_port)] = None
     data_dir: Annotated[str | None, read.or_none(read.path)] = None
     max_staged: Annotated[int, read.within(read.parse_size, "4KiB", "4096TiB")] = 64 << 30
     stage_timeout: Annotated[float, read.within(read.duration, "10ms", "365d")] = 86400.0
     # A table in place of a reader stands for any number of those, each under a name.
     logs: Annotated[tuple[tuple[str, LogSettings], ...], LogSettings] = ()
+    users: Annotated[tuple[tuple[str, UserSettings], ...], UserSettings] = ()
 
 
 class _Validating(msgspec.StructMeta):
@@ -85,6 +106,7 @@ class Config(_Table, frozen=True, kw_only=True, metaclass=_Validating):
     tcp: _Tcp = _Tcp()
     rdma: _Rdma = _Rdma()
     shm: _Shm = _Shm()
+    tls: TlsSettings | None = None
     broker: _Broker = _Broker()
 
     if TYPE_CHECKING:
@@ -152,6 +174,13 @@ def _fields(table: type) -> dict[str, Any]:
     return {field.name: field.type for field in msgspec.structs.fields(table)}
 
 
+def _table_in(kind: Any) -> type | None:
+    """The table that a field is, or is unless it is None."""
+    if isinstance(kind, UnionType):
+        kind = kind.__args__[0]
+    return kind if isinstance(kind, type) else None
+
+
 def _read_table(table: type, settings: Mapping[str, object], prefix: str) -> dict[str, object]:
     values = {}
     for key, value in settings.items():
@@ -162,7 +191,7 @@ def _read_table(table: type, settings: Mapping[str, object], prefix: str) -> dic
 
 
 def _read_field(kind: Any, value: object, path: str) -> object:
-    if not isinstance(kind, type):
+    if (table := _table_in(kind)) is None:
         if isinstance(reader := kind.__metadata__[0], type):
             return _read_named_tables(reader, value, path)
         try:
@@ -172,8 +201,8 @@ def _read_field(kind: Any, value: object, path: str) -> object:
     if isinstance(value, kind):
         return value
     if not isinstance(value, Mapping):
-        raise ConfigError(f"{path}: expected a table of {', '.join(_fields(kind))}, not {value!r}")
-    return kind(**_read_table(kind, value, f"{path}."))
+        raise ConfigError(f"{path}: expected a table of {', '.join(_fields(table))}, not {value!r}")
+    return table(**_read_table(table, value, f"{path}."))
 
 
 def _read_named_tables(table: type, value: object, path: str) -> tuple[tuple[str, object], ...]:
@@ -198,7 +227,7 @@ def _correct(table: type, key: str) -> str:
 def _all_keys(table: type, home: str) -> Iterator[tuple[str, str]]:
     for name, kind in _fields(table).items():
         yield home, name
-        if isinstance(kind, type):
-            yield from _all_keys(kind, f"{home}.{name}".lstrip("."))
+        if inner := _table_in(kind):
+            yield from _all_keys(inner, f"{home}.{name}".lstrip("."))
         elif isinstance(table := kind.__metadata__[0], type):
             yield from _all_keys(table, f"{home}.{name}.NAME")

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable
+from typing import ClassVar
 
 from rocketnet._acceptor import Acceptor
 from rocketnet._address import parse_address
@@ -20,18 +21,27 @@ class Listener(Resource):
     """Listens for connections. Connecting succeeds before `accept` is called."""
 
     _stage = Stage.CONNECTION
+    _most_subscriptions: ClassVar[int | None] = None
+    """For each connection, in place of the protocol's limit."""
 
     def __init__(self, address: str, *, config: ConfigLike = None) -> None:
         self._config = resolve_config(config)
         wanted = parse_address(address)
         self._transport = wanted.scheme or self._config.transport
-        listening, bound = listen(self._transport, wanted)
+        listening, bound = listen(self._transport, wanted, self._config)
         self._address = f"{wanted.scheme}://{bound}" if wanted.scheme else str(bound)
-        self._acceptor = Acceptor(listening, self._config)
+        self._acceptor = Acceptor(listening, self._config, self._most_subscriptions)
+        self._refusals = 0
         self._callback: Callable[[Connection], object] | None = None
         self._dispatcher: Dispatcher | None = None
         self._lock = threading.Lock()
         self._mark_open()
+        if self._config.tls and self._transport != "tcp":
+            _log.warning(
+                "the %s listener on %s is not encrypted: [tls] covers only tcp",
+                self._transport,
+                bound,
+            )
 
     @property
     def address(self) -> str:
@@ -83,6 +93,7 @@ class Listener(Resource):
 
     def _log_refusals(self) -> None:
         count, reason = self._acceptor.take_refusals()
+        self._refusals += count
         if count:
             others = f" (and {count - 1} more before it)" if count > 1 else ""
             _log.warning("%s refused a connection: %s%s", self._address, reason, others)

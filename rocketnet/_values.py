@@ -78,6 +78,13 @@ def address(value: object) -> str:
     return value.strip()
 
 
+def address_with_port(value: object) -> str:
+    """Read an address that must not fall back on the broker's own port."""
+    if not isinstance(value, str) or "://" in value or not re.search(r":\d+\s*$", value):
+        raise ValueError(f'expected a host and a port such as "127.0.0.1:7421", not {value!r}')
+    return address(value)
+
+
 def one_of(choices: tuple[str, ...]) -> Reader:
     def read(value: object) -> str:
         choice = str(value).strip().lower()

@@ -82,7 +82,9 @@ def commit(destination: Destination, batch: MicroBatch, results: Iterable[Staged
             "give each writer in one query a name of its own"
         )
     if stages := [each for each in results if each is not None]:
-        with Committer(destination.address, PATIENCE, config=destination.config) as committer:
+        with Committer(
+            destination.address, PATIENCE, config=destination.config, token=destination.token
+        ) as committer:
             appended = committer.commit(writer, id_of(batch.run_id), batch.batch_id, stages)
         if not appended:
             _log.warning(

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import pyarrow as pa
 from pyspark.sql.datasource import InputPartition
 
-from rbmq import Admin, LogError
-from rbmq._ranges import RangeReader
+from rbmq import LogError
+from rbmq._ranges import RangeReader, Surveyor
 from spark_connector._options import ReadOptions
 
 _log = logging.getLogger("spark_connector")
@@ -39,18 +39,21 @@ class Range(InputPartition):
     until: int
 
 
-def connect(options: ReadOptions) -> Admin:
-    return Admin(options.address, config=options.config, timeout=_PATIENCE)
+def connect(options: ReadOptions) -> Surveyor:
+    return Surveyor(options.address, config=options.config, token=options.token, timeout=_PATIENCE)
 
 
-def extent_of(options: ReadOptions, admin: Admin | None = None) -> Extent:
-    if admin is None:
-        with connect(options) as admin:
-            return extent_of(options, admin)
-    logs = {log["name"]: log for log in admin.logs()}
+def extent_of(options: ReadOptions, surveyor: Surveyor | None = None) -> Extent:
+    if surveyor is None:
+        with connect(options) as surveyor:
+            return extent_of(options, surveyor)
+    logs = {log["name"]: log for log in surveyor.extents()}
     if (log := logs.get(options.log)) is None:
         way_out = f"it has {', '.join(map(repr, logs))}" if logs else "see `rbmq log create`"
-        raise LogError(f"the broker at {options.address} has no log {options.log!r}; {way_out}")
+        whose = " that this user may read" if options.token else ""
+        raise LogError(
+            f"the broker at {options.address} has no log {options.log!r}{whose}; {way_out}"
+        )
     return Extent(log["id"], log["first_offset"], log["next_offset"], log["bytes"])
 
 
@@ -118,9 +121,8 @@ def _skip_lost(options: ReadOptions, part: Range, extent: Extent) -> int:
 def _offset_at(options: ReadOptions, extent: Extent, time: datetime) -> int:
     if extent.first == extent.next == 0:
         return 0
-    everything = options._replace(patterns=[">"], where=None)
     try:
-        with _open(everything, extent.log_id, time, extent.next) as reader:
+        with _open(options._replace(where=None), extent.log_id, time, extent.next) as reader:
             for batch in reader.batches():
                 return int(batch["offset"][0].as_py())
     except LogError as error:
@@ -142,4 +144,5 @@ def _open(options: ReadOptions, log_id: str, start: int | datetime, until: int) 
         where=options.where,
         log_id=log_id,
         config=options.config,
+        token=options.token,
     )

@@ -10,9 +10,11 @@ import msgspec
 from rbmq._encoding import check_pattern, check_topic
 from rbmq._interest import check_filter
 from rbmq._protocol import check_name
+from rbmq._token import Token, token_of
 from rocketnet._address import parse_address
 from rocketnet._config import Config, resolve_config
 from rocketnet._errors import UsageError
+from rocketnet._transports.tls import portable
 
 _TO_READ = (
     "log",
@@ -30,6 +32,7 @@ _OF_THE_QUERY = ("checkpointLocation", "queryName")
 class ReadOptions(NamedTuple):
     address: str
     config: Config
+    token: Token | None
     log: str
     patterns: list[str]
     where: str | None
@@ -41,6 +44,7 @@ class ReadOptions(NamedTuple):
 class WriteOptions(NamedTuple):
     address: str
     config: Config
+    token: Token | None
     topic: str | None
     header_columns: list[str]
     exactly_once: bool
@@ -58,7 +62,8 @@ def to_read(options: Mapping[str, str]) -> ReadOptions:
     check_filter(where := given.get("where"))
     return ReadOptions(
         address,
-        resolve_config(given.get("config")),
+        given.config(),
+        token_of(given.get("token")),
         log,
         patterns,
         where,
@@ -74,7 +79,8 @@ def to_write(options: Mapping[str, str]) -> WriteOptions:
         check_topic(topic)
     return WriteOptions(
         given.address(),
-        resolve_config(given.get("config")),
+        given.config(),
+        token_of(given.get("token")),
         topic,
         given.names("headerColumns", []),
         given.flag("exactlyOnce", default=False),
@@ -86,7 +92,7 @@ class _Given:
 
     def __init__(self, options: Mapping[str, str], purpose: str, names: Sequence[str]) -> None:
         self._options = {key.lower(): value for key, value in options.items()}
-        known = {name.lower(): name for name in ("address", "config", *names)}
+        known = {name.lower(): name for name in ("address", "config", "token", *names)}
         for key in sorted(self._options.keys() - known.keys()):
             if nearest := difflib.get_close_matches(key, known, n=1):
                 hint = f"did you mean {known[nearest[0]]!r}?"
@@ -106,6 +112,9 @@ class _Given:
         address = self.required("address", "the broker's host:port, as the executors reach it")
         parse_address(address)
         return address
+
+    def config(self) -> Config:
+        return portable(resolve_config(self.get("config")))
 
     def flag(self, name: str, *, default: bool) -> bool:
         if (word := self._word(name)) not in (None, "true", "false"):

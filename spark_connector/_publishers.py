@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import rbmq
 from rbmq._staging import StagePublisher
+from rbmq._token import Token
 from rocketnet import Config
 
 # Enough for the writers of one application; each holds a connection and a buffer.
@@ -24,6 +25,7 @@ class Destination(NamedTuple):
     address: str
     config: Config
     name: str | None
+    token: Token | None = None
 
 
 _idle: list[tuple[Destination, rbmq.Publisher]] = []
@@ -33,7 +35,10 @@ _idle: list[tuple[Destination, rbmq.Publisher]] = []
 def borrow_publisher(destination: Destination) -> Iterator[rbmq.Publisher]:
     """Lend a live publisher and flush it afterwards. It is kept only if all went well."""
     publisher = _take_idle(destination) or rbmq.Publisher(
-        destination.address, config=destination.config, name=destination.name
+        destination.address,
+        config=destination.config,
+        name=destination.name,
+        token=destination.token,
     )
     publisher._session.limit_patience(PATIENCE)
     try:
@@ -52,7 +57,11 @@ def borrow_publisher(destination: Destination) -> Iterator[rbmq.Publisher]:
 def open_stage(destination: Destination, writer: str) -> Iterator[StagePublisher]:
     """A publisher for one attempt of one task. Its stage is on disk once the block has ended."""
     publisher = StagePublisher(
-        destination.address, writer, config=destination.config, name=destination.name
+        destination.address,
+        writer,
+        config=destination.config,
+        name=destination.name,
+        token=destination.token,
     )
     publisher._session.limit_patience(PATIENCE)
     try:

@@ -34,7 +34,7 @@ class _Writer:
         if "value" not in schema.names:
             check_json_columns(schema)
         self._options, self._names = options, schema.names
-        self._destination = Destination(options.address, options.config, None)
+        self._destination = Destination(options.address, options.config, None, options.token)
 
     def write(self, iterator: Iterator[pa.RecordBatch]) -> WriterCommitMessage:
         topic, headers = self._options.topic, self._options.header_columns

@@ -13,7 +13,8 @@ from pyspark.sql.streaming.datasource import (
     SupportsTriggerAvailableNow,
 )
 
-from rbmq import Admin, LogError
+from rbmq import LogError
+from rbmq._ranges import Surveyor
 from rocketnet._errors import UsageError
 from spark_connector import _log_ranges as ranges
 from spark_connector._log_ranges import Extent, Range
@@ -78,7 +79,7 @@ class StreamReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow)
         self._at_load = self._newest = at_load
         self._initial: dict[str, Any] | None = None
         self._available: Extent | None = None
-        self._admin: Admin | None = None
+        self._surveyor: Surveyor | None = None
 
     def initialOffset(self) -> dict[str, Any]:
         if self._initial is None:
@@ -130,10 +131,10 @@ class StreamReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow)
         return ranges.split(self._options, whole, self._look(), self._cores)
 
     def stop(self) -> None:
-        if self._admin:
-            self._admin.close()
+        if self._surveyor:
+            self._surveyor.close()
 
     def _look(self) -> Extent:
-        self._admin = self._admin or ranges.connect(self._options)
-        self._newest = ranges.extent_of(self._options, self._admin)
+        self._surveyor = self._surveyor or ranges.connect(self._options)
+        self._newest = ranges.extent_of(self._options, self._surveyor)
         return self._newest

@@ -8,9 +8,11 @@ from pyspark.sql import DataFrame, SparkSession
 
 from rbmq import LogError
 from rbmq._encoding import check_topic
+from rbmq._token import token_of
 from rocketnet._address import parse_address
 from rocketnet._config import ConfigLike, resolve_config
 from rocketnet._errors import UsageError
+from rocketnet._transports.tls import portable
 from spark_connector._columns import select_message_columns
 from spark_connector._exactly_once import MicroBatch, Staged, commit, current_batch, stage
 from spark_connector._publishers import Destination, borrow_publisher
@@ -21,7 +23,8 @@ class RBMQWriter:
 
     The payload is the column `value` (string or binary) or, without one, the row as JSON. The topic
     is `topic`, or else the column of that name. Each of `header_columns` becomes a header. `name`
-    labels the publishers in the broker's statistics. `config` is read here, on the driver.
+    labels the publishers in the broker's statistics. `config` is read here, on the driver, and
+    travels to the tasks with its `ca` and with `token`.
 
     A task that Spark retries publishes its rows again. With `exactly_once`, each micro-batch
     reaches the log that keeps its topics whole and once, and `name` tells the writers of one query
@@ -37,6 +40,7 @@ class RBMQWriter:
         exactly_once: bool = False,
         name: str | None = None,
         config: ConfigLike = None,
+        token: str | None = None,
     ) -> None:
         if isinstance(header_columns, str):
             header_columns = [header_columns]
@@ -58,7 +62,9 @@ class RBMQWriter:
         if topic is not None:
             check_topic(topic)
         self._topic, self._exactly_once = topic, exactly_once
-        self._destination = Destination(address, resolve_config(config), name)
+        self._destination = Destination(
+            address, portable(resolve_config(config)), name, token_of(token)
+        )
 
     def __call__(self, df: DataFrame, batch_id: int) -> None:
         """Publish one micro-batch of a streaming query."""

@@ -8,14 +8,17 @@ import pytest
 
 from rocketnet import TransportUnavailable
 from rocketnet._transports import rdma
+from tests.support.certificates import Authority
 from tests.support.children import Children
 from tests.support.owner import Owner
 
-TRANSPORTS = ["tcp", "shm", "rdma"]
-WITHOUT_A_DEVICE = ["tcp", "shm"]
+# For the tests, TLS is a transport of its own.
+TRANSPORTS = ["tcp", "tls", "shm", "rdma"]
+WITHOUT_A_DEVICE = ["tcp", "tls", "shm"]
 
 MARKERS = {
     "tcp_only": "is about TCP itself (proxies, raw sockets, ::1); deselected on other transports",
+    "tls_only": "is about TLS itself; deselected on other transports",
     "shm_only": "is about shared memory itself; deselected on other transports",
     "rdma_only": "is about RDMA itself; deselected on other transports",
     "alone": "reads counters of the whole device, so no other test may run beside it",
@@ -79,9 +82,9 @@ def chosen_transports(config):
 
 
 def pytest_generate_tests(metafunc):
-    if "active_transport" in metafunc.fixturenames:
+    if "carrier" in metafunc.fixturenames:
         metafunc.parametrize(
-            "active_transport",
+            "carrier",
             chosen_transports(metafunc.config),
             indirect=True,
             scope="session",
@@ -91,14 +94,14 @@ def pytest_generate_tests(metafunc):
 def applies(item):
     """A test that needs no transport goes with TCP, so that one run for each repeats nothing."""
     only = {name for name in TRANSPORTS if item.get_closest_marker(f"{name}_only")}
-    if "active_transport" in item.fixturenames:
-        return item.callspec.params["active_transport"] in (only or TRANSPORTS)
+    if "carrier" in item.fixturenames:
+        return item.callspec.params["carrier"] in (only or TRANSPORTS)
     return not (only or {"tcp"}).isdisjoint(chosen_transports(item.config))
 
 
 def runs_over_rdma(item):
-    if "active_transport" in item.fixturenames:
-        return item.callspec.params["active_transport"] == "rdma"
+    if "carrier" in item.fixturenames:
+        return item.callspec.params["carrier"] == "rdma"
     return item.get_closest_marker("rdma_only") is not None
 
 
@@ -128,8 +131,19 @@ def pytest_make_collect_report(collector):
 
 
 @pytest.fixture(scope="session")
-def active_transport(request):
+def carrier(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def active_transport(carrier):
+    """What a config calls it."""
+    return "tcp" if carrier == "tls" else carrier
+
+
+@pytest.fixture(scope="session")
+def authority(tmp_path_factory):
+    return Authority(tmp_path_factory.mktemp("authority"))
 
 
 @pytest.fixture(scope="session")
@@ -139,14 +153,17 @@ def listen(pytestconfig):
 
 
 @pytest.fixture(scope="session")
-def make_config(active_transport, tmp_path_factory):
+def make_config(carrier, active_transport, request, tmp_path_factory):
     """Writes a config file for the transport under test. A dict stands for a TOML table."""
     folder = tmp_path_factory.mktemp("configs")
     numbers = itertools.count()
+    basics = {"transport": active_transport}
+    if carrier == "tls":
+        basics["tls"] = request.getfixturevalue("authority").issue("127.0.0.1", "::1", "localhost")
 
     def write(**settings):
         keys = {}
-        for key, value in {"transport": active_transport, **settings}.items():
+        for key, value in (basics | settings).items():
             if isinstance(value, dict):
                 keys.update({f"{key}.{inner}": item for inner, item in value.items()})
             else:

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -23,13 +24,36 @@ static struct rb_region *refuse(uint64_t size)
     return NULL;
 }
 
+/* A process that is out of mappings cannot allocate or start a thread either. So regions, which
+ * take two each, leave a sixteenth of the kernel's limit to the rest. */
+static size_t most_regions = SIZE_MAX;
+static _Atomic size_t regions;
+
+__attribute__((constructor)) static void read_mapping_limit(void)
+{
+    FILE *setting = fopen("/proc/sys/vm/max_map_count", "re");
+    size_t mappings;
+    if (setting && fscanf(setting, "%zu", &mappings) == 1)
+        most_regions = (mappings - mappings / 16) / 2;
+    if (setting)
+        fclose(setting);
+}
+
 /* The addresses for a region, with nothing behind them yet. */
 static struct rb_region *reserve(uint64_t size)
 {
+    if (regions >= most_regions) {
+        rb_fail(RB_SYSTEM,
+                "cannot map a buffer: the process has %zu, and no mappings to spare; "
+                "raise vm.max_map_count, and start it again",
+                most_regions);
+        return NULL;
+    }
     uint8_t *base = mmap(NULL, 2 * size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (base == MAP_FAILED)
         return refuse(size);
     struct rb_region *region = rb_alloc(sizeof *region);
+    regions++;
     *region = (struct rb_region){.base = base, .size = size, .loan_fd = -1, .references = 1};
     return region;
 }
@@ -131,6 +155,7 @@ void rb_region_unref(struct rb_region *region)
     if (!region || atomic_fetch_sub_explicit(&region->references, 1, memory_order_acq_rel) > 1)
         return;
     munmap(region->base, 2 * region->size);
+    regions--;
     if (region->loan_fd >= 0)
         close(region->loan_fd);
     free(region);

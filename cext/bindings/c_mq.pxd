@@ -63,6 +63,15 @@ cdef extern from "mq/topic.h" nogil:
     uint64_t rb_hash_bytes(uint64_t hash, rb_bytes)
 
 
+cdef extern from "mq/permit.h" nogil:
+    cdef struct rb_permit:
+        pass
+
+    void rb_permit_add(rb_permit *, rb_bytes pattern)
+    void rb_permit_clear(rb_permit *)
+    bint rb_permit_allows(rb_permit *, rb_bytes topic)
+
+
 cdef extern from "mq/column.h" nogil:
     cdef struct rb_column:
         rb_header_type type
@@ -145,6 +154,11 @@ cdef extern from "mq/router.h" nogil:
         RB_REPLIES
         RB_READS_LOG
 
+    cdef struct rb_terms:
+        bint of_replies
+        rb_permit *permit
+        rb_log *stage
+
     cdef struct rb_resumption:
         uint64_t key
         uint64_t base
@@ -162,6 +176,7 @@ cdef extern from "mq/router.h" nogil:
         rb_traffic incoming "in"
         rb_traffic outgoing "out"
         uint64_t unmatched
+        uint64_t held
         uint64_t dropped
 
     cdef struct rb_inlet_stats:
@@ -187,8 +202,7 @@ cdef extern from "mq/router.h" nogil:
     void rb_router_remove_log(rb_router *, rb_interest *)
 
     rb_status rb_inlet_create(
-        rb_router *, rb_conn *, uint32_t bid, uint64_t size, bint, rb_resumption, rb_log *,
-        rb_inlet **
+        rb_router *, rb_conn *, uint32_t bid, uint64_t size, rb_terms, rb_resumption, rb_inlet **
     )
     rb_status rb_inlet_create_echo(rb_router *, rb_log *stage, rb_inlet **)
     rb_inlet_stats rb_inlet_read_stats(rb_inlet *, bint watch)
@@ -196,7 +210,7 @@ cdef extern from "mq/router.h" nogil:
     rb_progress rb_inlet_destroy(rb_inlet *)
 
     rb_status rb_outlet_create(
-        rb_router *, rb_conn *, uint32_t bid, uint64_t id, rb_policy, rb_outlet **
+        rb_router *, rb_conn *, uint32_t bid, uint64_t id, rb_policy, rb_permit *, rb_outlet **
     )
     rb_interest *rb_outlet_add_interest(rb_outlet *, rb_bytes, uint64_t group, const void *filter)
     void rb_outlet_remove_interest(rb_interest *)

@@ -6,6 +6,7 @@ from c_base cimport rb_notice, rb_status
 cdef extern from "net/link.h" nogil:
     enum:
         RB_MAX_BODY
+        RB_MAX_BUFFERS
         RB_MAX_BUFFER_SIZE
 
     cdef enum rb_end:
@@ -30,6 +31,7 @@ cdef extern from "net/link.h" nogil:
     cdef struct rb_link_options:
         rb_worker_options workers
         uint64_t peer_timeout
+        uint32_t most_subscriptions
         bint busy_poll
         bint any_user
 
@@ -50,6 +52,7 @@ cdef extern from "net/listener.h" nogil:
         const rb_link_options *, rb_link_factory, rb_endpoint, rb_listener **
     )
     rb_status rb_listener_accept(rb_listener *, uint64_t deadline, rb_link **)
+    size_t rb_listener_most_handshakes()
     uint64_t rb_listener_take_refusals(rb_listener *)
     void rb_listener_close(rb_listener *)
     void rb_listener_destroy(rb_listener *)

@@ -336,8 +336,8 @@ static enum rb_status on_subscribe(struct rb_conn *conn, const struct rb_frame *
         return rb_fail(RB_LOST, "SUBSCRIBE has the flags %u", frame->flags);
     if (!frame->value || frame->value > RB_MAX_BUFFER_SIZE)
         return rb_fail(RB_LOST, "SUBSCRIBE names a buffer of %" PRIu64 " bytes", frame->value);
-    if (conn->subscriptions.count == RB_MAX_BUFFERS)
-        return rb_fail(RB_LOST, "more than %d subscriptions", RB_MAX_BUFFERS);
+    if (conn->subscriptions.count == conn->link.options.most_subscriptions)
+        return rb_fail(RB_LOST, "more than %zu subscriptions", conn->subscriptions.count);
     struct rb_subscription *subscription = rb_alloc(sizeof *subscription);
     subscription->conn = conn;
     subscription->ask_timer =

@@ -107,11 +107,20 @@ struct rb_reach rb_audience_of_logs(struct rb_router *router)
     return reach;
 }
 
-struct rb_reach rb_audience_of_reply(struct rb_router *router, uint64_t address, uint64_t size)
+struct rb_outlet *rb_find_requester(struct rb_router *router, uint64_t address,
+                                    struct rb_bytes topic)
+{
+    struct rb_outlet *outlet = rb_map_get(&router->outlets, address);
+    bool listens = outlet && outlet->policy == RB_REPLIES && outlet->writer.subscription;
+    return listens && rb_permit_allows(outlet->permit, topic) ? outlet : NULL;
+}
+
+struct rb_reach rb_audience_of_reply(struct rb_router *router, uint64_t address,
+                                     struct rb_bytes topic, uint64_t size)
 {
     struct rb_reach reach = start(router);
-    struct rb_outlet *outlet = rb_map_get(&router->outlets, address);
-    if (outlet && outlet->policy == RB_REPLIES && outlet->writer.subscription)
+    struct rb_outlet *outlet = rb_find_requester(router, address, topic);
+    if (outlet)
         seat(&reach, outlet, false, size);
     return reach;
 }

@@ -27,6 +27,10 @@ struct rb_reach {
 struct rb_reach rb_audience_of_matches(struct rb_router *router, uint64_t size);
 /* The same, less every outlet. */
 struct rb_reach rb_audience_of_logs(struct rb_router *router);
-struct rb_reach rb_audience_of_reply(struct rb_router *router, uint64_t address, uint64_t size);
+struct rb_reach rb_audience_of_reply(struct rb_router *router, uint64_t address,
+                                     struct rb_bytes topic, uint64_t size);
+/* The outlet for replies at that address, if it is there and could have asked on `topic`. */
+struct rb_outlet *rb_find_requester(struct rb_router *router, uint64_t address,
+                                    struct rb_bytes topic);
 
 #endif

@@ -16,11 +16,24 @@ static uint64_t accepted(const struct rb_inlet *inlet)
 
 static void note_held(struct rb_inlet *inlet)
 {
-    if (!inlet->held_since)
-        inlet->held_since = rb_now();
+    if (!inlet->held_since) {
+        inlet->router->inlets_held++;
+        inlet->router->held_since += inlet->held_since = rb_now();
+    }
     if (!inlet->watched)
         rb_notice_post(&inlet->notice);
     inlet->watched = true;
+}
+
+static void note_caught_up(struct rb_inlet *inlet)
+{
+    struct rb_router *router = inlet->router;
+    if (!inlet->held_since)
+        return;
+    router->inlets_held--;
+    router->held_since -= inlet->held_since;
+    router->stats.held += rb_now() - inlet->held_since;
+    inlet->held_since = 0;
 }
 
 /* ---- Large records ---- */
@@ -36,12 +49,12 @@ static enum rb_step start_large(struct rb_inlet *inlet)
         rb_fail(RB_LOST, "protocol error: a record is larger than max_message_size");
         return RB_MALFORMED;
     }
-    if (router->assembling[inlet->of_replies] + record.size > router->budget)
+    if (router->assembling[inlet->terms.of_replies] + record.size > router->budget)
         return RB_WAITING;
     if (!(inlet->large = rb_ring_create(record.size)))
         return RB_MALFORMED;
     inlet->large_start = inlet->routed;
-    router->assembling[inlet->of_replies] += record.size;
+    router->assembling[inlet->terms.of_replies] += record.size;
     return RB_LARGE;
 }
 
@@ -49,7 +62,7 @@ static void drop_large(struct rb_inlet *inlet)
 {
     if (!inlet->large)
         return;
-    inlet->router->assembling[inlet->of_replies] -= inlet->large->capacity;
+    inlet->router->assembling[inlet->terms.of_replies] -= inlet->large->capacity;
     rb_ring_disown(&inlet->large);
     rb_router_resume(inlet->router);
 }
@@ -100,6 +113,7 @@ static void stop_echo(struct rb_inlet *inlet)
 
 static void finish(struct rb_inlet *inlet)
 {
+    note_caught_up(inlet);
     stop_echo(inlet);
     drop_large(inlet);
     rb_list_remove(&inlet->waiting);
@@ -127,7 +141,7 @@ static void on_task(struct rb_task *task)
         note_held(inlet);
         return;
     }
-    inlet->held_since = 0;
+    note_caught_up(inlet);
     if (!inlet->input && !inlet->echoing) {
         finish(inlet);
         rb_notice_post(&inlet->notice);
@@ -203,16 +217,15 @@ static uint64_t holder(const struct rb_inlet *inlet)
 }
 
 enum rb_status rb_inlet_create(struct rb_router *router, struct rb_conn *conn, uint32_t bid,
-                               uint64_t size, bool of_replies, struct rb_resumption resumption,
-                               struct rb_log *stage, struct rb_inlet **result)
+                               uint64_t size, struct rb_terms terms,
+                               struct rb_resumption resumption, struct rb_inlet **result)
 {
     struct rb_inlet *inlet = rb_alloc(sizeof *inlet);
     *inlet = (struct rb_inlet){
         .router = router,
-        .of_replies = of_replies,
+        .terms = terms,
         .resumption = resumption,
         .source = {.key = resumption.key, .troubled = on_troubled},
-        .stage = stage,
         .limit = UINT64_MAX,
         .task.run = on_task,
     };

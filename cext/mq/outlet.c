@@ -160,7 +160,8 @@ static void on_changed(struct rb_writer *writer)
 }
 
 enum rb_status rb_outlet_create(struct rb_router *router, struct rb_conn *conn, uint32_t bid,
-                                uint64_t id, enum rb_policy policy, struct rb_outlet **result)
+                                uint64_t id, enum rb_policy policy, struct rb_permit *permit,
+                                struct rb_outlet **result)
 {
     struct rb_outlet *outlet = rb_alloc(sizeof *outlet);
     uint64_t size = policy == RB_READS_LOG ? READING_RING_SIZE : COPY_RING_SIZE;
@@ -175,6 +176,7 @@ enum rb_status rb_outlet_create(struct rb_router *router, struct rb_conn *conn, 
     outlet->router = router;
     outlet->id = id;
     outlet->policy = policy;
+    outlet->permit = permit;
     outlet->writer.changed = on_changed;
     rb_map_put(&router->outlets, id, outlet);
     *result = outlet;

@@ -61,6 +61,9 @@ static enum rb_step match_topic(struct pass *pass)
     const char *fault = rb_topic_fault(topic, false);
     if (fault)
         return malformed("a topic", fault);
+    /* A client is told what it may send, and checks that itself. */
+    if (!rb_permit_allows(pass->inlet->terms.permit, topic))
+        return malformed("a topic", "is outside the permission of this client's user");
     rb_trie_match(&router->trie, topic, &router->next_matches);
     bool is_same = !take_if_other(&router->matches, &router->next_matches);
     if (!is_same || is_first) {
@@ -84,7 +87,7 @@ static inline enum rb_step look(struct pass *pass)
     struct rb_record *record = &pass->record;
     if (!rb_record_read(pass->next, pass->end - pass->position, record))
         return record->size <= pass->ring->capacity ? RB_INCOMPLETE : RB_LARGE;
-    if (pass->inlet->of_replies ? record->kind != RB_REPLY : record->kind > RB_REQUEST)
+    if (pass->inlet->terms.of_replies ? record->kind != RB_REPLY : record->kind > RB_REQUEST)
         return record->kind == RB_PADDING
                    ? RB_OTHER_MATCHES
                    : malformed("a record", "is of a kind that this client may not send");
@@ -173,13 +176,14 @@ static enum rb_step take_run(struct pass *pass, uint64_t room, uint64_t least,
 static enum rb_step route_to_log(struct pass *pass, uint64_t room)
 {
     struct rb_inlet *inlet = pass->inlet;
-    struct rb_log *log = inlet->stage ? inlet->stage : rb_audience_of_logs(pass->router).log;
+    struct rb_log *log =
+        inlet->terms.stage ? inlet->terms.stage : rb_audience_of_logs(pass->router).log;
     struct rb_traffic traffic;
     uint64_t start = pass->position;
     enum rb_step step = take_run(pass, room, 0, &traffic);
     if (log)
         queue_in_log(pass, log, pass->position - start);
-    if (inlet->stage)
+    if (inlet->terms.stage)
         rb_traffic_add(&inlet->traffic, traffic);
     return step;
 }
@@ -187,11 +191,10 @@ static enum rb_step route_to_log(struct pass *pass, uint64_t room)
 static void say_no_responders(struct pass *pass)
 {
     struct rb_envelope envelope = pass->record.envelope;
-    struct rb_outlet *outlet = rb_map_get(&pass->router->outlets, envelope.address);
     struct rb_bytes topic = {pass->topic, pass->topic_size}, nothing = {0};
+    struct rb_outlet *outlet = rb_find_requester(pass->router, envelope.address, topic);
     uint64_t size = rb_record_size(topic.size, 0, 0) + sizeof envelope;
-    if (!outlet || outlet->policy != RB_REPLIES || !outlet->writer.subscription ||
-        !rb_outlet_fits(outlet, size))
+    if (!outlet || !rb_outlet_fits(outlet, size))
         return;
     uint8_t record[sizeof(struct rb_prefix) + sizeof envelope + RB_MAX_TOPIC + 1];
     rb_record_write_as(record, RB_NO_RESPONDERS, envelope, topic, nothing, nothing);
@@ -202,9 +205,10 @@ static enum rb_step route_to_all(struct pass *pass)
 {
     struct rb_router *router = pass->router;
     const struct rb_record *record = &pass->record;
+    struct rb_bytes topic = {pass->topic, pass->topic_size};
     struct rb_reach reach =
         record->kind == RB_REPLY
-            ? rb_audience_of_reply(router, record->envelope.address, record->size)
+            ? rb_audience_of_reply(router, record->envelope.address, topic, record->size)
             : rb_audience_of_matches(router, record->size);
     if (reach.awaited) {
         reach.awaited->awaited = true;
@@ -242,8 +246,8 @@ static enum rb_step route_next(struct pass *pass)
         pass->position += pass->record.size;
         return look(pass);
     }
-    if (inlet->stage || position < repeats)
-        return route_to_log(pass, inlet->stage ? UINT64_MAX : repeats - position);
+    if (inlet->terms.stage || position < repeats)
+        return route_to_log(pass, inlet->terms.stage ? UINT64_MAX : repeats - position);
     return route_to_all(pass);
 }
 
@@ -292,6 +296,7 @@ struct rb_router_stats rb_router_read_stats(struct rb_router *router)
 {
     rb_lock();
     struct rb_router_stats stats = router->stats;
+    stats.held += router->inlets_held * rb_now() - router->held_since;
     rb_unlock();
     return stats;
 }

@@ -13,7 +13,7 @@
 #include "buffer/writer.h"
 #include "mq/filter/index.h"
 #include "mq/log/cursor.h"
-#include "mq/trie.h"
+#include "mq/permit.h"
 
 struct rb_traffic {
     uint64_t messages, bytes; /* of payload */
@@ -28,6 +28,7 @@ static inline void rb_traffic_add(struct rb_traffic *total, struct rb_traffic mo
 struct rb_router_stats {
     struct rb_traffic in, out;
     uint64_t unmatched, dropped;
+    uint64_t held; /* nanoseconds, summed over the inlets */
 };
 
 /* What becomes of a record that an outlet has no room for. */
@@ -59,6 +60,7 @@ struct rb_router {
     struct rb_map sieves;  /* by the list of members, in any trie, that each is in */
     struct rb_names names;
     struct rb_router_stats stats;
+    uint64_t inlets_held, held_since; /* how many are now, and the sum of their `held_since` */
     struct rb_quota staged;
     /* Scratch space for one pass over an inlet, which does not yield. */
     struct rb_fifo matches, next_matches, audience, choices;
@@ -71,6 +73,8 @@ struct rb_outlet {
     struct rb_router *router;
     uint64_t id; /* for a requester's outlet, the address in its requests */
     enum rb_policy policy;
+    struct rb_permit
+        *permit; /* a requester's, outside which it gets no replies. It outlives this. */
     struct rb_writer writer;
     struct rb_ring *spare; /* for what is set aside; made when it is first needed */
     struct rb_list interests;
@@ -126,14 +130,20 @@ struct rb_progress {
     uint64_t settled, routed;
 };
 
+/* What a client may send on an inlet, and where that goes. All of it outlives the inlet. */
+struct rb_terms {
+    bool of_replies;
+    struct rb_permit *permit;
+    struct rb_log *stage; /* or NULL. It takes all the records. */
+};
+
 /* It outlives its connection until all that arrived whole is routed. */
 struct rb_inlet {
     struct rb_router *router;
-    bool of_replies;
+    struct rb_terms terms;
     struct rb_input *input; /* NULL once no more can arrive */
     struct rb_resumption resumption;
     struct rb_source source;
-    struct rb_log *stage; /* or NULL. It takes all the records, and outlives the inlet. */
     /* An echo brings subscribers what a stage held, once a log has that. It has no connection. */
     struct rb_cursor *cursor;
     bool echoing;         /* its cursor has more to bring */
@@ -229,8 +239,8 @@ struct rb_interest *rb_router_add_log(struct rb_router *router, struct rb_log *l
 void rb_router_remove_log(struct rb_router *router, struct rb_interest *interest);
 
 enum rb_status rb_inlet_create(struct rb_router *router, struct rb_conn *conn, uint32_t bid,
-                               uint64_t size, bool of_replies, struct rb_resumption resumption,
-                               struct rb_log *stage, struct rb_inlet **result);
+                               uint64_t size, struct rb_terms terms,
+                               struct rb_resumption resumption, struct rb_inlet **result);
 enum rb_status rb_inlet_create_echo(struct rb_router *router, struct rb_log *stage,
                                     struct rb_inlet **result);
 /* Reading them while it is held sets `watched`, and otherwise clears it, if `watch` is set. */
@@ -240,7 +250,8 @@ void rb_inlet_stop(struct rb_inlet *inlet);
 struct rb_progress rb_inlet_destroy(struct rb_inlet *inlet);
 
 enum rb_status rb_outlet_create(struct rb_router *router, struct rb_conn *conn, uint32_t bid,
-                                uint64_t id, enum rb_policy policy, struct rb_outlet **result);
+                                uint64_t id, enum rb_policy policy, struct rb_permit *permit,
+                                struct rb_outlet **result);
 /* `pattern` is well-formed, `group` is 0 for none, and `filter` may be NULL. The result lasts until
  * it is removed or the outlet is destroyed. */
 struct rb_interest *rb_outlet_add_interest(struct rb_outlet *outlet, struct rb_bytes pattern,

@@ -9,6 +9,7 @@
 /* How long a goodbye may take. The peer hangs up on it; to hang up first could reset it away. */
 #define PARTING_TIME RB_SECOND
 #define LEAST_HEARTBEAT (10 * RB_MILLISECOND)
+#define HEARTBEAT_SLOTS 128
 
 void rb_link_unref(struct rb_link *link)
 {
@@ -141,9 +142,13 @@ void rb_link_reject(struct rb_link *link)
         part(link, RB_LOST);
 }
 
-static uint64_t heartbeat_interval(const struct rb_link *link)
+/* A little early, at one of the moments that all links with this interval share: so thousands of
+ * idle ones wake their worker a few dozen times a second, and not each by itself. */
+static uint64_t heartbeat_time(const struct rb_link *link)
 {
-    return rb_max(link->peer_hello.peer_timeout * RB_MILLISECOND / 3, LEAST_HEARTBEAT);
+    uint64_t interval = rb_max(link->peer_hello.peer_timeout * RB_MILLISECOND / 3, LEAST_HEARTBEAT);
+    uint64_t grain = interval / HEARTBEAT_SLOTS;
+    return (link->last_spoke + interval) / grain * grain;
 }
 
 static bool is_silent(const struct rb_link *link)
@@ -155,13 +160,12 @@ static void beat(struct rb_link *link)
 {
     uint64_t now = rb_now(), next = link->last_heard + link->options.peer_timeout;
     if (link->state == RB_LINK_OPEN) {
-        uint64_t interval = heartbeat_interval(link);
-        if (now >= link->last_spoke + interval) {
+        if (now >= heartbeat_time(link)) {
             if (!link->blocked)
                 rb_link_put(link, (struct rb_frame){.type = RB_FRAME_HEARTBEAT}, NULL);
             link->last_spoke = now;
         }
-        next = rb_min(next, link->last_spoke + interval);
+        next = rb_min(next, heartbeat_time(link));
     }
     if (!rb_link_is_over(link))
         rb_timer_set(&link->pulse, rb_max(next, now + LEAST_HEARTBEAT));
@@ -210,6 +214,22 @@ static void on_ready(struct rb_watch *watch, uint32_t events)
         rb_link_read(link);
 }
 
+void rb_link_greet(struct rb_link *link)
+{
+    struct rb_hello hello = {
+        .newest_version = RB_VERSION,
+        .oldest_version = RB_VERSION,
+        .peer_timeout = (uint32_t)rb_min(link->options.peer_timeout / RB_MILLISECOND, UINT32_MAX),
+        .max_buffers = link->options.most_subscriptions,
+        .max_buffer_size = RB_MAX_BUFFER_SIZE,
+    };
+    if (rb_link_is_over(link))
+        return;
+    memcpy(hello.magic, RB_MAGIC, sizeof hello.magic);
+    rb_fifo_append(&link->frames, &hello, sizeof hello);
+    rb_link_send(link);
+}
+
 void rb_link_start(struct rb_link *link, const struct rb_link_ops *ops,
                    const struct rb_link_options *options, struct rb_endpoint endpoint)
 {
@@ -229,16 +249,8 @@ void rb_link_start(struct rb_link *link, const struct rb_link_ops *ops,
         rb_link_end(link, status);
         return;
     }
-    struct rb_hello hello = {
-        .newest_version = RB_VERSION,
-        .oldest_version = RB_VERSION,
-        .peer_timeout = (uint32_t)rb_min(options->peer_timeout / RB_MILLISECOND, UINT32_MAX),
-        .max_buffers = RB_MAX_BUFFERS,
-        .max_buffer_size = RB_MAX_BUFFER_SIZE,
-    };
-    memcpy(hello.magic, RB_MAGIC, sizeof hello.magic);
-    rb_fifo_append(&link->frames, &hello, sizeof hello);
-    rb_link_send(link);
+    if (!endpoint.transport->shakes_hands)
+        rb_link_greet(link);
     beat(link);
     rb_link_settle(link);
 }

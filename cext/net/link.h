@@ -38,8 +38,9 @@ struct rb_link_ops {
 struct rb_link_options {
     struct rb_worker_options workers;
     uint64_t peer_timeout;
-    bool busy_poll; /* nobody sleeps on the link */
-    bool any_user;  /* shared memory with another user's process is allowed */
+    uint32_t most_subscriptions; /* that the peer may have at a time */
+    bool busy_poll;              /* nobody sleeps on the link */
+    bool any_user;               /* shared memory with another user's process is allowed */
 };
 
 struct rb_link {
@@ -73,6 +74,7 @@ struct rb_link {
     struct rb_task send_task;
     struct rb_timer send_timer;
     bool sending, send_again, blocked, mute;
+    bool owed; /* the transport has bytes of its own to send, even if the batch is empty */
     struct rb_timer pace_timer;
     struct rb_node paced;
     uint64_t pause, waits_at_offer, paced_bytes;
@@ -132,6 +134,10 @@ void rb_link_parse(struct rb_link *link, const uint8_t *bytes, size_t size);
 void rb_link_landed(struct rb_link *link, uint64_t size);
 /* The same as a DATA frame, from a transport that does not carry data. */
 void rb_link_placed(struct rb_link *link, uint32_t bid, uint64_t size);
+/* Sends the hello. */
+void rb_link_greet(struct rb_link *link);
+/* Has the transport's `send` called, even with nothing in the batch. */
+void rb_link_send_own(struct rb_link *link);
 /* A blocked send may be able to go on. */
 void rb_link_unblock(struct rb_link *link);
 /* Ends the link without a goodbye, with rb_failure() as the cause. */

@@ -2,6 +2,12 @@
 #include "base/clock.h"
 #include "net/link.h"
 
+/* The first byte of a TLS record of that type. */
+enum {
+    TLS_ALERT = 21,
+    TLS_HANDSHAKE = 22
+};
+
 static void take_hello(struct rb_link *link, const uint8_t *bytes)
 {
     struct rb_hello *hello = &link->peer_hello;
@@ -63,7 +69,10 @@ static size_t unit_size(const struct rb_link *link, const uint8_t *bytes, size_t
     if (link->state == RB_LINK_GREETING) {
         if (memcmp(bytes, RB_MAGIC, rb_min(size, sizeof RB_MAGIC - 1)) == 0)
             return sizeof(struct rb_hello);
-        rb_fail(RB_LOST, "it does not speak the RocketBufs protocol; check the address and port");
+        rb_fail(RB_LOST, "%s",
+                bytes[0] == TLS_ALERT || bytes[0] == TLS_HANDSHAKE
+                    ? "it uses TLS, and this side does not; give both a [tls] table, or neither"
+                    : "it does not speak the RocketBufs protocol; check the address and port");
         return 0;
     }
     struct rb_frame frame;

@@ -79,10 +79,12 @@ static void build_batch(struct rb_link *link)
 
 static void send_batch(struct rb_link *link)
 {
+    link->owed = false;
     enum rb_status status =
         link->mute ? RB_LOST : link->endpoint.transport->send(link, &link->batch);
     link->last_spoke = rb_now();
     link->blocked = status == RB_AGAIN;
+    link->owed |= link->blocked;
     /* What the peer sent before it went is still worth reading, and reading finds the end. */
     link->mute = status > RB_AGAIN;
     if (!link->blocked)
@@ -96,7 +98,7 @@ static void send_batches(struct rb_link *link)
     link->references++;
     link->sending = true;
     for (int round = 0; link->state < RB_LINK_ENDED && !link->blocked; round++) {
-        if (!link->batch.size && !link->send_again)
+        if (!link->batch.size && !link->send_again && !link->owed)
             break;
         if (round == MOST_ROUNDS) {
             rb_timer_set(&link->send_timer, 0);
@@ -104,7 +106,7 @@ static void send_batches(struct rb_link *link)
         }
         if (!link->batch.size)
             build_batch(link);
-        if (link->batch.size)
+        if (link->batch.size || link->owed)
             send_batch(link);
     }
     link->sending = false;
@@ -128,6 +130,12 @@ void rb_link_send(struct rb_link *link)
     link->offered = false;
     if (link->state < RB_LINK_ENDED && !link->sending && !link->blocked)
         rb_task_defer(&link->send_task);
+}
+
+void rb_link_send_own(struct rb_link *link)
+{
+    link->owed = true;
+    rb_link_send(link);
 }
 
 void rb_link_unblock(struct rb_link *link)

@@ -2,12 +2,14 @@
 
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 
 #include "base/clock.h"
 #include "base/process.h"
 
 enum {
-    ACCEPTS_PER_TURN = 32
+    ACCEPTS_PER_TURN = 32,
+    MOST_HANDSHAKES = 2048
 };
 
 /* Out of descriptors, the socket stays readable: without a rest the worker would spin. */
@@ -23,6 +25,7 @@ static void note_refusal(struct rb_listener *listener, const char *reason)
 static void on_greeted(struct rb_link *link, void *greeter)
 {
     struct rb_listener *listener = greeter;
+    listener->handshakes--;
     rb_list_remove(&link->greeter_node);
     if (link->verdict) {
         note_refusal(listener, link->reason);
@@ -37,6 +40,7 @@ static void on_greeted(struct rb_link *link, void *greeter)
 static void greet(struct rb_listener *listener, struct rb_endpoint accepted)
 {
     struct rb_link *link = listener->factory(&listener->options, accepted);
+    listener->handshakes++;
     if (link->verdict) {
         on_greeted(link, listener);
         return;
@@ -44,6 +48,21 @@ static void greet(struct rb_listener *listener, struct rb_endpoint accepted)
     link->greeted = on_greeted;
     link->greeter = listener;
     rb_list_append(&listener->greeting, &link->greeter_node);
+}
+
+size_t rb_listener_most_handshakes(void)
+{
+    struct rlimit descriptors;
+    getrlimit(RLIMIT_NOFILE, &descriptors);
+    return rb_max(ACCEPTS_PER_TURN, rb_min(MOST_HANDSHAKES, descriptors.rlim_cur / 8));
+}
+
+static void end_oldest_handshake(struct rb_listener *listener)
+{
+    rb_link_end(RB_CONTAINER(listener->greeting.first, struct rb_link, greeter_node),
+                rb_fail(RB_LOST,
+                        "it was the oldest of %zu unfinished handshakes, which is too many",
+                        listener->handshakes));
 }
 
 static void rest(struct rb_listener *listener)
@@ -64,6 +83,8 @@ static void on_ready(struct rb_watch *watch, uint32_t events)
             greet(listener, accepted);
     if (status > RB_AGAIN)
         rest(listener);
+    for (size_t most = rb_listener_most_handshakes(); listener->handshakes > most;)
+        end_oldest_handshake(listener);
 }
 
 static void on_retry(struct rb_timer *timer)

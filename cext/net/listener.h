@@ -17,12 +17,15 @@ struct rb_listener {
     struct rb_watch watch;
     struct rb_timer retry;
     struct rb_list greeting, greeted;
+    size_t handshakes; /* in `greeting` */
     struct rb_signal signal;
     struct rb_notice notice;
     uint64_t refusals;
     char last_refusal[RB_TEXT_MAX];
 };
 
+/* Past this many unfinished ones the oldest is ended, so silent peers cannot keep others out. */
+size_t rb_listener_most_handshakes(void);
 /* Takes an endpoint that listens. */
 enum rb_status rb_listener_create(const struct rb_link_options *options, rb_link_factory *factory,
                                   struct rb_endpoint endpoint, struct rb_listener **result);

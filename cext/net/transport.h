@@ -70,6 +70,8 @@ struct rb_transport {
     size_t lends_from;
     /* A blocked send goes on when `receive` calls rb_link_unblock, and not on writability. */
     bool unblocks_itself;
+    /* It has a handshake of its own, and calls rb_link_greet after that. */
+    bool shakes_hands;
 
     /* RB_AGAIN if nobody is waiting. */
     enum rb_status (*accept)(const struct rb_endpoint *listening, struct rb_endpoint *accepted);

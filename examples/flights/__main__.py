@@ -14,7 +14,7 @@ from pyspark.sql.streaming.query import StreamingQuery
 import rbmq
 from examples.flights import source
 from examples.flights.report import console, show_progress, show_result
-from examples.flights.subscriber import END_TOPIC, SUBSCRIPTIONS, Counter
+from examples.flights.subscriber import END_TOPIC, SUBSCRIPTIONS, TOKEN, Counter
 from examples.local_spark import start_spark
 from rocketbufs import Config
 from spark_connector import RBMQWriter
@@ -31,7 +31,9 @@ def start_stream(spark: SparkSession, folder: Path, address: str, config: Config
     """Publish the folder's files, two in each micro-batch, and stop after the last."""
     reader = spark.readStream.option("maxFilesPerTrigger", 2)
     flights = reader.csv(str(folder), source.SCHEMA, header=True)
-    writer = RBMQWriter(address, header_columns=source.HEADER_COLUMNS, name="spark", config=config)
+    writer = RBMQWriter(
+        address, header_columns=source.HEADER_COLUMNS, name="spark", config=config, token=TOKEN
+    )
     return (
         source.with_topics(flights)
         .writeStream.foreachBatch(writer)
@@ -60,13 +62,17 @@ def wait_for_streams(spark: SparkSession) -> None:
 
 def run(config: Config) -> bool:
     with ExitStack() as stack:
+        broker = stack.enter_context(start_broker(config))
+        # A wrong token or certificate shows here, before Spark has taken its time to start.
+        rbmq.Subscriber(broker.address, "flights.>", config=config, token=TOKEN).close()
+
         console.print("Starting Spark...")
         spark = stack.enter_context(start_spark("flights"))
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rbmq-demo-")))
         source.write_files(folder)
         stack.callback(wait_for_streams, spark)
+        stack.callback(broker.close)
 
-        broker = stack.enter_context(start_broker(config))
         counters = [
             stack.enter_context(closing(Counter(subscription, broker.address, config)))
             for subscription in SUBSCRIPTIONS
@@ -82,7 +88,7 @@ def run(config: Config) -> bool:
         query.awaitTermination()  # Raises if the query failed.
 
         # The broker has routed every flight by now, so this queues up behind the last of them.
-        with rbmq.Publisher(broker.address, config=config) as publisher:
+        with rbmq.Publisher(broker.address, config=config, token=TOKEN) as publisher:
             publisher.publish(END_TOPIC, b"")
         show_progress(expected, until=lambda: not any(c.process.is_alive() for c in counters))
         return show_result(expected)

@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import os
 import signal
 import sys
 import time
@@ -12,7 +13,8 @@ from typing import NamedTuple
 import rbmq
 from rocketbufs import Config
 
-END_TOPIC = "demo.end"
+END_TOPIC = "flights.end"
+TOKEN = os.environ.get("RBMQ_TOKEN") or None  # for a config that has users
 TOTALS = ("flights", "over 1 h late", "miles")
 
 
@@ -43,7 +45,7 @@ def count_flights(
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which ends us.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with rbmq.Subscriber(
-        address, subscription.pattern, END_TOPIC, name=subscription.name, config=config
+        address, subscription.pattern, END_TOPIC, name=subscription.name, config=config, token=TOKEN
     ) as subscriber:
         subscribed.set()
         for message in subscriber:

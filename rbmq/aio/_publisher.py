@@ -35,10 +35,11 @@ class Publisher(Driver[_publisher.Publisher]):
         *,
         config: ConfigLike = None,
         name: str | None = None,
+        token: str | None = None,
         timeout: float | None = 10,
     ) -> None:
         core, doorbell = _publisher.Publisher.__new__(_publisher.Publisher), Doorbell()
-        core._configure(address, config, name, doorbell)
+        core._configure(address, config, name, token, doorbell)
         super().__init__(core, doorbell, timeout)
         self._publish_now = core._publish_now
         self._requests: dict[int, asyncio.Future[None]] = {}
@@ -119,7 +120,7 @@ class Publisher(Driver[_publisher.Publisher]):
     ) -> Message:
         """Publish a message that expects a reply, and return the first one."""
         deadline, replies = Deadline(timeout), self._core._replies
-        token = replies.expect()
+        token = replies.expect(topic)
         try:
             await self._retry(
                 partial(self._core._send_request, token, topic, data, headers, 0), deadline

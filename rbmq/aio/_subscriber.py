@@ -35,10 +35,13 @@ class Subscriber(Driver[_subscriber.Subscriber]):
         consumer: str | None = None,
         config: ConfigLike = None,
         name: str | None = None,
+        token: str | None = None,
         timeout: float | None = 10,
     ) -> None:
         core, doorbell = _subscriber.Subscriber.__new__(_subscriber.Subscriber), Doorbell()
-        core._configure(address, patterns, group, where, on_slow, copy, config, name, doorbell)
+        core._configure(
+            address, patterns, group, where, on_slow, copy, config, name, token, doorbell
+        )
         core._choose_log(log, start, consumer)
         super().__init__(core, doorbell, timeout)
         self._receive_now = core._receive_now

@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from rbmq.broker._listeners import listen_on_all
+from rbmq.broker._listeners import listen_on_all, warn_of_exposure
 from rocketbufs import Closed
 from rocketnet._config import ConfigLike, resolve_config
 from rocketnet._lifetime import Resource, Stage
@@ -31,6 +31,7 @@ class Broker(Resource):
                 settings.broker.listen if address is None else address, settings
             )
             server.listen_on(listeners)
+            warn_of_exposure(listeners, settings)
             self._thread = LoopThread(server, owner=self)
             undo.pop_all()
         self._mark_open()

@@ -7,6 +7,7 @@ import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from typing import Any
 
 from rbmq._encoding import check_pattern
 from rbmq._log import Log
@@ -15,7 +16,8 @@ from rbmq._router import Router
 from rbmq.broker._disk import DataDir, explained, sync
 from rbmq.broker._kept_log import KeptLog, read_settings, write_settings
 from rbmq.broker._switchboard import Switchboard
-from rocketbufs import ConfigError, InvalidTopic, LogError
+from rbmq.broker._users import ANYONE, User
+from rocketbufs import ConfigError, InvalidTopic, LogError, NotAuthorized
 from rocketnet._config import LogSettings
 from rocketnet._errors import UsageError
 from rocketnet._values import suggest
@@ -87,10 +89,22 @@ class Catalogue:
     def __iter__(self) -> Iterator[KeptLog]:
         return (self._logs[name] for name in sorted(self._logs))
 
-    def named(self, name: str) -> KeptLog:
+    def entries(self) -> list[dict[str, Any]]:
+        return [each.entry() for each in self]
+
+    def readable_by(self, user: User) -> list[KeptLog]:
+        return [each for each in self if user.subscribe.touches(each.settings.topics)]
+
+    def named(self, name: str, reader: User = ANYONE) -> KeptLog:
         if name not in self._logs:
-            advice = suggest(name, self._logs) if self._logs else "the broker has none"
-            raise LogError(f"there is no log {name!r}; {advice}")
+            names = [each.name for each in self.readable_by(reader)]
+            none = "the broker has none" + (" that this user may read" if reader.name else "")
+            raise LogError(f"there is no log {name!r}; {suggest(name, names) if names else none}")
+        if not reader.subscribe.touches(self._logs[name].settings.topics):
+            raise NotAuthorized(
+                f"the user {reader.name!r} may not read the log {name!r}: "
+                "its subscribe permission covers none of the log's topics"
+            )
         return self._logs[name]
 
     def keeper_of(self, topic: str) -> KeptLog | None:

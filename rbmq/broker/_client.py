@@ -11,8 +11,9 @@ import msgspec
 
 from rbmq import _protocol
 from rbmq._log import Log
-from rbmq._protocol import AnyRequest, Ok, OnSlow, Refused, Role
+from rbmq._protocol import PART_SIZE, AnyRequest, Ok, OnSlow, Refused, Role
 from rbmq._routing import Inlet, Outlet
+from rbmq.broker._users import NOBODY, Permission
 from rocketbufs import BufferFull, Closed, Connection, ConnectionLost
 from rocketnet._link import IN
 
@@ -30,9 +31,12 @@ class Client:
         self.identity = os.urandom(16).hex()
         """What it calls itself on every connection that it makes, if it says."""
         self.name: str | None = None
+        self.user = NOBODY
         self.role: Role | None = None
         self.on_slow: OnSlow | None = None
         self.inlets: dict[int, Inlet] = {}
+        self.buffer_sizes: dict[int, int] = {}
+        """Of those inlets."""
         self.outlet: Outlet | None = None
         """A subscriber's messages, or the replies to a publisher."""
         self.log: KeptLog | None = None
@@ -42,7 +46,7 @@ class Client:
         """The pieces so far of the filter for its next `Subscribe`."""
         self.included: list[str] = []
         self.document = memoryview(b"")
-        """What an admin has yet to fetch of the answer to its query."""
+        """What it has yet to fetch of the last one that was announced."""
         self.busy = False
         """A request waits for the disk, and so the later ones wait for it."""
         self.evicted = False
@@ -52,6 +56,11 @@ class Client:
     def key(self) -> str:
         """Stands for its identity, which is a secret, on disk."""
         return hashlib.blake2b(self.identity.encode(), digest_size=16).hexdigest()
+
+    @property
+    def may_send(self) -> Permission:
+        """A subscriber sends replies, each on the topic of a request that it has received."""
+        return self.user.subscribe if self.role == "subscriber" else self.user.publish
 
     def key_of_stream(self, bid: int) -> int:
         name = f"{bid}:{self.identity}".encode()
@@ -87,6 +96,15 @@ class Client:
         answer.id = request.id
         self.tell(answer)
 
+    def announce(self, document: object) -> Ok:
+        self.document = memoryview(_protocol.encode(document))
+        return Ok(size=len(self.document))
+
+    def next_part(self) -> Ok:
+        part = bytes(self.document[:PART_SIZE])
+        self.document = self.document[PART_SIZE:] or memoryview(b"")
+        return Ok(part=part)
+
     def note_eviction(self) -> None:
         if self.outlet and not self.evicted and self.outlet.stats().evicted:
             self.evicted = True
@@ -104,4 +122,12 @@ class Client:
 
     def entry(self) -> dict[str, Any]:
         """The start of its entry in the statistics."""
-        return {"name": self.name, "peer": self.link.peer, "transport": self.connection.transport}
+        transport = self.connection.transport
+        return {
+            "id": self.id,
+            "name": self.name,
+            "user": self.user.name,
+            "peer": self.link.peer,
+            "transport": transport,
+            "encrypted": transport == "tcp" and self.connection._config.tls is not None,
+        }

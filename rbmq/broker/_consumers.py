@@ -17,6 +17,8 @@ class Consumer(NamedTuple):
     """Where it resumes, if it has committed."""
     holder: str
     """The client that took the name last."""
+    owner: str | None
+    """The first user that took it. None while the broker has had no users."""
 
 
 class Consumers:
@@ -28,14 +30,14 @@ class Consumers:
         self._database: sqlite3.Connection | None = None
         if path.exists():
             with self._opened() as database:
-                rows = database.execute("SELECT name, next_offset, holder FROM consumers")
-                self.by_name = {name: Consumer(offset, holder) for name, offset, holder in rows}
+                rows = database.execute("SELECT name, next_offset, holder, owner FROM consumers")
+                self.by_name = {name: Consumer(*rest) for name, *rest in rows}
 
     def save(self, name: str, consumer: Consumer) -> None:
         if name not in self.by_name and len(self.by_name) >= _MOST_CONSUMERS:
             raise LogError(f"a log has at most {_MOST_CONSUMERS:,} consumers; use a name again")
         with self._opened() as database:
-            database.execute("REPLACE INTO consumers VALUES (?, ?, ?)", (name, *consumer))
+            database.execute("REPLACE INTO consumers VALUES (?, ?, ?, ?)", (name, *consumer))
         self.by_name[name] = consumer
 
     def close(self) -> None:
@@ -70,7 +72,7 @@ class Consumers:
             database.executescript(f"""
                 BEGIN;
                 CREATE TABLE consumers (
-                    name TEXT PRIMARY KEY, next_offset INTEGER, holder TEXT NOT NULL
+                    name TEXT PRIMARY KEY, next_offset INTEGER, holder TEXT NOT NULL, owner TEXT
                 ) WITHOUT ROWID;
                 PRAGMA user_version = {_VERSION};
                 COMMIT;

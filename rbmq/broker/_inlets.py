@@ -10,6 +10,7 @@ from rbmq._protocol import Held, Open
 from rbmq._router import Router
 from rbmq._routing import Inlet, InletStats
 from rbmq.broker._client import Client
+from rbmq.broker._limits import check_buffers
 from rbmq.broker._switchboard import Switchboard
 
 _log = logging.getLogger("rbmq.broker")
@@ -53,6 +54,7 @@ class Inlets:
 
     def open(self, client: Client, request: Open) -> int:
         """Returns the position to send from, so that nothing is routed twice or left unsynced."""
+        check_buffers(client, request)
         key = client.identity, request.bid
         if key in self._tokens and self._entries[self._tokens[key]].client is not client:
             self._remove(self._tokens[key])
@@ -66,11 +68,12 @@ class Inlets:
             client.role != "publisher",
             (client.key_of_stream(request.bid), base, max(0, routed - base)),
             client.stage and client.stage[1],
+            client.may_send.permit,
         )
         self._progress.pop(key, None)
         token = self._tokens[key] = self._switchboard.add(self._watch)
         self._entries[token] = _Entry(client, inlet, request.bid)
-        client.inlets[token] = inlet
+        client.inlets[token], client.buffer_sizes[token] = inlet, request.size
         inlet.bind(self._switchboard.mailbox, token)
         if self._stopped:
             inlet.stop()
@@ -152,7 +155,7 @@ class Inlets:
             del self._progress[next(iter(self._progress))]
         if self._tokens.get(key) == token:
             del self._tokens[key]
-        del entry.client.inlets[token]
+        del entry.client.inlets[token], entry.client.buffer_sizes[token]
         self._orphaned -= self._orphans.pop(token, 0)
         self._switchboard.remove(token)
         if entry.timer:

@@ -13,7 +13,7 @@ from rbmq._router import Router
 from rbmq.broker._client import Client
 from rbmq.broker._consumers import Consumer, Consumers
 from rbmq.broker._disk import DataDir, explained, sync
-from rocketbufs import ConfigError, LogError
+from rocketbufs import ConfigError, LogError, NotAuthorized
 from rocketnet._config import LogSettings, read_log_settings
 
 _log = logging.getLogger("rbmq.broker")
@@ -67,23 +67,28 @@ class KeptLog:
         self._holders: dict[str, Client] = {}
         self._gone: str | None = None
 
-    def entry(self) -> dict[str, Any]:
+    def extent(self) -> dict[str, Any]:
         stats = self.log.stats()
-        consumers = [
-            {"name": name, "next_offset": offset, "lag": stats.next_offset - offset}
-            for name, (offset, _) in sorted(self._consumers.by_name.copy().items())
-            if offset is not None
-        ]
         return {
             "name": self.name,
             "id": self.log.id,
-            "topics": list(self.settings.topics),
-            "max_age": self.settings.max_age,
-            "max_size": self.settings.max_size,
             "first_offset": stats.first_offset,
             "next_offset": stats.next_offset,
             "bytes": stats.size,
-            "error": stats.trouble,
+        }
+
+    def entry(self) -> dict[str, Any]:
+        extent = self.extent()
+        consumers = [
+            {"name": name, "next_offset": offset, "lag": extent["next_offset"] - offset}
+            for name, (offset, _, _) in sorted(self._consumers.by_name.copy().items())
+            if offset is not None
+        ]
+        return extent | {
+            "topics": list(self.settings.topics),
+            "max_age": self.settings.max_age,
+            "max_size": self.settings.max_size,
+            "error": self.log.stats().trouble,
             "consumers": consumers,
         }
 
@@ -94,14 +99,19 @@ class KeptLog:
             return self._start(client, request)
         async with self._turn:
             self._check_kept()
-            before = self._consumers.by_name.get(name, Consumer(None, client.key))
+            before = self._consumers.by_name.get(name, Consumer(None, client.key, None))
+            if before.owner not in (None, client.user.name) and not client.user.is_admin:
+                raise NotAuthorized(
+                    f"the consumer {name!r} belongs to another user; choose a name of your own"
+                )
             if request.log_id is not None:
                 self._check_holder(client, name)
             elif before.offset is not None:
                 self._check_retained(name, before.offset)
                 request.offset, request.time = before.offset, 0
             answer = self._start(client, request)
-            if self._consumers.by_name.get(name) != (after := Consumer(before.offset, client.key)):
+            after = Consumer(before.offset, client.key, before.owner or client.user.name)
+            if self._consumers.by_name.get(name) != after:
                 await self._disk.wait_for(lambda: self._consumers.save(name, after))
             if (
                 (other := self._holders.pop(name, None))
@@ -121,7 +131,8 @@ class KeptLog:
             self._check_holder(client, name)
             if request.offset > (end := self.log.stats().next_offset):
                 raise LogError(f"there is no offset {request.offset - 1}: the next will be {end}")
-            after = Consumer(request.offset, client.key)
+            known = self._consumers.by_name.get(name)
+            after = Consumer(request.offset, client.key, known.owner if known else client.user.name)
             await self._disk.wait_for(lambda: self._consumers.save(name, after))
 
     def forget(self, client: Client) -> None:

@@ -2,18 +2,45 @@
 
 import contextlib
 import errno
+import ipaddress
+import logging
 
 from rocketbufs import Config, Listener
 from rocketnet._address import parse_address
 
+_log = logging.getLogger("rbmq.broker")
 _TRIES = 20
+
+
+class _BrokerListener(Listener):
+    # A client needs one. Each costs memory before the broker knows whose it is.
+    _most_subscriptions = 16
+
+
+def warn_of_exposure(listeners: list[Listener], config: Config) -> None:
+    for listener in listeners:
+        address = parse_address(listener.address)
+        if address.scheme == "shm" or ipaddress.ip_address(address.host).is_loopback:
+            continue
+        if not config.broker.users:
+            _log.warning(
+                "other machines can reach %s, and there are no users: whoever connects may read, "
+                "publish and delete everything; add [broker.users]",
+                listener.address,
+            )
+        elif not config.tls:
+            _log.warning(
+                "other machines can reach %s, and it is not encrypted: tokens and messages can be "
+                "read on the way; add [tls]",
+                listener.address,
+            )
 
 
 def listen_on_all(address: str, config: Config) -> tuple[str, list[Listener]]:
     """Listen on each of the broker's transports, at one port. Also returns where that is."""
     wanted = parse_address(address)
     if wanted.scheme:
-        listener = Listener(address, config=config)
+        listener = _BrokerListener(address, config=config)
         return listener.address, [listener]
     # Each transport has ports of its own, so the one picked by the first may be taken in another.
     for _ in range(0 if wanted.port else _TRIES):
@@ -26,11 +53,11 @@ def listen_on_all(address: str, config: Config) -> tuple[str, list[Listener]]:
 
 
 def _listen(address: str, config: Config) -> tuple[str, list[Listener]]:
-    listeners = []
+    listeners: list[Listener] = []
     with contextlib.ExitStack() as undo:
         for transport in config.broker.transports or [config.transport]:
             listeners.append(
-                undo.enter_context(Listener(f"{transport}://{address}", config=config))
+                undo.enter_context(_BrokerListener(f"{transport}://{address}", config=config))
             )
             address = str(parse_address(listeners[-1].address))
         undo.pop_all()

@@ -6,26 +6,20 @@ import hashlib
 import logging
 import os
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from rbmq import _protocol
 from rbmq._compiled import Filter
 from rbmq._protocol import (
-    PART_SIZE,
     AdminRequest,
     AnyRequest,
-    Apply,
     Commit,
-    CreateLog,
-    DeleteLog,
     Hello,
-    Include,
     More,
     Ok,
     Open,
-    Query,
     Read,
     Refused,
     Subscribe,
@@ -34,15 +28,17 @@ from rbmq._protocol import (
 )
 from rbmq._router import Router
 from rbmq._routing import Outlet
+from rbmq.broker._administration import Later, administer
 from rbmq.broker._client import Client
 from rbmq.broker._inlets import Inlets
-from rbmq.broker._stages import MOST_STAGES
+from rbmq.broker._limits import check_connections, check_subscriptions
+from rbmq.broker._lobby import Lobby
 from rbmq.broker._stalls import StallWatch
 from rbmq.broker._stats import entries_of
 from rbmq.broker._storage import Storage
 from rbmq.broker._switchboard import Switchboard
-from rocketbufs import Closed, Config, ConnectionLost, Error, Listener, LogError
-from rocketnet._config import read_log_settings
+from rbmq.broker._users import Users
+from rocketbufs import Closed, Config, ConnectionLost, Error, Listener, NotAuthorized
 from rocketnet._errors import UsageError
 from rocketnet._lifetime import PATIENCE
 from rocketnet._link import IN
@@ -50,7 +46,9 @@ from rocketnet._link import IN
 _log = logging.getLogger("rbmq.broker")
 _DRAIN_POLL = 0.002
 _LINGER = 0.25
-_Later: TypeAlias = Coroutine[None, None, Ok | None]
+# How long one client's requests, or new connections, are served before the others have a turn.
+# Binding it again posts its token, behind theirs.
+_TURN = 0.005
 
 
 class Server:
@@ -58,6 +56,10 @@ class Server:
 
     def __init__(self, config: Config) -> None:
         self._listeners: list[Listener] = []
+        self._users = Users(config.broker.users)
+        self._max_connections = config.broker.max_connections
+        self._lobby = Lobby(config.peer_timeout, self._expel)
+        self._refused = {"handshake": 0, "token": 0, "max_connections": 0, "permission": 0}
         self._max_message_size = config.broker.max_message_size
         self._router = Router(self._max_message_size, config.broker.max_staged)
         self._switchboard = Switchboard()
@@ -93,10 +95,13 @@ class Server:
 
     def stats(self) -> dict[str, Any]:
         clients = entries_of(self._clients.values(), self._name_of)
-        return self._router.stats() | clients | {"logs": self._logs()}
+        refused = dict(self._refused)
+        refused["handshake"] += sum(listener._refusals for listener in self._listeners)
+        more = {"connections": self._admitted(), "refused": refused}
+        return self._router.stats() | more | clients | {"logs": self._storage.logs.entries()}
 
-    def _logs(self) -> list[dict[str, Any]]:
-        return [each.entry() for each in self._storage.logs]
+    def _admitted(self) -> int:
+        return len(self._identities)
 
     def _name_of(self, id: int) -> str | None:
         return self._clients[id].label if id in self._clients else None
@@ -108,39 +113,61 @@ class Server:
     # Clients
 
     def _accept(self, token: int) -> None:
+        turn = time.monotonic() + _TURN
         for listener in self._listeners:
             while connection := listener._poll():
                 client = Client(connection, self._switchboard.add(self._hear))
                 self._clients[client.id] = client
+                self._lobby.enter(client)
                 client.link.bind(self._switchboard.mailbox, IN, client.id)
+                if time.monotonic() > turn:
+                    listener._acceptor.bind(self._switchboard.mailbox, token)
+                    break
+
+    def _expel(self, client: Client, reason: str) -> None:
+        _log.warning("refused %s: %s", client.link.peer, reason)
+        self._refused["handshake"] += 1
+        client.link.close(reason)
+        self._forget(client)
 
     def _hear(self, token: int) -> None:
-        client = self._clients[token]
+        client, turn = self._clients[token], time.monotonic() + _TURN
         for request in () if client.busy else client.requests():
             try:
                 answer = self._carry_out(client, request)
             except Error as error:
-                answer = Refused.of(error, request.id)
+                answer = self._refuse(client, request, error)
             if isinstance(answer, Coroutine):
                 client.busy = True
                 self._spawn(self._answer_later(client, request, answer))
                 break
             client.answer(request, answer)
+            if client.gone:
+                break
+            if time.monotonic() > turn:
+                client.link.bind(self._switchboard.mailbox, IN, token)
+                break
         client.note_eviction()
         if client.gone:
             self._forget(client)
 
-    async def _answer_later(self, client: Client, request: AnyRequest, work: _Later) -> None:
+    async def _answer_later(self, client: Client, request: AnyRequest, work: Later) -> None:
         try:
             client.answer(request, await work)
         except Error as error:
-            client.answer(request, Refused.of(error, request.id))
+            client.answer(request, self._refuse(client, request, error))
         except Exception:
             _log.exception("failed to serve %r", client.label)
             client.link.close("the broker failed to serve a request")
         client.busy = False
         if client.id in self._clients:
             self._hear(client.id)
+
+    def _refuse(self, client: Client, request: AnyRequest, error: Error) -> Refused:
+        if client.gone or isinstance(error, NotAuthorized):
+            _log.warning("refused %r: %s", client.label, error)
+            self._refused["permission"] += not client.gone
+        return Refused.of(error, request.id)
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(work)
@@ -149,6 +176,7 @@ class Server:
 
     def _forget(self, client: Client) -> None:
         client.disconnect()
+        self._lobby.leave(client)
         del self._clients[client.id]
         self._identities.pop(client.identity, None)
         self._switchboard.remove(client.id)
@@ -156,7 +184,7 @@ class Server:
         if client.stage:
             self._spawn(self._storage.stages.leave(client.stage[0]))
 
-    def _carry_out(self, client: Client, request: AnyRequest) -> Ok | Refused | _Later | None:
+    def _carry_out(self, client: Client, request: AnyRequest) -> Ok | Refused | Later | None:
         outlet = client.outlet if client.role == "subscriber" else None
         match request:
             case Hello() if client.role is None:
@@ -174,8 +202,10 @@ class Server:
                 return client.log.read(client, request)
             case Commit() if client.log:
                 return client.log.commit(client, request)
+            case More() if client.role:
+                return client.next_part()
             case _ if client.role == "admin" and isinstance(request, AdminRequest):
-                return self._administer(client, request)
+                return administer(client, request, self._storage, self.stats)
             case _:
                 who = f"this {client.role}" if client.role else "a client that has not said hello"
                 raise UsageError(f"{who} cannot ask for {type(request).__name__.lower()!r}")
@@ -183,6 +213,8 @@ class Server:
 
     def _subscribe(self, client: Client, outlet: Outlet, request: Subscribe) -> None:
         start, client.where = client.where, ""
+        client.user.subscribe.check(request.pattern)
+        check_subscriptions(outlet, len(request.pattern) + len(start) + len(request.where or ""))
         where = compiled = None
         if request.where is not None:
             from rbmq._filter import compile_filter  # Only a broker that filters pays for lark.
@@ -190,66 +222,61 @@ class Server:
             compiled = Filter(compile_filter(where := start + request.where))
         outlet.subscribe(request.pattern, self._group_id(request.group), where, compiled)
 
-    def _administer(self, client: Client, request: AdminRequest) -> Ok | _Later | None:
-        match request:
-            case Query():
-                document = self.stats() if request.what == "stats" else self._logs()
-                client.document = memoryview(_protocol.encode(document))
-                return Ok(size=len(client.document))
-            case More():
-                part, client.document = client.document[:PART_SIZE], client.document[PART_SIZE:]
-                return Ok(part=bytes(part))
-            case CreateLog(name, topics, max_age, max_size):
-                settings = read_log_settings(topics=topics, max_age=max_age, max_size=max_size)
-                return self._storage.logs.create(name, settings)
-            case DeleteLog(name):
-                return self._storage.logs.delete(name)
-            case Include(stage):
-                if len(client.included) >= MOST_STAGES:
-                    raise LogError(f"a commit has at most {MOST_STAGES:,} stages")
-                client.included.append(stage)
-                return None
-            case Apply():
-                stages, client.included = client.included, []
-                return self._storage.stages.apply(request, stages)
-
-    def _greet(self, client: Client, hello: Hello) -> _Later | None:
+    def _greet(self, client: Client, hello: Hello) -> Ok | Later:
         if hello.version != _protocol.VERSION:
             raise ConnectionLost(
                 f"the client speaks RBMQ version {hello.version} and the broker version "
                 f"{_protocol.VERSION}; upgrade the older side"
             )
+        with self._or_hang_up(client, "token"):
+            client.user = self._users.identify(hello.token)
         # A client may notice before the broker does that their last connection is dead.
         if hello.identity in self._identities:
             self._forget(self._identities[hello.identity])
+        with self._or_hang_up(client, "max_connections"):
+            check_connections(self._admitted(), hello.role, self._max_connections)
         if hello.role == "publisher" and hello.stage is not None:
-            return self._greet_at_stage(client, hello, hello.stage)
-        self._admit(client, hello)
-        return None
+            return self._greet_at_stage(client, hello, client.user.own(hello.stage))
+        return self._admit(client, hello)
 
-    async def _greet_at_stage(self, client: Client, hello: Hello, name: str) -> None:
+    @contextlib.contextmanager
+    def _or_hang_up(self, client: Client, cause: str) -> Iterator[None]:
+        """A refusal in here is the last answer that the client gets."""
+        try:
+            yield
+        except Error:
+            self._refused[cause] += 1
+            client.gone = True
+            raise
+
+    async def _greet_at_stage(self, client: Client, hello: Hello, name: str) -> Ok:
+        if not client.user.publish.patterns:
+            raise NotAuthorized(f"the user {client.user.name!r} may publish on no topic")
         stage = await self._storage.stages.open(name)
         try:
-            if hello.identity in self._identities:
+            if hello.identity in self._identities or client.id not in self._clients:
                 raise ConnectionLost("the publisher has connected again meanwhile")
-            self._admit(client, hello)
+            welcome = self._admit(client, hello)
         except Error:
             await self._storage.stages.leave(name)
             raise
         client.stage = name, stage
+        return welcome
 
-    def _admit(self, client: Client, hello: Hello) -> None:
+    def _admit(self, client: Client, hello: Hello) -> Ok:
         make_outlet = partial(Outlet, self._router, client.link, _protocol.INBOX)
         if hello.role == "subscriber":
-            log = None if hello.log is None else self._storage.logs.named(hello.log)
+            log = None if hello.log is None else self._storage.logs.named(hello.log, client.user)
             client.outlet = make_outlet(client.id, "log" if log else hello.on_slow)
             client.outlet.bind(self._switchboard.mailbox, client.id)
             client.log, client.on_slow = log, None if log else hello.on_slow
         elif hello.role == "publisher" and hello.reply_to is not None:
-            client.outlet = make_outlet(hello.reply_to, "replies")
+            client.outlet = make_outlet(hello.reply_to, "replies", client.user.publish.permit)
         client.role, client.name = hello.role, hello.name
         client.identity = hello.identity or client.identity
         self._identities[client.identity] = client
+        self._lobby.leave(client)
+        return client.announce(client.may_send.patterns) if client.may_send.permit else Ok()
 
     def _group_id(self, group: str | None) -> int:
         """A keyed hash, so that there is no table of names to keep. 0 is no group."""
@@ -262,7 +289,8 @@ class Server:
 
     def _stop_listening(self) -> None:
         while self._listeners:
-            self._listeners.pop().close()
+            self._refused["handshake"] += (listener := self._listeners.pop())._refusals
+            listener.close()
 
     async def _drain(self) -> None:
         self._stop_listening()
@@ -288,6 +316,7 @@ class Server:
     def shut_down(self) -> None:
         self._stop_listening()
         self._switchboard.close()
+        self._lobby.close()
         if self._stalls:
             self._stalls.stop()
         self._inlets.close()

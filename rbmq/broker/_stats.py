@@ -16,8 +16,12 @@ def entries_of(
             inlets = [inlet.stats() for inlet in client.inlets.values()]
             entry["messages"] = sum(inlet.messages for inlet in inlets)
             entry["bytes"] = sum(inlet.bytes for inlet in inlets)
-            holders = (name_of(inlet.held_by) for inlet in inlets if inlet.held_for)
-            publishers.append(entry | {"held_by": next(holders, None)})
+            entry["backlog"] = sum(inlet.backlog for inlet in inlets)
+            held = [each for each in inlets if each.held_for and name_of(each.held_by) is not None]
+            longest = max(held, key=lambda inlet: inlet.held_for, default=None)
+            entry["held_by"] = longest and name_of(longest.held_by)
+            entry["held_by_id"] = longest and longest.held_by
+            publishers.append(entry | {"held_for": longest.held_for if longest else 0.0})
         elif client.outlet and not (stats := client.outlet.stats()).evicted:
             entry |= {"patterns": client.outlet.patterns, "on_slow": client.on_slow}
             entry["log"] = client.log and client.log.name

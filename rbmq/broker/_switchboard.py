@@ -1,11 +1,12 @@
 """Calls a handler, on the event loop, when an object of the core has news."""
 
 import itertools
+import time
 from collections.abc import Callable
 
 from rocketnet._mailbox import Mailbox
 
-_TURN = 256
+_TURN = 0.01
 
 
 class Switchboard:
@@ -26,9 +27,8 @@ class Switchboard:
 
     def dispatch(self) -> None:
         # A bounded turn: the descriptor stays readable, and timers get their turn too.
-        for _ in range(_TURN):
-            if (token := self.mailbox.poll()) is None:
-                return
+        turn = time.monotonic() + _TURN
+        while time.monotonic() < turn and (token := self.mailbox.poll()) is not None:
             if handler := self._handlers.get(token):
                 handler(token)
 

@@ -6,7 +6,7 @@ import msgspec
 import typer
 
 from rbmq.cli._terminal import printable, say, write
-from rocketnet._config import resolve_config
+from rocketnet._config import Config, resolve_config
 from rocketnet._errors import UsageError
 from rocketnet._values import parse_size
 
@@ -45,8 +45,8 @@ def bench(
     from rbmq._bench.runs import medians, run_interleaved
 
     payload_size = _payload_size(size)
-    systems = [Rbmq(path, resolve_config(path)) for path in dict.fromkeys(config or [])]
-    systems = systems or [Rbmq("default", resolve_config(None))]
+    systems = [Rbmq(path, _own_config(path)) for path in dict.fromkeys(config or [])]
+    systems = systems or [Rbmq("default", _own_config(None))]
     cells = (Throughput(payload_size, subscribers), RoundTrip(payload_size))
     runs = run_interleaved(systems, cells, _REPEATS, _SECONDS_PER_RUN, say)
     rows = []
@@ -58,6 +58,13 @@ def bench(
         write(msgspec.json.Encoder().encode_lines(rows))
     else:
         _print_table(rows)
+
+
+def _own_config(path: str | None) -> Config:
+    """The file may be that of a broker that is running, whose disk and ports are not ours."""
+    config = resolve_config(path)
+    broker = msgspec.structs.replace(config.broker, data_dir=None, logs=(), users=(), metrics=None)
+    return msgspec.structs.replace(config, broker=broker)
 
 
 def _payload_size(text: str) -> int:

@@ -1,5 +1,6 @@
 """`rbmq broker`"""
 
+import resource
 import threading
 from typing import Annotated
 
@@ -38,6 +39,9 @@ def broker(
             settings = with_data_dir(settings, data_dir)
         except ValueError as error:
             raise typer.BadParameter(str(error), param_hint="--data-dir") from None
+    # Each client takes a descriptor, and the soft limit is often only 1,024.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with rbmq.Broker(listen, config=settings) as server:
         say(f"listening on {server.address}")
         stopped.wait()

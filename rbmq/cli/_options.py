@@ -1,5 +1,6 @@
 """The options that several subcommands take."""
 
+import os
 from typing import Annotated
 
 import typer
@@ -14,3 +15,8 @@ ConfigOption = Annotated[
         "--config", metavar="FILE", help="A TOML file. Default: the one ROCKETBUFS_CONFIG names."
     ),
 ]
+
+
+def token() -> str | None:
+    """It has no option, since every user of the machine can read a command line."""
+    return os.environ.get("RBMQ_TOKEN") or None

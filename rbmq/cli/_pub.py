@@ -13,7 +13,7 @@ import typer
 
 import rbmq
 from rbmq._encoding import check_topic
-from rbmq.cli._options import AddressOption, ConfigOption
+from rbmq.cli._options import AddressOption, ConfigOption, token
 from rocketnet._address import DEFAULT_ADDRESS
 from rocketnet._errors import UsageError
 from rocketnet._lifetime import PATIENCE
@@ -58,7 +58,9 @@ def pub(
 @contextlib.contextmanager
 def _impatient_publisher(address: str, config: str | None) -> Iterator[rbmq.Publisher]:
     """It rides out a restart of the broker, but a script must not wait for ever."""
-    with rbmq.Publisher(address, config=config, name=f"rbmq-pub-{os.getpid()}") as publisher:
+    with rbmq.Publisher(
+        address, config=config, token=token(), name=f"rbmq-pub-{os.getpid()}"
+    ) as publisher:
         publisher._session.limit_patience(PATIENCE)
         try:
             yield publisher

@@ -8,7 +8,7 @@ import typer
 
 import rbmq
 from rbmq._encoding import check_topic
-from rbmq.cli._options import AddressOption, ConfigOption
+from rbmq.cli._options import AddressOption, ConfigOption, token
 from rbmq.cli._terminal import STDOUT, printable_bytes, write
 from rocketnet._address import DEFAULT_ADDRESS
 
@@ -24,7 +24,9 @@ def request(
     It exits with 1 at once if no subscriber matches, and after 10 seconds if none replies.
     """
     check_topic(topic)
-    with rbmq.Publisher(address, config=config, name=f"rbmq-request-{os.getpid()}") as publisher:
+    with rbmq.Publisher(
+        address, config=config, token=token(), name=f"rbmq-request-{os.getpid()}"
+    ) as publisher:
         reply = publisher.request(topic, os.fsencode(message)).data
     with contextlib.suppress(BrokenPipeError):
         write((printable_bytes(reply) if os.isatty(STDOUT) else reply) + b"\n")

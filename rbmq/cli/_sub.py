@@ -13,7 +13,7 @@ import typer
 import rbmq
 from rbmq._protocol import OnSlow
 from rbmq._reading import Start
-from rbmq.cli._options import AddressOption, ConfigOption
+from rbmq.cli._options import AddressOption, ConfigOption, token
 from rbmq.cli._signals import on_stop
 from rbmq.cli._terminal import STDOUT, printable_bytes, printable_json, say, write
 from rocketnet._address import DEFAULT_ADDRESS
@@ -99,6 +99,7 @@ def sub(
         log=log,
         start="latest" if start is None else _parse_start(start),
         config=config,
+        token=token(),
         name=name,
     ) as subscriber:
         on_stop(lambda: _stop(subscriber))

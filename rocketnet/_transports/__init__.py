@@ -1,6 +1,6 @@
 """Opens connections and listeners on the transport that was chosen, and never on another.
 
-Each transport's module has `connect(address, config, deadline)`, `listen(address)` and
+Each transport's module has `connect(address, config, deadline)`, `listen(address, config)` and
 `is_listening(address)`.
 """
 
@@ -12,7 +12,13 @@ from rocketnet._address import TRANSPORTS, Address
 from rocketnet._config import Config
 from rocketnet._deadline import Deadline
 from rocketnet._endpoint import Endpoint
-from rocketnet._errors import ConnectionLost, Error, SystemRefusal, TransportUnavailable
+from rocketnet._errors import (
+    ConfigError,
+    ConnectionLost,
+    Error,
+    SystemRefusal,
+    TransportUnavailable,
+)
 from rocketnet._link import Link
 
 __all__ = ["connect", "listen"]
@@ -22,7 +28,7 @@ class _Transport(Protocol):
     def connect(self, address: Address, config: Config, deadline: Deadline) -> Link:
         """Raises the built-in ConnectionRefusedError where nothing listens."""
 
-    def listen(self, address: Address) -> tuple[Endpoint, Address]:
+    def listen(self, address: Address, config: Config) -> tuple[Endpoint, Address]:
         """Also returns where that is."""
 
     def is_listening(self, address: Address) -> bool:
@@ -35,6 +41,11 @@ def _module(transport: str) -> _Transport:
 
 def connect(transport: str, address: Address, config: Config, deadline: Deadline) -> Link:
     """A link that has finished its handshake."""
+    if config.tls and transport != "tcp":
+        raise ConfigError(
+            f"the config has a [tls] table, but {transport} is never encrypted; "
+            'set transport = "tcp", or use a config without [tls]'
+        )
     try:
         return _module(transport).connect(address, config, deadline)
     except ConnectionRefusedError:
@@ -51,9 +62,9 @@ def connect(transport: str, address: Address, config: Config, deadline: Deadline
         raise ConnectionLost(f"{cause}; check the address") from None
 
 
-def listen(transport: str, address: Address) -> tuple[Endpoint, Address]:
+def listen(transport: str, address: Address, config: Config) -> tuple[Endpoint, Address]:
     try:
-        return _module(transport).listen(address)
+        return _module(transport).listen(address, config)
     except TransportUnavailable:
         raise
     except OSError as error:

@@ -88,7 +88,7 @@ def connect(address: Address, config: Config, deadline: Deadline) -> Link:
     return try_each(address, _usable_places(address, listening=False), deadline, attempt)
 
 
-def listen(address: Address) -> tuple[Endpoint, Address]:
+def listen(address: Address, config: Config) -> tuple[Endpoint, Address]:
     verbs = load()
     ip = choose_to_listen(_usable_places(address, listening=True)).ip
     try:

@@ -67,7 +67,7 @@ def connect(address: Address, config: Config, deadline: Deadline) -> Link:
     return try_each(address, _local_places(address)[:1], deadline, attempt)
 
 
-def listen(address: Address) -> tuple[Endpoint, Address]:
+def listen(address: Address, config: Config) -> tuple[Endpoint, Address]:
     host = choose_to_listen(_local_places(address)).ip
     ports = [address.port] if address.port else random.SystemRandom().sample(_FREE_PORTS, _TRIES)
     with socket.socket(socket.AF_UNIX) as listening:

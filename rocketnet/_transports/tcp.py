@@ -1,4 +1,4 @@
-"""TCP."""
+"""TCP, with TLS if the config has that table."""
 
 import socket
 
@@ -7,10 +7,13 @@ from rocketnet._config import Config
 from rocketnet._deadline import Deadline
 from rocketnet._endpoint import Endpoint
 from rocketnet._link import Link
+from rocketnet._transports import tls
 from rocketnet._transports.ip import PROBE_TIME, Place, choose_to_listen, greet, resolve, try_each
 
 
 def connect(address: Address, config: Config, deadline: Deadline) -> Link:
+    context = config.tls and tls.client_context(config.tls)
+
     def attempt(place: Place, timeout: float | None) -> Link:
         with socket.socket(place.family, socket.SOCK_STREAM) as connection:
             connection.settimeout(timeout)
@@ -18,12 +21,16 @@ def connect(address: Address, config: Config, deadline: Deadline) -> Link:
             # A free port in the kernel's own range can be given to the very socket that dials it.
             if connection.getsockname() == connection.getpeername():
                 raise ConnectionRefusedError
-            return greet(Endpoint.of_socket(connection, "tcp"), config, deadline.left())
+            endpoint = Endpoint.of_socket(connection, "tcp")
+        if context:
+            context.secure(endpoint, tls.name_to_verify(address.host))
+        return greet(endpoint, config, deadline.left())
 
     return try_each(address, resolve(address), deadline, attempt)
 
 
-def listen(address: Address) -> tuple[Endpoint, Address]:
+def listen(address: Address, config: Config) -> tuple[Endpoint, Address]:
+    context = config.tls and tls.server_context(config.tls)
     place = choose_to_listen(resolve(address))
     listening = socket.create_server(
         place.sockaddr,
@@ -32,7 +39,10 @@ def listen(address: Address) -> tuple[Endpoint, Address]:
         dualstack_ipv6=place.ip == "::",
     )
     bound = Address(None, *listening.getsockname()[:2])
-    return Endpoint.of_socket(listening, "tcp"), bound
+    endpoint = Endpoint.of_socket(listening, "tcp")
+    if context:
+        context.secure(endpoint, None)
+    return endpoint, bound
 
 
 def is_listening(address: Address) -> bool:

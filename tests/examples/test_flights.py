@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.users import token, user_keys
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -20,8 +22,14 @@ def table_row(output, pattern):
 
 
 @pytest.mark.timeout(600)
-def test_the_demo_delivers_every_flight_of_2013(make_config, listen):
-    config = make_config(broker={"listen": listen})
+def test_the_demo_delivers_every_flight_of_2013(
+    make_config, listen, carrier, tmp_path, monkeypatch
+):
+    users = {}
+    if carrier == "tls":
+        users = user_keys(tmp_path, demo={"publish": ["flights.>"], "subscribe": ["flights.>"]})
+        monkeypatch.setenv("RBMQ_TOKEN", token("demo"))
+    config = make_config(broker={"listen": listen, **users})
     demo = python("-m", "examples.flights", "--config", config)
     assert demo.returncode == 0, demo.stdout + demo.stderr
     # These were counted with pandas, so they check Spark's reading of the files as well.

@@ -10,16 +10,27 @@ import pytest
 import rbmq
 from tests.support.brokers import FLOOD, LIMIT, expect_numbered, publish_numbered, receive_until
 from tests.support.proxy import address_of, endpoint
+from tests.support.raw_client import (
+    BID,
+    NO_RESPONDERS,
+    PADDING,
+    PLACE,
+    PLAIN,
+    REPLY,
+    REQUEST,
+    SIZE,
+    STREAM,
+    ask,
+    header,
+    open_stream,
+    record,
+    request,
+    say_hello,
+)
 from tests.support.raw_peer import IN_END, OUT_END, VERSION, Kind, RawPeer, data, frame, hello
 from tests.support.waiting import WAIT, background, until
 
 pytestmark = pytest.mark.tcp_only
-
-BID = 0
-SIZE = 4096
-STREAM = 1
-PLAIN, REQUEST, REPLY, NO_RESPONDERS, PADDING, PLACE = range(6)
-ADDRESS = 1 << 40
 
 
 @pytest.fixture
@@ -27,51 +38,15 @@ def mq(limited):
     return limited
 
 
-def padded(part):
-    return part + bytes(-len(part) % 8)
-
-
-def record(topic=b"t", headers=b"", payload=b"", kind=PLAIN, envelope=(ADDRESS, 7)):
-    prefix = struct.pack("<IHBB", len(payload), len(headers), len(topic), kind)
-    prefix += struct.pack("<QQ", *envelope) if kind else b""
-    return prefix + padded(topic + headers) + padded(payload)
-
-
-def header(kind, name, value):
-    length = struct.pack("<H", len(value)) if kind <= 2 else b""
-    return bytes([kind, len(name)]) + name + length + value
-
-
-def request(**fields):
-    return frame(Kind.MESSAGE, flags=IN_END, body=json.dumps(fields).encode())
-
-
-def ask(peer, **fields):
-    peer.send(request(**fields))
-    return json.loads(peer.expect(Kind.MESSAGE).body)
-
-
 @pytest.fixture
 def raw_client(mq, own):
     def connect(role=None, **more):
         peer = own(RawPeer.dial(mq.address)).greet()
-        if role == "subscriber":
-            peer.send(frame(Kind.SUBSCRIBE, BID, SIZE, flags=STREAM))
         if role:
-            assert ask(peer, op="hello", version=1, role=role, name="raw", **more) == {"op": "ok"}
+            assert say_hello(peer, role, **more) == {"op": "ok"}
         return peer
 
     return connect
-
-
-def open_stream(peer, position=0):
-    """Returns the position from which the broker wants it."""
-    peer.send(request(op="open", bid=BID, size=SIZE, position=position))
-    assert peer.expect(Kind.SUBSCRIBE)[1:4] == (STREAM, BID, SIZE)
-    peer.send(frame(Kind.SUBSCRIBED, BID))
-    answer = json.loads(peer.expect(Kind.MESSAGE).body)
-    assert (answer["op"], answer["max_message_size"]) == ("ok", LIMIT)
-    return answer.get("position", 0)
 
 
 @pytest.fixture

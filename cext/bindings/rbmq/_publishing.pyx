@@ -7,7 +7,7 @@ from c_base cimport RB_NEVER
 from c_mq cimport RB_MAX_HEADERS, RB_PLAIN, rb_bytes, rb_bytes_equal, rb_column_cell
 from rbmq._encoding cimport check_encoded_topic, decode_text, encode_headers, encode_topic, view_of
 from rbmq._rows cimport Rows
-from rbmq._stream cimport Label, Stream, put_at_once
+from rbmq._stream cimport Label, Stream, check_permit, put_at_once
 from rocketnet._calls cimport Handle, deadline_after
 
 from rocketnet._errors import Closed
@@ -53,6 +53,7 @@ cdef class Publishing(Handle):
         cdef Stream stream = self.shared
         if self.dedicated or stream is None:
             stream = self._stream_for(topic)
+        check_permit(stream, encoded)
         self.encoded_topic, self.stream, self.topic = encoded, stream, topic
         return 0
 
@@ -89,6 +90,7 @@ cdef class Publishing(Handle):
         if isinstance(payloads, (str, bytes, bytearray)):
             raise TypeError("publish_many takes a sequence of payloads; for one, call publish")
         stream.check_open()
+        check_permit(stream, label.topic)
         try:
             for data in payloads:
                 stream.put_object(&label, data, deadline)
@@ -110,6 +112,7 @@ cdef class Publishing(Handle):
             stream.check_open()
             if not rows.has_topics:
                 label.topic = encode_topic(topic, False)
+                check_permit(stream, label.topic)
             if dry and rows.surely_fit(stream.max_payload):
                 return
             stop = min(stop, rows.count)
@@ -120,6 +123,7 @@ cdef class Publishing(Handle):
                         label.topic = cell
                         if dry:
                             check_encoded_topic(cell)
+                            check_permit(stream, cell)
                         if self.dedicated:
                             stream = self._stream_for(decode_text(cell))
                 if rows.header_count:
@@ -142,6 +146,10 @@ cdef class Publishing(Handle):
     def _share(self, Stream stream not None):
         """Sends every topic that has no stream of its own through `stream`."""
         self.shared = stream
+
+    def _forget_topic(self):
+        """Has the topic of the next call checked, even if it is the last one's."""
+        self.topic = object()
 
     def _dedicate(self, topic, Stream stream not None, timeout):
         """Sends `topic` through `stream`, once nothing on it could be overtaken."""

@@ -13,19 +13,23 @@ from rocketnet._errors import Closed, NoResponders
 
 @cython.final
 cdef class Replies(Receiving):
-    """No token is used twice, so a late reply finds nobody."""
+    """No token is used twice, so a late reply finds nobody.
 
-    cdef dict awaited  # by token, None until the reply has come
+    A reply has its request's topic. One on another topic is from a subscriber that has not been
+    asked, and perhaps may not be.
+    """
+
+    cdef dict awaited  # by token: the request's topic, until the reply has come
     cdef uint64_t last_token
     cdef public list arrived  # if it is a list, the tokens that `sort` has filled
 
     def __cinit__(self):
         self.awaited = {}
 
-    def expect(self):
+    def expect(self, topic):
         self.last_token += 1
         token = self.last_token
-        self.awaited[token] = None
+        self.awaited[token] = topic
         return token
 
     def forget(self, token):
@@ -39,7 +43,7 @@ cdef class Replies(Receiving):
         while self.poll(&record):
             message = self.take(&record)
             token = message.envelope.token
-            if self.awaited.get(token, message) is None:
+            if self.awaited.get(token) == message.topic:
                 self.awaited[token] = message
                 if self.arrived is not None:
                     self.arrived.append(token)
@@ -47,15 +51,14 @@ cdef class Replies(Receiving):
     def collect(self, token, timeout):
         """Waits for the reply. Any number of threads may, each for its own."""
         cdef uint64_t deadline = deadline_after(timeout)
-        cdef Message message
         while True:
             self.sort()
-            message = self.awaited[token]
-            if message is not None:
+            if isinstance(self.awaited[token], Message):
                 break
             if not self.readable_in:
                 raise Closed("the publisher is closed")
             self.sleep(deadline, "a reply")
+        cdef Message message = self.awaited[token]
         if message.kind == RB_NO_RESPONDERS:
             raise NoResponders(
                 f"no subscriber matches {message.topic!r}; start the service, or check the topic"

@@ -3,6 +3,7 @@
 cimport cython
 from libc.stdint cimport uint64_t
 
+from c_base cimport RB_SECOND
 from c_mq cimport rb_router_create, rb_router_destroy, rb_router_read_stats, rb_router_stats
 from rocketnet._calls cimport is_ours
 
@@ -25,4 +26,5 @@ cdef class Router(Handle):
             "bytes_out": stats.outgoing.bytes,
             "unmatched": stats.unmatched,
             "dropped": stats.dropped,
+            "blocked_seconds": <double>stats.held / RB_SECOND,
         }

@@ -33,10 +33,12 @@ from c_mq cimport (
     rb_progress,
     rb_resumption,
     rb_span,
+    rb_terms,
 )
 from rbmq._compiled cimport Filter
 from rbmq._encoding cimport encode_topic
 from rbmq._log cimport Log
+from rbmq._permit cimport Permit, core_of
 from rbmq._router cimport Router
 from rocketnet._calls cimport Handle, check, is_ours
 from rocketnet._link cimport Link
@@ -61,6 +63,7 @@ cdef class Inlet(Handle):
     cdef rb_inlet *inlet
     cdef Router router
     cdef Log stage
+    cdef Permit permit
 
     @staticmethod
     def of_client(
@@ -71,23 +74,16 @@ cdef class Inlet(Handle):
         bint replies,
         tuple resumption not None,
         Log stage,
+        Permit permit,
     ):
         """Subscribes to one of a client's buffers. `resumption` is a key, a base and repeats."""
         cdef Inlet self = Inlet.__new__(Inlet)
         cdef rb_resumption start = rb_resumption(resumption[0], resumption[1], resumption[2])
-        self.router, self.stage = router, stage
-        check(
-            rb_inlet_create(
-                router.router,
-                link.conn,
-                bid,
-                size,
-                replies,
-                start,
-                NULL if stage is None else stage.log,
-                &self.inlet,
-            )
-        )
+        cdef rb_terms terms = rb_terms(replies, core_of(permit), NULL)
+        if stage is not None:
+            terms.stage = stage.log
+        self.router, self.stage, self.permit = router, stage, permit
+        check(rb_inlet_create(router.router, link.conn, bid, size, terms, start, &self.inlet))
         return self
 
     @staticmethod
@@ -145,14 +141,28 @@ cdef class Outlet(Handle):
 
     cdef rb_outlet *outlet
     cdef Router router
+    cdef Permit permit
     cdef dict interests  # by pattern, and then by group and filter
+    cdef readonly Py_ssize_t subscriptions
+    cdef readonly Py_ssize_t characters  # in their patterns and filters
 
     def __cinit__(
-        self, Router router not None, Link link not None, uint32_t bid, uint64_t id, str policy
+        self,
+        Router router not None,
+        Link link not None,
+        uint32_t bid,
+        uint64_t id,
+        str policy,
+        Permit permit=None,
     ):
-        self.router = router
+        """`permit` is for a requester: the topics on which it may be sent replies."""
+        self.router, self.permit = router, permit
         self.interests = {}
-        check(rb_outlet_create(router.router, link.conn, bid, id, POLICIES[policy], &self.outlet))
+        check(
+            rb_outlet_create(
+                router.router, link.conn, bid, id, POLICIES[policy], core_of(permit), &self.outlet
+            )
+        )
 
     def __dealloc__(self):
         self.destroy()
@@ -184,11 +194,15 @@ cdef class Outlet(Handle):
             variants[group, where] = <uintptr_t>rb_outlet_add_interest(
                 outlet, encoded, group, NULL if compiled is None else &compiled.filter
             )
+            self.subscriptions += 1
+            self.characters += len(pattern) + len(where or "")
 
     def unsubscribe(self, str pattern not None):
         self.core()
-        for interest in self.interests.pop(pattern, {}).values():
+        for (_, where), interest in self.interests.pop(pattern, {}).items():
             rb_outlet_remove_interest(<rb_interest *><uintptr_t>interest)
+            self.subscriptions -= 1
+            self.characters -= len(pattern) + len(where or "")
 
     def stats(self, bint closely=False):
         cdef rb_outlet_stats stats = rb_outlet_read_stats(self.core(), closely)

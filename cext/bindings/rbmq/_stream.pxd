@@ -3,7 +3,8 @@ from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
 from c_base cimport rb_generation
 from c_buffer cimport rb_writer, rb_writer_claim, rb_writer_commit, rb_writer_offer
-from c_mq cimport rb_bytes, rb_envelope, rb_kind, rb_record_size, rb_record_write
+from c_mq cimport rb_bytes, rb_envelope, rb_kind, rb_permit_allows, rb_record_size, rb_record_write
+from rbmq._permit cimport Permit, core_of
 from rocketnet._calls cimport Handle
 from rocketnet._link cimport Link
 
@@ -26,6 +27,8 @@ cdef class Stream(Handle):
     cdef readonly uint32_t bid
     cdef readonly uint64_t capacity
     cdef uint64_t max_payload
+    cdef Permit permit
+    cdef public size_t forbidden  # records that a resume gave up, for want of permission
     cdef object session
     cdef uint32_t writable_in  # the generation in which it takes records now, or 0
     cdef bint stopped
@@ -37,6 +40,7 @@ cdef class Stream(Handle):
     cdef bytes unsent
 
     cdef int check_open(self) except -1
+    cdef int forbid(self, rb_bytes topic) except -1
     cdef int check_size(self, rb_bytes topic, rb_bytes payload) except -1
     cdef bint try_put(self, const Label *label, rb_bytes payload, uint64_t size) except -1
     cdef int put(self, const Label *label, rb_bytes payload, uint64_t deadline) except -1
@@ -46,6 +50,10 @@ cdef class Stream(Handle):
     ) except -1
     cdef uint64_t end_of_topic(self, rb_bytes topic) noexcept
     cdef int wait_until_routed(self, uint64_t position, uint64_t deadline) except -1
+
+
+cdef inline int check_permit(Stream stream, rb_bytes topic) except -1:
+    return 0 if rb_permit_allows(core_of(stream.permit), topic) else stream.forbid(topic)
 
 
 cdef inline bint put_at_once(Stream stream, rb_bytes topic, rb_bytes payload) noexcept:

@@ -51,7 +51,7 @@ from rocketnet._calls cimport (
     time_left,
 )
 
-from rocketnet._errors import Closed, ConnectionLost, MessageTooLarge
+from rocketnet._errors import Closed, ConnectionLost, MessageTooLarge, NotAuthorized
 
 REQUEST = RB_REQUEST
 REPLY = RB_REPLY
@@ -112,6 +112,12 @@ cdef class Stream(Handle):
         if self.stopped:
             raise Closed(f"{self.session.label} is closed")
         return 0
+
+    cdef int forbid(self, rb_bytes topic) except -1:
+        raise NotAuthorized(
+            f"{self.session.label} may not publish on {decode_text(topic)!r}: the publish "
+            f"permission of its user covers {self.permit.summary}"
+        )
 
     cdef int check_size(self, rb_bytes topic, rb_bytes payload) except -1:
         if payload.size > self.max_payload:
@@ -187,6 +193,7 @@ cdef class Stream(Handle):
         label.kind = kind
         label.envelope = rb_envelope(address, token)
         label.topic = encode_topic(topic, False)
+        check_permit(self, label.topic)
         self.put_with_headers(label, headers, data, deadline_after(timeout))
 
     def end(self):
@@ -256,7 +263,7 @@ cdef class Stream(Handle):
                 free(left.bytes)
         return self.base
 
-    def resume(self, Link link not None, uint64_t position, uint64_t max_payload):
+    def resume(self, Link link not None, uint64_t position, uint64_t max_payload, Permit permit):
         """Sends all from `position` again. Returns how many records are too large for that now."""
         cdef Writer owner = Writer.__new__(Writer)
         if not self.base <= position <= self.base + len(self.unsent):
@@ -264,15 +271,19 @@ cdef class Stream(Handle):
         check(rb_writer_create(link.conn, self.bid, self.capacity, &owner.writer))
         cdef rb_bytes rest = view_of(self.unsent)
         cdef uint8_t *kept = allocate(rest.size + 1)
-        cdef size_t size = 0, too_large = 0
+        cdef size_t size = 0, too_large = 0, forbidden = 0
         cdef rb_record record
         rest = rb_bytes(rest.data + (position - self.base), rest.size - (position - self.base))
         while next_record(&rest, &record):
-            if record.payload.size > max_payload and record.kind != RB_PADDING:
+            memcpy(kept + size, rest.data - record.size, record.size)
+            if record.kind == RB_PADDING:
+                pass
+            elif record.payload.size > max_payload:
                 too_large += 1
                 pad(kept + size, record.size)
-            else:
-                memcpy(kept + size, rest.data - record.size, record.size)
+            elif not rb_permit_allows(core_of(permit), record.topic):
+                forbidden += 1
+                pad(kept + size, record.size)
             size += record.size
         if not size or not rb_writer_put_one_off(owner.writer, kept, size):
             free(kept)
@@ -280,6 +291,8 @@ cdef class Stream(Handle):
                 raise ConnectionLost("the connection ended as it was made")
         self.owner, self.writer, self.link = owner, owner.writer, link
         self.base, self.unsent, self.max_payload = position, b"", max_payload
+        self.permit = permit
+        self.forbidden += forbidden
         self.writable_in = 0 if self.stopped else rb_generation
         return too_large
 

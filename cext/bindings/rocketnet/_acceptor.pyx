@@ -10,6 +10,7 @@ from c_net cimport (
     rb_listener_close,
     rb_listener_create,
     rb_listener_destroy,
+    rb_listener_most_handshakes,
     rb_listener_take_refusals,
 )
 from rocketnet._calls cimport (
@@ -27,13 +28,20 @@ from rocketnet._link cimport Link
 from rocketnet._mailbox cimport Mailbox
 
 
+def most_handshakes():
+    """How many connections a listener lets be unfinished at once."""
+    return rb_listener_most_handshakes()
+
+
 cdef class Acceptor(Handle):
     """Takes an endpoint that listens, and greets whoever connects to it."""
 
     cdef rb_listener *listener
 
-    def __cinit__(self, Endpoint listening not None, config):
+    def __cinit__(self, Endpoint listening not None, config, most_subscriptions):
         cdef rb_link_options options = listening.options(config)
+        if most_subscriptions is not None:
+            options.most_subscriptions = most_subscriptions
         check(rb_listener_create(&options, rb_conn_make, listening.take(), &self.listener))
 
     def __dealloc__(self):

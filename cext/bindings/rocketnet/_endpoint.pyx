@@ -1,7 +1,7 @@
 from libc.stdint cimport uint64_t
 
 from c_base cimport RB_SECOND
-from c_net cimport rb_endpoint_discard, rb_shm, rb_tcp
+from c_net cimport RB_MAX_BUFFERS, rb_endpoint_discard, rb_shm, rb_tcp
 from rocketnet._calls cimport is_ours
 
 from rocketnet._errors import Closed
@@ -30,6 +30,7 @@ cdef class Endpoint(Handle):
         options.workers.count = config.rdma.num_threads if is_rdma else config.tcp.num_threads
         options.workers.pinned = not is_rdma and config.tcp.thread_pinning
         options.peer_timeout = <uint64_t>(<double>config.peer_timeout * RB_SECOND)
+        options.most_subscriptions = RB_MAX_BUFFERS
         options.busy_poll = is_rdma and config.rdma.busy_poll
         options.any_user = config.shm.allow_other_users
         return options

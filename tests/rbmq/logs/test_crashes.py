@@ -44,9 +44,9 @@ def take(reader, count):
 
 
 def test_all_that_was_flushed_is_kept_once_and_in_order_through_kills(
-    make_killable, active_transport, data_dir
+    make_killable, carrier, data_dir
 ):
-    kills = many(50) if active_transport == "tcp" else 4
+    kills = many(50) if carrier == "tcp" else 4
     plans = [list(plan_of(n, kills * MESSAGES_PER_KILL // PUBLISHERS)) for n in range(PUBLISHERS)]
     sent = {
         log: [(topic, data) for plan in plans for topic, data, _ in plan if topic[0] == log]

@@ -1,0 +1,137 @@
+/* The TLS transport: TCP's socket, with a session between it and the link. The core lock is dropped
+ * for the cipher, as it is for a system call. */
+#include "base/clock.h"
+#include "net/tls/tls.h"
+
+/* What one system call moves, by way of the stack. */
+enum {
+    SEALED_RECORD = RB_TLS_RECORD + RB_TLS_OVERHEAD,
+    CHUNK = 8 * SEALED_RECORD
+};
+
+static enum rb_status tls_accept(const struct rb_endpoint *listening, struct rb_endpoint *accepted)
+{
+    enum rb_status status = rb_tcp.accept(listening, accepted);
+    if (!status)
+        accepted->state = rb_session_create(((struct rb_session *)listening->state)->context, NULL);
+    return status;
+}
+
+static enum rb_status tls_open(struct rb_link *link)
+{
+    enum rb_status status = rb_tcp.open(link);
+    if (!status && !(status = rb_session_start(link->endpoint.state)))
+        rb_link_send_own(link);
+    return status;
+}
+
+static void tls_close(struct rb_endpoint *endpoint)
+{
+    rb_session_destroy(endpoint->state);
+    endpoint->state = NULL;
+    rb_tcp.close(endpoint);
+}
+
+/* RB_AGAIN unless all has gone. */
+static enum rb_status send_records(struct rb_link *link, void *records, size_t size, size_t *sent)
+{
+    struct iovec part = {records, size};
+    struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
+    enum rb_status status = rb_socket_send(link, &message, 0, sent);
+    return status || *sent == size ? status : RB_AGAIN;
+}
+
+/* Records are numbered, so those that were sealed and not sent go before any other. */
+static enum rb_status send_leftovers(struct rb_link *link, struct rb_fifo *leaving)
+{
+    size_t sent, size = rb_fifo_size(leaving);
+    if (!size)
+        return RB_OK;
+    enum rb_status status = send_records(link, rb_fifo_front(leaving), size, &sent);
+    rb_fifo_drop(leaving, sent);
+    if (!status)
+        rb_fifo_free(leaving);
+    return status;
+}
+
+static enum rb_status tls_send(struct rb_link *link, struct rb_batch *batch)
+{
+    struct rb_session *session = link->endpoint.state;
+    enum rb_status status = send_leftovers(link, &session->leaving);
+    for (bool more = true; !status && more;) {
+        uint8_t records[CHUNK];
+        struct rb_space out = {records, sizeof records};
+        struct rb_gather gather;
+        size_t used = 0, sent;
+        rb_gather_batch(&gather, batch, true);
+        rb_unlock();
+        status = rb_session_seal(session, gather.parts, gather.count, &out, &used);
+        rb_lock();
+        batch->done += used;
+        more = batch->done < batch->size || !out.left;
+        size_t size = sizeof records - out.left;
+        if (!status && size && (status = send_records(link, records, size, &sent)) == RB_AGAIN)
+            rb_fifo_append(&session->leaving, records + sent, size - sent);
+    }
+    return status;
+}
+
+static enum rb_status tls_receive(struct rb_link *link)
+{
+    uint8_t buffer[SEALED_RECORD + CHUNK];
+    struct iovec part = {buffer + SEALED_RECORD, CHUNK};
+    struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
+    struct rb_space records = {part.iov_base, 0};
+    enum rb_status status = rb_socket_receive(link, &message, &records.left);
+    if (status)
+        return status;
+
+    struct rb_space direct = {link->landing.next, link->landing.left};
+    struct rb_unsealed got;
+    rb_unlock();
+    status = rb_session_unseal(link->endpoint.state, records, direct, buffer, &got);
+    rb_lock();
+    char fault[RB_TEXT_MAX];
+    strcpy(fault, status ? rb_failure() : "");
+
+    if (got.secured)
+        rb_link_greet(link);
+    if (got.direct)
+        rb_link_landed(link, got.direct);
+    /* A record may take longer than peer_timeout to come whole, so any byte is a sign of life. */
+    rb_link_parse(link, buffer, got.rest);
+    if (got.owes)
+        rb_link_send_own(link);
+    if (!status)
+        return RB_OK;
+    rb_fail(status, "%s", fault);
+    if (!got.owes)
+        return status;
+    rb_link_reject(link); /* which gives the alert time to leave */
+    return RB_OK;
+}
+
+static enum rb_status tls_share(struct rb_link *link, uint64_t size, struct rb_share *share)
+{
+    return rb_tcp.share(link, size, share);
+}
+
+static const struct rb_transport tls = {
+    .carries_data = true,
+    .burst = 256 << 10,
+    .shakes_hands = true,
+    .accept = tls_accept,
+    .open = tls_open,
+    .close = tls_close,
+    .send = tls_send,
+    .receive = tls_receive,
+    .share = tls_share,
+};
+
+void rb_tls_secure(struct rb_endpoint *endpoint, SSL_CTX *context, const char *host)
+{
+    rb_lock();
+    endpoint->transport = &tls;
+    endpoint->state = rb_session_create(context, host);
+    rb_unlock();
+}

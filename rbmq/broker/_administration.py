@@ -1,0 +1,43 @@
+"""The requests of admins. All but those that Spark makes for its own user need `admin`."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeAlias
+
+from rbmq._protocol import AdminRequest, Apply, CreateLog, DeleteLog, Include, Ok, Query
+from rbmq.broker._client import Client
+from rbmq.broker._stages import MOST_STAGES
+from rbmq.broker._storage import Storage
+from rocketbufs import LogError
+from rocketnet._config import read_log_settings
+
+Later: TypeAlias = Coroutine[None, None, Ok | None]
+"""An answer that has to wait for the disk."""
+
+
+def administer(
+    client: Client, request: AdminRequest, storage: Storage, stats: Callable[[], dict[str, Any]]
+) -> Ok | Later | None:
+    user = client.user
+    match request:
+        case Query("extents"):
+            return client.announce([each.extent() for each in storage.logs.readable_by(user)])
+        case Query(what):
+            user.check_admin()
+            return client.announce(stats() if what == "stats" else storage.logs.entries())
+        case CreateLog(name, topics, max_age, max_size):
+            user.check_admin()
+            settings = read_log_settings(topics=topics, max_age=max_age, max_size=max_size)
+            return storage.logs.create(name, settings)
+        case DeleteLog(name):
+            user.check_admin()
+            return storage.logs.delete(name)
+        case Include(stage):
+            if len(client.included) >= MOST_STAGES:
+                raise LogError(f"a commit has at most {MOST_STAGES:,} stages")
+            client.included.append(user.own(stage))
+            return None
+        case Apply():
+            stages, client.included = client.included, []
+            user.publish.check(request.topic)
+            request.writer = user.own(request.writer)
+            return storage.stages.apply(request, stages)
