@@ -31,7 +31,7 @@ _STYLES = {
 
 def draw(suite: str, results: Results, folder: Path) -> None:
     """Write the suite's plots into the folder."""
-    for name, figure in _PLOTS[suite](results):
+    for name, figure in _PLOTS[suite](results) if suite in _PLOTS else ():
         lines = {
             label: line
             for axes in figure.axes

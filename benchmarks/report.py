@@ -3,7 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from benchmarks.results import NO_RESULTS, Results, divide
-from benchmarks.targets import TARGET_HEADINGS, THESIS_HEADINGS, log_rows, target_rows, thesis_rows
+from benchmarks.targets import (
+    TARGET_HEADINGS,
+    THESIS_HEADINGS,
+    log_rows,
+    operation_rows,
+    target_rows,
+    thesis_rows,
+)
 
 _LABELS = {
     "messages_per_second": "msg/s",
@@ -26,6 +33,11 @@ _LABELS = {
     "newest_file_megabytes": "newest file, MB",
     "writing_memory_megabytes": "memory after writing, MB",
     "reading_memory_megabytes": "memory after seeks, MB",
+    "kibibytes_per_subscriber": "broker memory each, KiB",
+    "broker_cpu_percent": "broker CPU, % of a core",
+    "reach_all_ms": "one message to all, ms",
+    "connect_ms": "ms",
+    "connect_ms_without": "ms without them",
     "restart_ms": "restart, ms",
     "seek_offset_ms": "seek by offset, ms",
     "seek_time_ms": "seek by time, ms",
@@ -35,12 +47,14 @@ _BYTES_MATTER_FROM = 32 << 10
 
 def report(suites: Mapping[str, Results]) -> str:
     """The targets, the thesis's ratios, and the medians of each suite."""
-    targets, sizes, load, flow, logs = (
-        suites.get(name, NO_RESULTS) for name in ("targets", "sizes", "load", "flow", "logs")
+    targets, sizes, load, flow, logs, operation = (
+        suites.get(name, NO_RESULTS)
+        for name in ("targets", "sizes", "load", "flow", "logs", "operation")
     )
     sections = {
         "Against the targets": _table(TARGET_HEADINGS, target_rows(targets, flow)),
         "Logs against their targets": _table(TARGET_HEADINGS, log_rows(logs)),
+        "Operation against its targets": _table(TARGET_HEADINGS, operation_rows(operation)),
         "Beside the thesis": _table(THESIS_HEADINGS, thesis_rows(sizes, load, flow)),
     }
     for name, results in suites.items():

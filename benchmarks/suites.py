@@ -9,6 +9,7 @@ from benchmarks.cells.flow import FlowControl
 from benchmarks.cells.growth import Growth
 from benchmarks.cells.log_size import LogSize
 from benchmarks.cells.logs import AgainstDisk, Durable, OnDisk, Replay, Unlogged
+from benchmarks.cells.operation import Besieged, Encrypted, Idle, Watched
 from benchmarks.cells.paced import FixedRate, LoadedTrip
 from benchmarks.cells.splice import Forwarding
 from benchmarks.disk import DEFAULT_DISK
@@ -39,6 +40,7 @@ AGAINST_DISK = AgainstDisk(32 * KIB)
 UNLOGGED = Unlogged(32)
 # With the half file that ends each, these are about 0.24 and 2.4 GB.
 SMALL_LOG, LARGE_LOG = LogSize("a log", 3), LogSize("ten times the log", 35)
+ENCRYPTED, WATCHED, CROWD = Encrypted(32), Watched(32), Idle(10_000)
 
 _QUICK_LOGS = (
     replace(SMALL_LOG, files=1, tail=8 << 20),
@@ -108,6 +110,14 @@ def _logs(quick: bool) -> Iterator[Entry]:
         yield Entry(cell, 1.0, lambda system: role_of(system) == "tcp")
 
 
+def _operation(quick: bool) -> Iterator[Entry]:
+    cells: list[Cell] = [ENCRYPTED, Encrypted(KIB), Encrypted(32 * KIB), WATCHED]
+    lengths: dict[Cell, float] = dict.fromkeys(cells, 3.0)
+    # Heartbeats come every third of peer_timeout, so this sees two rounds of them.
+    for cell, seconds in (lengths | {Besieged(): 0.0} | ({} if quick else {CROWD: 6.7})).items():
+        yield Entry(cell, seconds, lambda system: role_of(system) == "tcp")
+
+
 SUITES = {
     "targets": _targets,
     "sizes": _sizes,
@@ -116,6 +126,7 @@ SUITES = {
     "splice": _splice,
     "growth": _growth,
     "logs": _logs,
+    "operation": _operation,
 }
 
 

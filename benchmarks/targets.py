@@ -10,7 +10,9 @@ from benchmarks.cells.growth import Growth
 from benchmarks.results import Results, divide
 from benchmarks.suites import (
     AGAINST_DISK,
+    CROWD,
     DURABLE,
+    ENCRYPTED,
     FIXED_RATES,
     FLOW_SIZES,
     IDLE_TRIP,
@@ -20,6 +22,7 @@ from benchmarks.suites import (
     SIZES,
     SMALL_LOG,
     UNLOGGED,
+    WATCHED,
 )
 from rbmq._bench.cells import Cell, Throughput
 
@@ -94,6 +97,21 @@ def log_rows(logs: Results) -> Iterator[list[str]]:
     for label, figure, bound in _LOG_GROWTH:
         ratio = divide(*(logs.best("tcp", cell, figure) for cell in (LARGE_LOG, SMALL_LOG)))
         yield _row(f"Ten times the log: {label}", "tcp", "≤", bound, "the smaller", ratio)
+
+
+def operation_rows(results: Results) -> Iterator[list[str]]:
+    for label, cell, bound in (
+        ("32 B with TLS", ENCRYPTED, 0.7),
+        ("32 B with metrics", WATCHED, 0.95),
+    ):
+        share = results.best("tcp", cell, "share_of_without")
+        yield _row(label, "tcp", "≥", bound, "the rate without", share)
+    for label, figure, limit, base in (
+        ("memory", "kibibytes_per_subscriber", 128, "128 KiB each"),
+        ("CPU", "broker_cpu_percent", 5, "5% of a core"),
+    ):
+        share = divide(results.best("tcp", CROWD, figure), limit)
+        yield _row(f"{CROWD.name}: {label}", "tcp", "<", 1, base, share)
 
 
 def _row(

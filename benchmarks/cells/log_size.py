@@ -1,6 +1,5 @@
 """What the size of a log costs in memory, and in time to restart and to seek."""
 
-import mmap
 import random
 import signal
 import time
@@ -22,7 +21,7 @@ from benchmarks.cells.logs import (
     stored_by,
     with_log,
 )
-from benchmarks.cells.ours import OurCell
+from benchmarks.cells.ours import OurCell, resident_bytes
 from benchmarks.disk import log_files, scratch, uncache
 from rbmq._bench.address import own_address
 from rbmq._bench.cells import Figures
@@ -53,7 +52,7 @@ class LogSize(OnDisk, OurCell):
             with system.serve(_SIZE) as server:
                 job = partial(self._fill, system, server.address, folder)
                 sent = in_worker("publisher", system, job, _SECONDS_TO_FILL)
-                writing = _resident_bytes(server.pid)
+                writing = resident_bytes(server.pid)
             starts = []
             for left in reversed(range(self.restarts)):
                 uncache(folder)
@@ -64,7 +63,7 @@ class LogSize(OnDisk, OurCell):
                     if not left:
                         job = partial(self._seek, system, address, folder, sent)
                         by_offset, by_time = in_worker("subscriber", system, job, 0)
-                        reading = _resident_bytes(broker.pid)
+                        reading = resident_bytes(broker.pid)
             files = log_files(folder)
             return {
                 "log_megabytes": sum(path.stat().st_size for path in files) / 1e6,
@@ -120,7 +119,3 @@ class LogSize(OnDisk, OurCell):
             if (reached := first_from(found.timestamp, by_time).timestamp) != found.timestamp:
                 raise RunFailed(f"a seek to {found.timestamp} gave {reached}")
         report((median(by_offset), median(by_time)))
-
-
-def _resident_bytes(pid: int) -> int:
-    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * mmap.PAGESIZE

@@ -5,20 +5,18 @@ import random
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice, repeat
 from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeAlias
 
-import msgspec
-
 import rbmq
-from benchmarks.cells.ours import OurCell
+from benchmarks.cells.ours import OurCell, by_turns, with_broker
 from benchmarks.disk import DEFAULT_DISK, log_files, scratch, synced_groups, time_plain_write
 from benchmarks.systems.streams import Keeper
-from rbmq._bench.cells import SECONDS_TO_DRAIN, Figures, Throughput, bursts_for, size_name
+from rbmq._bench.cells import SECONDS_TO_DRAIN, Figures, bursts_for, size_name
 from rbmq._bench.processes import Report, RunFailed, collect, worker
 from rbmq._bench.rbmq_system import Rbmq
 from rbmq._bench.system import System
@@ -38,10 +36,7 @@ class OnDisk:
 
 def with_log(system: Rbmq, data_dir: Path) -> Rbmq:
     """The same system, with a broker that keeps TOPIC and no other log."""
-    logs = {LOG: {"topics": ["kept.>"]}}
-    ours = rbmq.Config(broker={"data_dir": data_dir, "logs": logs}).broker
-    broker = msgspec.structs.replace(system.config.broker, data_dir=ours.data_dir, logs=ours.logs)
-    return replace(system, config=msgspec.structs.replace(system.config, broker=broker))
+    return with_broker(system, data_dir=data_dir, logs={LOG: {"topics": ["kept.>"]}})
 
 
 def in_worker(role: str, system: System, job: Callable[[Report], None], seconds: float) -> Any:
@@ -188,14 +183,4 @@ class Unlogged(OnDisk, OurCell):
 
     def _measure(self, system: Rbmq, seconds: float) -> Figures:
         with scratch(self.disk) as folder:
-            logged = with_log(system, folder)
-            rates = [
-                Throughput(self.size).run(each, seconds / 4)["messages_per_second"]
-                for each in (logged, system, system, logged)
-            ]
-        beside, without = fmean(rates[::3]), fmean(rates[1:3])
-        return {
-            "messages_per_second": beside,
-            "messages_per_second_without": without,
-            "share_of_without": beside / without,
-        }
+            return by_turns(with_log(system, folder), system, self.size, seconds)

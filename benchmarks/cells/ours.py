@@ -1,11 +1,18 @@
 """The base of the experiments that have no counterpart in the peers."""
 
+import resource
 from abc import ABC, abstractmethod
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
 
-from rbmq._bench.cells import Figures
+import msgspec
+
+from rbmq._bench.cells import Figures, Throughput
 from rbmq._bench.processes import RunFailed
 from rbmq._bench.rbmq_system import Rbmq
 from rbmq._bench.system import System
+from rocketnet import Config
 
 
 class OurCell(ABC):
@@ -21,3 +28,33 @@ class OurCell(ABC):
 
     @abstractmethod
     def _measure(self, system: Rbmq, seconds: float) -> Figures: ...
+
+
+def with_settings(system: Rbmq, **settings: object) -> Rbmq:
+    """The same system, but for these keys of its config."""
+    return replace(system, config=Config(**msgspec.structs.asdict(system.config) | settings))
+
+
+def with_broker(system: Rbmq, **settings: object) -> Rbmq:
+    """The same, for keys under [broker]."""
+    read = Config(broker=settings).broker
+    changes = {key: getattr(read, key) for key in settings}
+    return with_settings(system, broker=msgspec.structs.replace(system.config.broker, **changes))
+
+
+def by_turns(changed: Rbmq, plain: Rbmq, size: int, seconds: float) -> Figures:
+    """Floods on both, in an order that cancels a steady drift of the machine."""
+    rates = [
+        Throughput(size).run(each, seconds / 4)["messages_per_second"]
+        for each in (changed, plain, plain, changed)
+    ]
+    with_it, without = fmean(rates[::3]), fmean(rates[1:3])
+    return {
+        "messages_per_second": with_it,
+        "messages_per_second_without": without,
+        "share_of_without": with_it / without,
+    }
+
+
+def resident_bytes(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * resource.getpagesize()

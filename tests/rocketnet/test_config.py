@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from rocketnet import Config, ConfigError
-from rocketnet._config import LogSettings, resolve_config
+from rocketnet._config import LogSettings, UserSettings, resolve_config
 
 ROOT = Path(__file__).parents[2]
 TUNED = """\
@@ -27,8 +27,21 @@ busy_poll = true
 [shm]
 allow_other_users = true
 
+[tls]
+ca = "/etc/ca.pem"
+cert = "/etc/broker.pem"
+key = "/etc/broker.key"
+
+[broker.users.etl]
+token_file = "/etc/etl.token"
+publish = ["flights.>"]
+subscribe = "gates.*"
+admin = true
+
 [broker]
 listen = "[::1]:0"
+max_connections = 7
+metrics = "[::1]:7421"
 transports = ["shm", "tcp"]
 max_message_size = "1MiB"
 max_stall = "1m"
@@ -65,8 +78,22 @@ def test_a_file_sets_every_key(save):
         "tcp": {"num_threads": 2, "thread_pinning": True},
         "rdma": {"num_threads": 3, "busy_poll": True},
         "shm": {"allow_other_users": True},
+        "tls": {"ca": "/etc/ca.pem", "cert": "/etc/broker.pem", "key": "/etc/broker.key"},
         "broker": {
             "listen": "[::1]:0",
+            "max_connections": 7,
+            "metrics": "[::1]:7421",
+            "users": (
+                (
+                    "etl",
+                    {
+                        "token_file": "/etc/etl.token",
+                        "publish": ("flights.>",),
+                        "subscribe": ("gates.*",),
+                        "admin": True,
+                    },
+                ),
+            ),
             "transports": ("shm", "tcp"),
             "max_message_size": 1 << 20,
             "max_stall": 60,
@@ -100,9 +127,10 @@ def test_the_sample_file_for_rdma_holds_the_defaults_but_for_where_to_listen():
 
 def test_the_manual_describes_every_key():
     manual = (ROOT / "docs/configuration.md").read_text()
-    for name, value in msgspec.to_builtins(Config()).items():
+    for name, value in msgspec.to_builtins(Config(tls={})).items():
         for key in [f"{name}.{inner}" for inner in value] if isinstance(value, dict) else [name]:
-            inner = LogSettings.__struct_fields__ if key == "broker.logs" else []
+            table = {"broker.logs": LogSettings, "broker.users": UserSettings}.get(key)
+            inner = table.__struct_fields__ if table else []
             for row in [f"{key}.NAME.{each}" for each in inner] or [key]:
                 assert f"| `{row}` |" in manual
 
@@ -184,7 +212,8 @@ def test_durations_become_seconds(written, seconds):
         ("[tcp]\nnum_thread = 2", "unknown key 'tcp.num_thread'; did you mean 'num_threads'?"),
         ("bufferSize = 4096", "unknown key 'bufferSize'; did you mean 'buffer_size'?"),
         ("[TCP]", "unknown key 'TCP'; did you mean 'tcp'?"),
-        ("cls = 1", "unknown key 'cls'; choose from transport, buffer_size"),
+        ("cls = 1", "unknown key 'cls'; did you mean 'tls'?"),
+        ("zzz = 1", "unknown key 'zzz'; choose from transport, buffer_size"),
         ("num_threads = 2", "'num_threads' belongs under [tcp]"),
         ("[tcp]\nbuffer_size = 4096", "'buffer_size' belongs at the top"),
         ("tcp = true", "tcp: expected a table of num_threads"),
