@@ -48,7 +48,7 @@ class _Control(msgspec.Struct, tag_field="op", tag=str.lower, omit_defaults=True
 class Request(_Control, kw_only=True):
     """The broker answers each, in order, with `Ok` or `Refused` under the same `id`."""
 
-    id: int = 0
+    id: Annotated[int, msgspec.Meta(gt=-(1 << 63), le=(1 << 63) - 1)] = 0
 
 
 class Hello(Request):

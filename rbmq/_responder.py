@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from rbmq._session import Session
 from rbmq._stream import REPLY, Stream
-from rocketbufs import BufferFull, MessageTooLarge
+from rocketbufs import BufferFull, MessageTooLarge, NotAuthorized
 from rocketnet._deadline import Deadline
 from rocketnet._errors import Timeout
 
@@ -53,7 +53,7 @@ class Responder:
                 self._stream.send(REPLY, address, token, topic, data, headers, deadline.left())
             except Timeout:
                 return
-            except MessageTooLarge as error:
+            except (MessageTooLarge, NotAuthorized) as error:
                 _log.error("dropped a reply: %s", error)
             self._sent += max(len(data), _LEAST_CHARGE)
             self.waiting.popleft()

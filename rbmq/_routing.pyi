@@ -14,6 +14,7 @@ class InletStats(NamedTuple):
     backlog: int
     held_for: float
     held_by: int
+    starved_at: int
     busy: bool
     done: bool
 

@@ -184,6 +184,7 @@ cdef extern from "mq/router.h" nogil:
         uint64_t backlog
         uint64_t held_for
         uint64_t held_by
+        uint64_t starved_at
         bint busy
         bint done
 

@@ -39,6 +39,7 @@ cdef extern from "net/link.h" nogil:
         char peer[96]
         bint unfit
 
+    size_t rb_link_most_handshakes()
     void rb_endpoint_discard(rb_endpoint *)
 
 
@@ -52,7 +53,6 @@ cdef extern from "net/listener.h" nogil:
         const rb_link_options *, rb_link_factory, rb_endpoint, rb_listener **
     )
     rb_status rb_listener_accept(rb_listener *, uint64_t deadline, rb_link **)
-    size_t rb_listener_most_handshakes()
     uint64_t rb_listener_take_refusals(rb_listener *)
     void rb_listener_close(rb_listener *)
     void rb_listener_destroy(rb_listener *)

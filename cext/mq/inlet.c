@@ -270,6 +270,9 @@ struct rb_inlet_stats rb_inlet_read_stats(struct rb_inlet *inlet, bool watch)
         stats.busy = inlet->overdraft || inlet->waiting.list || inlet->task.node.list;
         stats.backlog = accepted(inlet) - rb_min(rb_ring_tail(inlet->ring), accepted(inlet)) +
                         (inlet->large ? rb_ring_head(inlet->large) : 0);
+        if (inlet->large && inlet->input && rb_ring_room(inlet->ring) &&
+            rb_ring_head(inlet->large) < inlet->large->capacity)
+            stats.starved_at = rb_ring_head(inlet->large);
     }
     stats.busy |= inlet->echoing || (inlet->source.appends.first && !inlet->source.troubled_by);
     if (inlet->held_since) {

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 
 #include "base/clock.h"
 #include "base/process.h"
@@ -10,6 +11,34 @@
 #define PARTING_TIME RB_SECOND
 #define LEAST_HEARTBEAT (10 * RB_MILLISECOND)
 #define HEARTBEAT_SLOTS 128
+
+static struct {
+    uint32_t generation;
+    struct rb_list links;
+    size_t count;
+} rejected;
+
+size_t rb_link_most_handshakes(void)
+{
+    struct rlimit descriptors;
+    getrlimit(RLIMIT_NOFILE, &descriptors);
+    return rb_max(4, rb_min(2048, descriptors.rlim_cur / 8));
+}
+
+static void note_rejected(struct rb_link *link)
+{
+    if (rejected.generation != rb_generation) {
+        memset(&rejected, 0, sizeof rejected);
+        rejected.generation = rb_generation;
+    }
+    rb_list_append(&rejected.links, &link->rejected);
+    if (++rejected.count <= rb_link_most_handshakes())
+        return;
+    /* By its worker, since the caller may be in the middle of a walk over links. */
+    struct rb_node *oldest = rb_list_pop(&rejected.links);
+    rejected.count--;
+    rb_timer_set(&RB_CONTAINER(oldest, struct rb_link, rejected)->pulse, 0);
+}
 
 void rb_link_unref(struct rb_link *link)
 {
@@ -59,6 +88,8 @@ static void conclude(struct rb_link *link, enum rb_status verdict, enum rb_link_
 static void tear_down(struct rb_link *link)
 {
     link->state = RB_LINK_GONE;
+    rejected.count -= link->rejected.list != NULL;
+    rb_list_remove(&link->rejected);
     /* First, so that no device reads the batch's pieces once they are let go. */
     link->endpoint.transport->close(&link->endpoint);
     rb_link_drop_batch(link);
@@ -128,6 +159,8 @@ static void part(struct rb_link *link, enum rb_status verdict)
     conclude(link, verdict, RB_LINK_PARTING);
     rb_link_send(link);
     rb_timer_set(&link->pulse, rb_now() + PARTING_TIME);
+    if (verdict == RB_LOST)
+        note_rejected(link);
 }
 
 void rb_link_close(struct rb_link *link)

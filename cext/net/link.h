@@ -63,6 +63,7 @@ struct rb_link {
     void (*greeted)(struct rb_link *link, void *greeter);
     void *greeter;
     struct rb_node greeter_node;
+    struct rb_node rejected; /* while it tells its peer of a fault */
 
     struct rb_timer pulse;
     uint64_t last_heard, last_spoke;
@@ -97,6 +98,10 @@ struct rb_link {
 void rb_link_start(struct rb_link *link, const struct rb_link_ops *ops,
                    const struct rb_link_options *options, struct rb_endpoint endpoint);
 void rb_link_unref(struct rb_link *link);
+/* How many links may be in their handshake at one listener, and how many may be telling of a fault.
+ * Past that the oldest is ended, so strangers can neither keep others out nor use up descriptors.
+ * Needs no lock. */
+size_t rb_link_most_handshakes(void);
 /* Entry. Frees an endpoint that nothing has taken. */
 void rb_endpoint_discard(struct rb_endpoint *endpoint);
 

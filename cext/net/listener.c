@@ -2,14 +2,12 @@
 
 #include <stdlib.h>
 #include <sys/epoll.h>
-#include <sys/resource.h>
 
 #include "base/clock.h"
 #include "base/process.h"
 
 enum {
-    ACCEPTS_PER_TURN = 32,
-    MOST_HANDSHAKES = 2048
+    ACCEPTS_PER_TURN = 32
 };
 
 /* Out of descriptors, the socket stays readable: without a rest the worker would spin. */
@@ -50,13 +48,6 @@ static void greet(struct rb_listener *listener, struct rb_endpoint accepted)
     rb_list_append(&listener->greeting, &link->greeter_node);
 }
 
-size_t rb_listener_most_handshakes(void)
-{
-    struct rlimit descriptors;
-    getrlimit(RLIMIT_NOFILE, &descriptors);
-    return rb_max(ACCEPTS_PER_TURN, rb_min(MOST_HANDSHAKES, descriptors.rlim_cur / 8));
-}
-
 static void end_oldest_handshake(struct rb_listener *listener)
 {
     rb_link_end(RB_CONTAINER(listener->greeting.first, struct rb_link, greeter_node),
@@ -83,7 +74,7 @@ static void on_ready(struct rb_watch *watch, uint32_t events)
             greet(listener, accepted);
     if (status > RB_AGAIN)
         rest(listener);
-    for (size_t most = rb_listener_most_handshakes(); listener->handshakes > most;)
+    for (size_t most = rb_link_most_handshakes(); listener->handshakes > most;)
         end_oldest_handshake(listener);
 }
 

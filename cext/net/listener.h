@@ -24,8 +24,6 @@ struct rb_listener {
     char last_refusal[RB_TEXT_MAX];
 };
 
-/* Past this many unfinished ones the oldest is ended, so silent peers cannot keep others out. */
-size_t rb_listener_most_handshakes(void);
 /* Takes an endpoint that listens. */
 enum rb_status rb_listener_create(const struct rb_link_options *options, rb_link_factory *factory,
                                   struct rb_endpoint endpoint, struct rb_listener **result);

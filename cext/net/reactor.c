@@ -176,6 +176,15 @@ static void destroy(struct rb_worker *worker)
     free(worker);
 }
 
+static void (*at_end)(void);
+
+void rb_workers_at_end(void (*last)(void))
+{
+    rb_lock();
+    at_end = last;
+    rb_unlock();
+}
+
 static void *work(void *argument)
 {
     struct rb_worker *worker = argument;
@@ -184,6 +193,8 @@ static void *work(void *argument)
     while (worker->users)
         take_turn(worker);
     destroy(worker);
+    if (at_end)
+        at_end();
     rb_unlock();
     return NULL;
 }

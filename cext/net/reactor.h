@@ -22,6 +22,9 @@ struct rb_worker *rb_worker_acquire(struct rb_worker_options options);
 /* The user's watches and timers must be off. */
 void rb_worker_release(struct rb_worker *worker);
 
+/* Entry. Has each worker call that as the last thing that it does. */
+void rb_workers_at_end(void (*last)(void));
+
 /* Level-triggered. `ready` may be called when the descriptor is not. */
 struct rb_watch {
     struct rb_worker *worker;

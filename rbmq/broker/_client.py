@@ -96,6 +96,11 @@ class Client:
         answer.id = request.id
         self.tell(answer)
 
+    def give_up(self) -> None:
+        """While an exception that no request should cause is being handled."""
+        _log.exception("failed to serve %r", self.label)
+        self.link.close("the broker failed to serve a request")
+
     def announce(self, document: object) -> Ok:
         self.document = memoryview(_protocol.encode(document))
         return Ok(size=len(self.document))

@@ -17,6 +17,8 @@ _log = logging.getLogger("rbmq.broker")
 _WARN_AFTER = 5.0
 _WARN_AGAIN_AFTER = 60.0
 _MOST_ORPHANED = 256 << 20
+_LEAST_ORPHAN = 64 << 10
+_LEAST_RECORD = 16
 _MOST_REMEMBERED = 65536
 
 
@@ -37,14 +39,19 @@ class Inlets:
         switchboard: Switchboard,
         name_of: Callable[[int], str | None],
         on_held: Callable[[], None],
+        peer_timeout: float,
     ) -> None:
         self._router = router
         self._switchboard = switchboard
         self._name_of = name_of
         self._on_held = on_held
+        self._peer_timeout = peer_timeout
+        # For each inlet that lacks the rest of a large record: how much it has, and since when.
+        self._starved: dict[int, tuple[int, float]] = {}
+        self._next_look = 0.0
         self._entries: dict[int, _Entry] = {}
         self._tokens: dict[tuple[str, int], int] = {}
-        # The backlog that each inlet had when its client went, oldest first, and their sum.
+        # The memory that each inlet had when its client went, oldest first, and their sum.
         self._orphans: dict[int, int] = {}
         self._orphaned = 0
         # How far each stream that has no inlet now was synced, and routed, oldest first.
@@ -111,7 +118,10 @@ class Inlets:
             for token in list(client.inlets):
                 self._remove(token)
         for token in client.inlets:
-            self._orphans[token] = self._entries[token].inlet.stats().backlog
+            stats = self._entries[token].inlet.stats()
+            # It keeps all the pages of its ring that were ever used, however little is left.
+            used = min(client.buffer_sizes[token], stats.bytes + _LEAST_RECORD * stats.messages)
+            self._orphans[token] = max(stats.backlog, used, _LEAST_ORPHAN) if stats.busy else 0
             self._orphaned += self._orphans[token]
         while self._orphaned > _MOST_ORPHANED and len(self._orphans) > 1:
             entry = self._entries[token := next(iter(self._orphans))]
@@ -173,9 +183,25 @@ class Inlets:
             if pause <= 0 and (holder := self._name_of(stats.held_by)) is not None:
                 entry.client.tell(Held(holder, round(stats.held_for, 1)))
                 pause = _WARN_AGAIN_AFTER
+            elif not stats.held_by:
+                self._cut_off_starvers()
+                pause = 0
             if entry.timer:
                 entry.timer.cancel()
             entry.timer = asyncio.get_running_loop().call_later(max(pause, 0.1), self._watch, token)
+
+    def _cut_off_starvers(self) -> None:
+        """A client that starts a large record and stops has budget that others are waiting for."""
+        if (now := asyncio.get_running_loop().time()) < self._next_look:
+            return
+        self._next_look = now + self._peer_timeout / 10
+        before, self._starved = self._starved, {}
+        for token, entry in self._entries.items():
+            if have := entry.inlet.stats().starved_at:
+                last, since = before.get(token, (0, now))
+                self._starved[token] = have, since if have == last else now
+                if now - self._starved[token][1] > self._peer_timeout:
+                    entry.client.link.close("it sent no more of a large record for peer_timeout")
 
     def any_watched(self) -> bool:
         """Whether some inlet is held, or could become so without a word."""

@@ -2,7 +2,7 @@
 
 import resource
 
-from rbmq._protocol import Open, Role
+from rbmq._protocol import Open
 from rbmq._routing import Outlet
 from rbmq.broker._client import Client
 from rocketbufs import ConnectionLost
@@ -18,11 +18,12 @@ _SPARE_FOR_ADMINS = 8
 _MOST_FOR_FILES = 4096
 
 
-def check_connections(admitted: int, role: Role, configured: int) -> None:
+def check_connections(admitted: int, is_admin: bool, configured: int) -> None:
     """Clients never take the descriptors that logs, and newcomers who are to be refused, need."""
     descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    affordable = descriptors - 2 * most_handshakes() - min(descriptors // 8, _MOST_FOR_FILES)
-    if admitted >= min(configured, affordable) + (_SPARE_FOR_ADMINS if role == "admin" else 0):
+    # Those in a handshake, those that have yet to say hello, and those being told of a fault.
+    affordable = descriptors - 3 * most_handshakes() - min(descriptors // 8, _MOST_FOR_FILES)
+    if admitted >= min(configured, affordable) + (_SPARE_FOR_ADMINS if is_admin else 0):
         limit = "max_connections under [broker]" if configured <= affordable else "its `ulimit -n`"
         raise ConnectionLost(
             f"the broker has {admitted:,} connections, which is its limit; "

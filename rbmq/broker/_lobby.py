@@ -18,6 +18,9 @@ class Lobby:
     def __len__(self) -> int:
         return len(self._timers)
 
+    def __contains__(self, client: Client) -> bool:
+        return client in self._timers
+
     def enter(self, client: Client) -> None:
         self._timers[client] = asyncio.get_running_loop().call_later(
             self._timeout, self._send_away, client, "it said no hello within peer_timeout"
@@ -34,5 +37,5 @@ class Lobby:
             self.leave(client)
 
     def _send_away(self, client: Client, reason: str) -> None:
-        self.leave(client)
         self._expel(client, reason)
+        self.leave(client)

@@ -65,7 +65,9 @@ class Server:
         self._switchboard = Switchboard()
         self._clients: dict[int, Client] = {}
         self._identities: dict[str, Client] = {}
-        self._inlets = Inlets(self._router, self._switchboard, self._name_of, self._on_held)
+        self._inlets = Inlets(
+            self._router, self._switchboard, self._name_of, self._on_held, config.peer_timeout
+        )
         self._stalls: StallWatch | None = None
         if config.broker.max_stall is not None:
             self._stalls = StallWatch(config.broker.max_stall, self._clients.values(), self._inlets)
@@ -101,7 +103,7 @@ class Server:
         return self._router.stats() | more | clients | {"logs": self._storage.logs.entries()}
 
     def _admitted(self) -> int:
-        return len(self._identities)
+        return len(self._clients) - len(self._lobby)
 
     def _name_of(self, id: int) -> str | None:
         return self._clients[id].label if id in self._clients else None
@@ -125,6 +127,9 @@ class Server:
                     break
 
     def _expel(self, client: Client, reason: str) -> None:
+        self._hear(client.id)  # Its hello may be waiting.
+        if client.role or client.busy or client.id not in self._clients:
+            return
         _log.warning("refused %s: %s", client.link.peer, reason)
         self._refused["handshake"] += 1
         client.link.close(reason)
@@ -137,6 +142,9 @@ class Server:
                 answer = self._carry_out(client, request)
             except Error as error:
                 answer = self._refuse(client, request, error)
+            except Exception:
+                client.give_up()
+                continue
             if isinstance(answer, Coroutine):
                 client.busy = True
                 self._spawn(self._answer_later(client, request, answer))
@@ -149,16 +157,18 @@ class Server:
                 break
         client.note_eviction()
         if client.gone:
+            client.link.close("it was refused")  # unless it is over already
             self._forget(client)
 
     async def _answer_later(self, client: Client, request: AnyRequest, work: Later) -> None:
         try:
-            client.answer(request, await work)
-        except Error as error:
-            client.answer(request, self._refuse(client, request, error))
+            try:
+                answer: Ok | Refused | None = await work
+            except Error as error:
+                answer = self._refuse(client, request, error)
+            client.answer(request, answer)
         except Exception:
-            _log.exception("failed to serve %r", client.label)
-            client.link.close("the broker failed to serve a request")
+            client.give_up()
         client.busy = False
         if client.id in self._clients:
             self._hear(client.id)
@@ -234,8 +244,11 @@ class Server:
         if hello.identity in self._identities:
             self._forget(self._identities[hello.identity])
         with self._or_hang_up(client, "max_connections"):
-            check_connections(self._admitted(), hello.role, self._max_connections)
+            others = self._admitted() - (client not in self._lobby)
+            is_admin = hello.role == "admin" and client.user.is_admin
+            check_connections(others, is_admin, self._max_connections)
         if hello.role == "publisher" and hello.stage is not None:
+            self._lobby.leave(client)
             return self._greet_at_stage(client, hello, client.user.own(hello.stage))
         return self._admit(client, hello)
 
@@ -250,16 +263,17 @@ class Server:
             raise
 
     async def _greet_at_stage(self, client: Client, hello: Hello, name: str) -> Ok:
-        if not client.user.publish.patterns:
-            raise NotAuthorized(f"the user {client.user.name!r} may publish on no topic")
-        stage = await self._storage.stages.open(name)
-        try:
-            if hello.identity in self._identities or client.id not in self._clients:
-                raise ConnectionLost("the publisher has connected again meanwhile")
-            welcome = self._admit(client, hello)
-        except Error:
-            await self._storage.stages.leave(name)
-            raise
+        with self._or_hang_up(client, "handshake"):
+            if not client.user.publish.patterns:
+                raise NotAuthorized(f"the user {client.user.name!r} may publish on no topic")
+            stage = await self._storage.stages.open(name)
+            try:
+                if hello.identity in self._identities:
+                    raise ConnectionLost("the publisher has connected again meanwhile")
+                welcome = self._admit(client, hello)
+            except Error:
+                await self._storage.stages.leave(name)
+                raise
         client.stage = name, stage
         return welcome
 

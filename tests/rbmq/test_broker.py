@@ -70,7 +70,7 @@ def test_two_brokers_in_one_process_keep_apart(mq, listen, own):
         expect_numbered(sub, [number])
 
 
-def test_stats_count_what_came_in_went_out_and_matched_nobody(mq, active_transport):
+def test_stats_count_what_came_in_went_out_and_matched_nobody(mq, active_transport, carrier):
     subscribers = [mq.subscriber("t", "u.*", name=name) for name in ("first", "second")]
     pub = mq.publisher(name="source")
     publish_numbered(pub, range(10))
@@ -80,16 +80,23 @@ def test_stats_count_what_came_in_went_out_and_matched_nobody(mq, active_transpo
         expect_numbered(sub, range(10))
     stats = mq.broker.stats()
     assert (stats["messages_in"], stats["messages_out"], stats["unmatched"]) == (13, 20, 3)
+    assert (stats["connections"], stats["blocked_seconds"]) == (3, 0)
     assert 13_000 <= stats["bytes_in"] < 14_000
     assert 20_000 <= stats["bytes_out"] < 21_000
     (publisher,) = stats["publishers"]
     assert publisher.pop("peer")
+    assert publisher.pop("id")
     assert publisher == {
         "name": "source",
         "transport": active_transport,
         "messages": 13,
         "bytes": stats["bytes_in"],
+        "user": None,
+        "encrypted": carrier == "tls",
+        "backlog": 0,
         "held_by": None,
+        "held_by_id": None,
+        "held_for": 0,
     }
     assert sorted(
         (entry["name"], sorted(entry["patterns"]), entry["messages"], 2 * entry["bytes"])
@@ -120,9 +127,12 @@ def test_stats_tell_who_holds_whom_back(mq, size):
         return stats["publishers"][0]["held_by"], behind
 
     until(lambda: state() == ("slow ✈", ["slow ✈"]))
+    before = mq.broker.stats()["blocked_seconds"]
+    until(lambda: mq.broker.stats()["blocked_seconds"] > before > 0)
     expect_numbered(slow, numbers, size)
     publishing.result(WAIT)
     until(lambda: state() == (None, []))
+    assert mq.broker.stats()["blocked_seconds"] == mq.broker.stats()["blocked_seconds"] > before
 
 
 def test_closing_the_broker_first_hands_over_what_it_accepted(mq, make_config):

@@ -5,19 +5,26 @@ import mmap
 import os
 import resource
 import socket
+import struct
 from pathlib import Path
 
 import pytest
 
 import rbmq
 import rocketbufs
-from rbmq.broker import _limits
-from tests.support.brokers import Clients, Embedded, Separate
+from rbmq.broker import _inlets, _limits
+from tests.support.brokers import (
+    Clients,
+    Embedded,
+    Separate,
+    publish_numbered,
+    publish_until_held,
+)
 from tests.support.children import pause, say
 from tests.support.raw_client import BID, SIZE, STREAM, ask, open_stream, record, request, say_hello
 from tests.support.raw_peer import IN_END, Kind, RawPeer, data, frame
 from tests.support.resources import resident_bytes
-from tests.support.waiting import SILENCE, WAIT, until
+from tests.support.waiting import SILENCE, WAIT, background, until
 
 
 class Bystanders:
@@ -116,7 +123,7 @@ def test_clients_are_refused_before_they_use_up_the_descriptors(short_of_descrip
     _, mq = short_of_descriptors
     bystanders = Bystanders(mq)
     made, words = refusals(mq.subscriber)
-    assert len(made) > 150
+    assert len(made) == 256 // 2 - 2
     assert "raise its `ulimit -n`" in words
     assert bystanders.noticed_nothing()
 
@@ -277,3 +284,62 @@ def test_a_client_with_a_long_queue_of_requests_does_not_make_the_others_wait_fo
     peer.send(*(request(op="subscribe", pattern=f"t.{n}", where=where) for n in range(count)))
     until(lambda: len(mq.broker.stats()["subscribers"][0]["patterns"]) > 1)
     assert len(mq.broker.stats()["subscribers"][0]["patterns"]) < count
+
+
+@pytest.mark.tcp_only
+def test_a_request_whose_answer_would_not_fit_is_malformed(mq, own):
+    peer = own(RawPeer.dial(mq.address)).greet()
+    peer.send(frame(Kind.MESSAGE, flags=IN_END, body=b'{"op":"more","id":%b}' % (b"9" * 4070)))
+    assert "malformed" in peer.expect_rejection()
+
+
+@pytest.mark.tcp_only
+def test_refused_strangers_that_stay_use_up_no_descriptors(short_of_descriptors, own):
+    process, mq = short_of_descriptors
+    most = 0
+    for _ in range(400):
+        (stranger := own(RawPeer.dial(mq.address))).greet().send(frame(200))
+        stranger.expect_rejection()
+        most = max(most, len(os.listdir(f"/proc/{process.pid}/fd")))
+    assert most < 128
+
+
+@pytest.mark.tcp_only
+def test_clients_that_stop_within_large_messages_give_way_to_one_that_waits(listen, impatient, own):
+    mq, limit = Embedded(listen, impatient, own), rbmq.Config().broker.max_message_size
+    stuck = [own(RawPeer.dial(mq.address)).greet() for _ in range(4)]
+    for peer in stuck:
+        say_hello(peer, "publisher")
+        open_stream(peer, limit=limit)
+        peer.send(data(BID, struct.pack("<IHBB", limit - 16, 0, 1, 0)), frame(Kind.ASK, BID, 8))
+        peer.expect(Kind.CREDIT)
+    sub = mq.subscriber("t")
+    mq.publisher().publish("t", bytes(1 << 20))
+    arriving = background(sub.receive, WAIT)
+
+    def keep_alive():
+        for peer in stuck:
+            peer.send(frame(Kind.HEARTBEAT))
+        return arriving.done()
+
+    until(keep_alive)
+    assert len(arriving.result().data) == 1 << 20
+    assert "no more of a large record" in stuck[0].expect_rejection()
+
+
+@pytest.mark.tcp_only
+def test_the_buffers_of_publishers_that_have_gone_count_by_their_use(
+    mq, make_config, monkeypatch, caplog
+):
+    monkeypatch.setattr(_inlets, "_MOST_ORPHANED", 3 << 20)
+    mq.subscriber("t")
+    publish_until_held(mq.publisher())
+    for _ in range(4):
+        pub = mq.publisher(config=make_config(buffer_size="1MiB"))
+        publish_numbered(pub, range(1100), "elsewhere")
+        pub.flush(WAIT)
+        pub.publish("t", b"little")
+        pub.publish("t", b"is left")
+        with pytest.raises(TimeoutError):
+            pub.close(SILENCE / 4)
+    until(lambda: "dropping 48 unacknowledged bytes" in caplog.text)

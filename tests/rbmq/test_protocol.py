@@ -256,9 +256,10 @@ def test_a_reply_written_by_hand_answers_the_request_in_its_envelope_alone(mq, r
     asked = raw_subscriber.expect(Kind.DATA).body
     address, token = envelope = struct.unpack_from("<QQ", asked, 8)
     assert asked == record(payload=b"why", kind=REQUEST, envelope=envelope)
-    for to in [(address + 1, token), (address, token + 1), *((id, token) for id in range(20))]:
-        raw_subscriber.send(data(BID, record(b"answer", b"", b"stray", REPLY, to)))
-    raw_subscriber.send(data(BID, record(b"answer", b"", b"because", REPLY, envelope)))
+    for to in [(address + 1, token), (address, token ^ 1), *((id, token) for id in range(20))]:
+        raw_subscriber.send(data(BID, record(b"t", b"", b"stray", REPLY, to)))
+    raw_subscriber.send(data(BID, record(b"answer", b"", b"on another topic", REPLY, envelope)))
+    raw_subscriber.send(data(BID, record(b"t", b"", b"because", REPLY, envelope)))
     assert asking.result(WAIT).data == b"because"
     assert what_arrived(mq, sub) == []
 

@@ -3,6 +3,7 @@
 import codecs
 import itertools
 import logging
+import struct
 
 import pyarrow as pa
 import pytest
@@ -244,6 +245,15 @@ def test_only_an_admin_administers_and_that_alone_allows_no_message(mq, own, con
         mq.subscriber("a.x", **IDLE)
 
 
+def test_only_an_admin_has_a_place_in_a_broker_that_is_full(listen, make_config, own, tmp_path):
+    config = make_config(broker={"max_connections": 1, **user_keys(tmp_path, **USERS)})
+    mq = Logged(listen, config, own, None)
+    mq.publisher(**ANN)
+    with pytest.raises(rbmq.ConnectionLost, match="its limit"):
+        rbmq.Admin(mq.address, config=config, **ANN)
+    rbmq.Admin(mq.address, config=config, **ROOT).close()
+
+
 def test_stages_and_batch_ids_are_each_users_own(mq):
     def stage(user, topic):
         with StagePublisher(mq.address, WRITER, config=mq.config, **user) as pub:
@@ -277,11 +287,14 @@ def test_a_reply_needs_no_permission_but_that_to_hear_the_request(mq, config_of)
 @pytest.mark.tcp_only
 def test_a_subscriber_cannot_answer_a_request_that_it_may_not_hear(mq, raw):
     service, pub = mq.subscriber("b.x", **BOB), mq.publisher(**ROOT)
+    witness = raw("subscriber", BOB)
+    assert ask(witness, op="subscribe", pattern="b.x")["op"] == "ok"
     asking = background(pub.request, "b.x", b"?", timeout=WAIT)
     request = service.receive(WAIT)
+    envelope = struct.unpack_from("<QQ", witness.expect(Kind.DATA).body, 8)
     forger = raw("subscriber", AMY)
     open_raw(forger)
-    forged = [record(t, b"", b"forged", REPLY, (pub._address, 1)) for t in (b"a.x", b"b.x")]
+    forged = [record(t, b"", b"forged", REPLY, envelope) for t in (b"a.x", b"b.x")]
     forger.send(data(BID, b"".join(forged)))
     assert "outside the permission" in forger.expect_rejection()
     request.reply(b"true")

@@ -8,27 +8,31 @@ from rbmq._message cimport Message
 from rbmq._receiving cimport Receiving
 from rocketnet._calls cimport check_ours, deadline_after
 
-from rocketnet._errors import Closed, NoResponders
+from rocketnet._errors import Closed, NoResponders, SystemRefusal
+
+
+cdef extern from "sys/random.h" nogil:
+    ssize_t getrandom(void *, size_t, unsigned flags)
 
 
 @cython.final
 cdef class Replies(Receiving):
-    """No token is used twice, so a late reply finds nobody.
+    """Tokens are random, so a late reply finds nobody, and one request tells nothing of the next.
 
     A reply has its request's topic. One on another topic is from a subscriber that has not been
     asked, and perhaps may not be.
     """
 
     cdef dict awaited  # by token: the request's topic, until the reply has come
-    cdef uint64_t last_token
     cdef public list arrived  # if it is a list, the tokens that `sort` has filled
 
     def __cinit__(self):
         self.awaited = {}
 
     def expect(self, topic):
-        self.last_token += 1
-        token = self.last_token
+        cdef uint64_t token
+        if getrandom(&token, sizeof(token), 0) != sizeof(token):
+            raise SystemRefusal("cannot draw a random number for a request")
         self.awaited[token] = topic
         return token
 

@@ -48,7 +48,7 @@ from collections import namedtuple
 
 from rocketnet._errors import Closed
 
-InletStats = namedtuple("InletStats", "messages bytes backlog held_for held_by busy done")
+InletStats = namedtuple("InletStats", "messages bytes backlog held_for held_by starved_at busy done")
 OutletStats = namedtuple("OutletStats", "messages bytes backlog dropped consumed full evicted")
 POLICIES = {"block": RB_BLOCK, "drop": RB_DROP, "disconnect": RB_DISCONNECT, "replies": RB_REPLIES}
 POLICIES["log"] = RB_READS_LOG
@@ -121,6 +121,7 @@ cdef class Inlet(Handle):
             stats.backlog,
             <double>stats.held_for / RB_SECOND,
             stats.held_by,
+            stats.starved_at,
             stats.busy,
             stats.done,
         )

@@ -4,13 +4,13 @@ from c_base cimport RB_OK, rb_mailbox_bind, rb_status
 from c_buffer cimport rb_conn_make, rb_conn_of
 from c_net cimport (
     rb_link,
+    rb_link_most_handshakes,
     rb_link_options,
     rb_listener,
     rb_listener_accept,
     rb_listener_close,
     rb_listener_create,
     rb_listener_destroy,
-    rb_listener_most_handshakes,
     rb_listener_take_refusals,
 )
 from rocketnet._calls cimport (
@@ -30,7 +30,7 @@ from rocketnet._mailbox cimport Mailbox
 
 def most_handshakes():
     """How many connections a listener lets be unfinished at once."""
-    return rb_listener_most_handshakes()
+    return rb_link_most_handshakes()
 
 
 cdef class Acceptor(Handle):

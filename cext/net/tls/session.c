@@ -1,8 +1,10 @@
 /* One connection's OpenSSL state. It reads and writes memory, never the socket, so that one system
  * call moves many records, and nothing that has arrived stays unread where epoll cannot see it. */
+#include <arpa/inet.h>
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "net/tls/tls.h"
@@ -36,6 +38,18 @@ static void stop_for_good(void)
     rb_lock();
     exiting = true;
     rb_unlock();
+}
+
+/* Left to itself, OpenSSL would tidy up after a thread with no lock at all. */
+static void end_worker(void)
+{
+    if (!exiting) {
+        OPENSSL_thread_stop();
+        return;
+    }
+    rb_unlock();
+    for (;;)
+        pause();
 }
 
 static void enter(struct rb_session *session)
@@ -101,6 +115,7 @@ void rb_tls_init(void)
     /* Handlers run last to first, so these come before OpenSSL's at exit and the core's at fork. */
     OPENSSL_init_ssl(0, NULL);
     atexit(stop_for_good);
+    rb_workers_at_end(end_worker);
     pthread_atfork(keep_out, let_in, start_child);
     if (!(wire = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "rocketbufs")))
         abort();
@@ -125,9 +140,14 @@ static bool expect_host(SSL *ssl, const char *host)
 {
     X509_VERIFY_PARAM *expected = SSL_get0_param(ssl);
     X509_VERIFY_PARAM_set_hostflags(expected, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
-    return X509_VERIFY_PARAM_set1_ip_asc(expected, host) ||
-           (host[0] && X509_VERIFY_PARAM_set1_host(expected, host, 0) &&
-            SSL_set_tlsext_host_name(ssl, host));
+    /* OpenSSL's own reading has taken a name such as 10.0.0.5.example for an address. */
+    struct in6_addr ip;
+    if (inet_pton(AF_INET, host, &ip) == 1)
+        return X509_VERIFY_PARAM_set1_ip(expected, (void *)&ip, sizeof(struct in_addr));
+    if (inet_pton(AF_INET6, host, &ip) == 1)
+        return X509_VERIFY_PARAM_set1_ip(expected, (void *)&ip, sizeof ip);
+    return host[0] && X509_VERIFY_PARAM_set1_host(expected, host, 0) &&
+           SSL_set_tlsext_host_name(ssl, host);
 }
 
 enum rb_status rb_session_start(struct rb_session *session)
@@ -259,7 +279,7 @@ static enum rb_status seal_parts(struct rb_session *session, const struct iovec 
 }
 
 enum rb_status rb_session_seal(struct rb_session *session, const struct iovec *parts, size_t count,
-                               struct rb_space *out, size_t *used)
+                               struct rb_space *out, size_t *used, bool *owes)
 {
     enum rb_status status = RB_OK;
     enter(session);
@@ -281,6 +301,7 @@ enum rb_status rb_session_seal(struct rb_session *session, const struct iovec *p
         *out = session->sink;
         session->sink = (struct rb_space){0};
     }
+    *owes = rb_fifo_size(&session->sealed);
     return leave(session, status);
 }
 

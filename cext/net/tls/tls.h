@@ -36,7 +36,7 @@ struct rb_session {
     struct rb_fifo leaving; /* the sender's own: what the socket has had no room for */
 };
 
-/* Before anything else. Needs no lock. */
+/* Entry. Before anything else. */
 void rb_tls_init(void);
 
 /* These need no lock. Without `authorities`, which are in PEM, a client trusts the system's. */
@@ -53,9 +53,9 @@ void rb_session_destroy(struct rb_session *session);
 /* These two are called without the core lock. */
 
 /* Writes to `out` the records that are due, and then those for as much of `parts` as fits. Adds how
- * much that was to `*used`. */
+ * much that was to `*used`. `*owes` says whether more records are due. */
 enum rb_status rb_session_seal(struct rb_session *session, const struct iovec *parts, size_t count,
-                               struct rb_space *out, size_t *used);
+                               struct rb_space *out, size_t *used, bool *owes);
 
 struct rb_unsealed {
     size_t direct, rest; /* bytes in each of the two places */

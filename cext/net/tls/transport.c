@@ -65,10 +65,10 @@ static enum rb_status tls_send(struct rb_link *link, struct rb_batch *batch)
         size_t used = 0, sent;
         rb_gather_batch(&gather, batch, true);
         rb_unlock();
-        status = rb_session_seal(session, gather.parts, gather.count, &out, &used);
+        status = rb_session_seal(session, gather.parts, gather.count, &out, &used, &more);
         rb_lock();
         batch->done += used;
-        more = batch->done < batch->size || !out.left;
+        more |= batch->done < batch->size;
         size_t size = sizeof records - out.left;
         if (!status && size && (status = send_records(link, records, size, &sent)) == RB_AGAIN)
             rb_fifo_append(&session->leaving, records + sent, size - sent);
