@@ -32,7 +32,15 @@ class Broker(Resource):
             )
             server.listen_on(listeners)
             warn_of_exposure(listeners, settings)
+            self._http = None
+            if settings.broker.metrics is not None:
+                from rbmq.broker._monitoring import Monitor, listen_for_monitors
+
+                self._http = listen_for_monitors(settings.broker.metrics)
+                undo.callback(self._http.close)
             self._thread = LoopThread(server, owner=self)
+            if self._http:
+                self._http.serve(Monitor(self._thread).page)
             undo.pop_all()
         self._mark_open()
 
@@ -40,6 +48,11 @@ class Broker(Resource):
     def address(self) -> str:
         """Where it listens, with the port that was picked for port 0."""
         return self._address
+
+    @property
+    def metrics_address(self) -> str | None:
+        """Where it serves /metrics and /healthz, if the config's `broker.metrics` is set."""
+        return str(self._http.address) if self._http else None
 
     def stats(self) -> dict[str, Any]:
         """Totals, and an entry for each publisher, subscriber and log, ready for JSON."""
@@ -54,6 +67,8 @@ class Broker(Resource):
     def _close(self, timeout: float | None) -> None:
         if self._is_open():
             self._thread.stop()
+            if self._http:
+                self._http.close()
             self._mark_closed()
 
     def __repr__(self) -> str:

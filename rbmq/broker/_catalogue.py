@@ -89,8 +89,8 @@ class Catalogue:
     def __iter__(self) -> Iterator[KeptLog]:
         return (self._logs[name] for name in sorted(self._logs))
 
-    def entries(self) -> list[dict[str, Any]]:
-        return [each.entry() for each in self]
+    def entries(self, most_consumers: int | None = None) -> list[dict[str, Any]]:
+        return [each.entry(most_consumers) for each in self]
 
     def readable_by(self, user: User) -> list[KeptLog]:
         return [each for each in self if user.subscribe.touches(each.settings.topics)]

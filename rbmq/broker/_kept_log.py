@@ -1,6 +1,7 @@
 """One log that the broker keeps: its folder, its readers and its consumers."""
 
 import asyncio
+import heapq
 import logging
 from pathlib import Path
 from typing import Any
@@ -77,12 +78,20 @@ class KeptLog:
             "bytes": stats.size,
         }
 
-    def entry(self) -> dict[str, Any]:
-        extent = self.extent()
+    def entry(self, most_consumers: int | None = None) -> dict[str, Any]:
+        """With `most_consumers`, it lists those furthest behind, and counts and sums them all."""
+        known, extent = self._consumers.by_name.copy(), self.extent()
+        offsets = {name: each.offset for name, each in known.items() if each.offset is not None}
+        end = extent["next_offset"]
+        if most_consumers is None:
+            names = sorted(offsets)
+        else:
+            names = heapq.nsmallest(most_consumers, offsets, key=offsets.__getitem__)
+            extent["consumer_count"] = len(offsets)
+            extent["total_lag"] = end * len(offsets) - sum(offsets.values())
         consumers = [
-            {"name": name, "next_offset": offset, "lag": extent["next_offset"] - offset}
-            for name, (offset, _, _) in sorted(self._consumers.by_name.copy().items())
-            if offset is not None
+            {"name": name, "next_offset": offsets[name], "lag": end - offsets[name]}
+            for name in names
         ]
         return extent | {
             "topics": list(self.settings.topics),

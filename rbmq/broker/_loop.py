@@ -3,19 +3,23 @@
 import asyncio
 import contextlib
 import threading
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import Any
+from typing import Any, TypeVar
 
 import uvloop
 
 from rbmq.broker._server import Server
 from rocketbufs import Closed
 
+_Answer = TypeVar("_Answer")
+
 
 class LoopThread:
     """`owner` stays alive for as long as the thread serves."""
 
     def __init__(self, server: Server, owner: object) -> None:
+        self.is_stopping = False
         self._loop = uvloop.new_event_loop()
         self._server = server
         self._stopping = asyncio.Event()
@@ -25,16 +29,30 @@ class LoopThread:
         )
         self._thread.start()
 
-    def stats(self) -> dict[str, Any]:
-        answer: Future[dict[str, Any]] = Future()
+    def ask(self, question: Callable[[Server], _Answer]) -> Future[_Answer]:
+        """Calls it on the loop. One that has ended never answers."""
+        answer: Future[_Answer] = Future()
+        answer.set_running_or_notify_cancel()
+
+        def reply() -> None:
+            try:
+                answer.set_result(question(self._server))
+            except Exception as error:
+                answer.set_exception(error)
+
         with contextlib.suppress(RuntimeError):
-            self._loop.call_soon_threadsafe(lambda: answer.set_result(self._server.stats()))
+            self._loop.call_soon_threadsafe(reply)
+        return answer
+
+    def stats(self) -> dict[str, Any]:
+        answer = self.ask(Server.stats)
         wait([answer, self._ended], return_when=FIRST_COMPLETED)
         if not answer.done():
             raise Closed("the broker is closed")
         return answer.result()
 
     def stop(self) -> None:
+        self.is_stopping = True
         with contextlib.suppress(RuntimeError):  # The loop has closed already.
             self._loop.call_soon_threadsafe(self._stopping.set)
         self._thread.join()

@@ -93,12 +93,16 @@ class Server:
             await asyncio.gather(*self._tasks, return_exceptions=True)
             self.shut_down()
 
-    def stats(self) -> dict[str, Any]:
+    def stats(self, most_consumers: int | None = None) -> dict[str, Any]:
         clients = entries_of(self._clients.values(), self._name_of)
         refused = dict(self._refused)
         refused["handshake"] += sum(listener._refusals for listener in self._listeners)
         more = {"connections": self._admitted(), "refused": refused}
-        return self._router.stats() | more | clients | {"logs": self._storage.logs.entries()}
+        logs = self._storage.logs.entries(most_consumers)
+        return self._router.stats() | more | clients | {"logs": logs}
+
+    def troubles(self) -> dict[str, str]:
+        return {each.name: why for each in self._storage.logs if (why := each.log.stats().trouble)}
 
     def _admitted(self) -> int:
         return len(self._identities)

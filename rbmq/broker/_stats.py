@@ -1,16 +1,18 @@
 """The broker's statistics, ready for JSON. Later releases only add keys."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, get_args
 
+from rbmq._protocol import Role
 from rbmq.broker._client import Client
 
 
-def entries_of(
-    clients: Iterable[Client], name_of: Callable[[int], str | None]
-) -> dict[str, list[dict[str, Any]]]:
+def entries_of(clients: Iterable[Client], name_of: Callable[[int], str | None]) -> dict[str, Any]:
     publishers, subscribers = [], []
+    roles = dict.fromkeys(get_args(Role), 0)
     for client in clients:
+        if client.role:
+            roles[client.role] += 1
         entry = client.entry()
         if client.role == "publisher":
             inlets = [inlet.stats() for inlet in client.inlets.values()]
@@ -27,4 +29,4 @@ def entries_of(
             entry["log"] = client.log and client.log.name
             counts = ("messages", "bytes", "backlog", "dropped")
             subscribers.append(entry | {name: getattr(stats, name) for name in counts})
-    return {"publishers": publishers, "subscribers": subscribers}
+    return {"roles": roles, "publishers": publishers, "subscribers": subscribers}

@@ -44,4 +44,6 @@ def broker(
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with rbmq.Broker(listen, config=settings) as server:
         say(f"listening on {server.address}")
+        if server.metrics_address:
+            say(f"metrics on {server.metrics_address}")
         stopped.wait()

@@ -3,6 +3,7 @@ import signal
 import pytest
 
 import rbmq
+from tests.support.monitoring import get
 from tests.support.waiting import WAIT
 
 
@@ -45,3 +46,14 @@ def test_a_port_in_use_exits_1_and_is_named(start, broker):
     assert status == 1
     assert broker.address in err
     assert "in use" in err
+
+
+@pytest.mark.tcp_only
+def test_the_second_line_says_where_the_metrics_are(start, listen, make_config):
+    config = make_config(broker={"metrics": "127.0.0.1:0"})
+    daemon = start("broker", "--listen", listen, "--config", config)
+    address_of(daemon)
+    announcement, address = daemon.err_line().rsplit(maxsplit=1)
+    assert (announcement, get(address, "/healthz")) == ("metrics on", (200, "ok\n"))
+    daemon.terminate()
+    assert daemon.finish() == (0, b"", "")
