@@ -77,10 +77,11 @@ def test_it_builds_again_only_for_a_changed_source_new_rdma_headers_or_a_move(ch
     assert builds(checkout.rename(checkout.parent / "moved"))
 
 
-def test_bench_installs_rabbitmq_and_leaves_neither_it_nor_epmd_as_a_service(checkout):
+def with_apt(checkout, target, lacking="nothing"):
+    """What it says, and asks of apt and systemd, on a release that offers all but `lacking`."""
     stand_ins = {
         "apt-get": 'echo "apt-get $*" >&2',
-        "apt-cache": "echo 'Candidate: 1'",
+        "apt-cache": f"case $2 in *{lacking}*) ;; *) echo 'Candidate: 1' ;; esac",
         "systemctl": 'echo "systemctl $*" >&2',
         "sudo": '"$@"',
     }
@@ -91,6 +92,19 @@ def test_bench_installs_rabbitmq_and_leaves_neither_it_nor_epmd_as_a_service(che
     # The script looks in /usr/sbin too, where this machine's own servers are.
     script = checkout / "tools" / "setup"
     script.write_text(script.read_text().replace("PATH=$PATH:/usr/sbin", ""))
-    said = setup(checkout, "bench").stderr
+    return setup(checkout, target).stderr
+
+
+@pytest.mark.parametrize(
+    ("lacking", "package"), [("nothing", "promtool"), ("promtool", "prometheus")]
+)
+def test_promtool_comes_alone_where_it_can_and_never_with_a_service(checkout, lacking, package):
+    said = with_apt(checkout, "test", lacking)
+    assert re.findall(r"apt-get .* install .* (prom\w+)", said) == [package]
+    assert bool(re.search(r"systemctl --quiet disable .*prom", said)) == (package == "prometheus")
+
+
+def test_bench_installs_rabbitmq_and_leaves_neither_it_nor_epmd_as_a_service(checkout):
+    said = with_apt(checkout, "bench")
     assert re.search(r"apt-get .* install .* rabbitmq-server", said)
     assert re.search(r"systemctl --quiet disable .*rabbitmq-server epmd.socket epmd.service", said)
