@@ -17,18 +17,21 @@ def doctor(config: ConfigOption = None) -> None:
     # The other subcommands start faster without these.
     from rbmq.cli._doctor.checkup import examine_on_loopback
     from rbmq.cli._doctor.rdma import examine_rdma
+    from rbmq.cli._doctor.tls import examine_tls
 
     settings = resolve_config(config)
     checkups = {name: examine_on_loopback(name, settings) for name in ("tcp", "shm")}
     checkups["rdma"] = examine_rdma(settings)
+    checkups["tls"] = examine_tls(settings)
 
     lines = []
     for name, checkup in checkups.items():
         lines.append(f"{name}: {checkup.verdict}")
         lines += [f"  {label + ':':<15}{text}" for label, text in checkup.findings]
-    works = checkups[settings.transport].works
+    works = checkups[settings.transport].works and checkups["tls"].works
     outcome = "works" if works else "does not work"
-    lines += ["", f"The config chooses {settings.transport}, which {outcome} here."]
+    choice = settings.transport + (" with TLS" if settings.tls else "")
+    lines += ["", f"The config chooses {choice}, which {outcome} here."]
     lines += [
         f"A broker cannot serve {name} here, which transports under [broker] lists."
         for name in settings.broker.transports or ()

@@ -3,6 +3,8 @@
 import os
 from dataclasses import dataclass, field
 
+import msgspec
+
 import rbmq
 from rocketnet import Config
 
@@ -47,7 +49,8 @@ def examine_on_loopback(transport: str, config: Config) -> Checkup:
     checkup = Checkup()
     checkup.try_round_trip(
         f"{transport}://127.0.0.1:0",
-        config,
+        # The file may be that of a running broker, whose disk, ports, users and name are not ours.
+        msgspec.structs.replace(config, tls=None, broker=Config().broker),
         "bring loopback up with `ip link set lo up`, and let this process open sockets",
     )
     return checkup

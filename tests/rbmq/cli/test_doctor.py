@@ -8,6 +8,7 @@ import rbmq
 from rbmq.cli._doctor import devices, locked_memory, rdma
 from rbmq.cli._doctor.checkup import examine_on_loopback
 from rocketnet import Config
+from tests.support.users import user_keys
 from tests.support.waiting import WAIT
 
 CLIENT_NEEDS = (384 << 10) + 2 * ((4 << 20) + (256 << 10))
@@ -29,13 +30,57 @@ def run_after(prelude, *arguments):
     return done.returncode, done.stdout
 
 
-def test_it_reports_on_every_transport_and_exits_0_if_the_chosen_one_works(start, active_transport):
+def test_it_reports_on_every_transport_and_exits_0_if_the_chosen_one_works(start, carrier):
     status, out, err = start("doctor").finish()
     lines = out.decode().splitlines()
     assert (status, err) == (0, "")
     assert lines[:2] == ["tcp: built, and works", "shm: built, and works"]
     assert lines[2].startswith("rdma: ")
-    assert lines[-1] == f"The config chooses {active_transport}, which works here."
+    assert "tls: built" in lines
+    choice = "tcp with TLS" if carrier == "tls" else carrier
+    assert lines[-1] == f"The config chooses {choice}, which works here."
+
+
+@pytest.mark.tcp_only
+def test_it_leaves_alone_the_running_broker_whose_config_it_is_given(
+    start, own, listen, make_config, tmp_path
+):
+    settings = {"data_dir": str(tmp_path / "data"), **user_keys(tmp_path, etl={})}
+    running = own(rbmq.Broker(listen, config=make_config(broker=settings | {"metrics": listen})))
+    config = make_config(broker=settings | {"metrics": running.metrics_address})
+    assert start("doctor", "--config", config).finish()[0] == 0
+
+
+@pytest.mark.tls_only
+@pytest.mark.parametrize(
+    ("transport", "files", "expected", "said"),
+    [
+        ("tcp", {}, 0, ".pem load\n"),
+        ("tcp", {"cert": None, "key": None}, 0, "only a broker needs them"),
+        ("tcp", {"key": None}, 0, "set both cert and key"),
+        ("tcp", {"key": __file__}, 0, "fault:"),
+        ("tcp", {"ca": "missing.pem"}, 1, "tls.ca: cannot read"),
+        ("shm", {}, 1, "shm is never encrypted, so clients refuse it"),
+    ],
+)
+def test_it_loads_the_files_of_tls_and_fails_if_a_client_would(
+    start, make_config, authority, transport, files, expected, said
+):
+    table = {key: path for key, path in (authority.issue("elsewhere") | files).items() if path}
+    config = make_config(transport=transport, tls=table)
+    status, out, _ = start("doctor", "--config", config).finish()
+    assert status == expected
+    assert said in out.decode().partition("\ntls: built")[2]
+
+
+@pytest.mark.tcp_only
+@pytest.mark.parametrize(("settings", "expected"), [({}, 0), ({"tls": {"ca": "ca.pem"}}, 1)])
+def test_a_build_without_tls_fails_only_a_config_that_asks_for_it(make_config, settings, expected):
+    prelude = "sys.modules['rocketnet._openssl'] = None"
+    status, out = run_after(prelude, "doctor", "--config", make_config(**settings))
+    assert status == expected
+    assert "tls: not built" in out
+    assert "libssl-dev" in out
 
 
 @pytest.mark.tcp_only
