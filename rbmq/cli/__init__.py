@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import typer
 
-from rbmq.cli import _bench, _broker, _doctor, _log, _pub, _request, _sub
+from rbmq.cli import _bench, _broker, _doctor, _log, _pub, _request, _sub, _top
 from rbmq.cli._terminal import LogFormatter, fill_closed_streams, say
 from rocketnet._errors import Error, InvalidFilter, InvalidTopic, UsageError
 
@@ -29,6 +29,7 @@ _app.command()(_pub.pub)
 _app.command()(_sub.sub)
 _app.command()(_request.request)
 _app.add_typer(_log.app, name="log")
+_app.command()(_top.top)
 _app.command()(_bench.bench)
 _app.command()(_doctor.doctor)
 

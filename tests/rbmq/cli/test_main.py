@@ -7,7 +7,18 @@ import pytest
 
 @pytest.mark.parametrize(
     "subcommand",
-    ["broker", "pub", "sub", "request", "bench", "doctor", "log list", "log create", "log delete"],
+    [
+        "broker",
+        "pub",
+        "sub",
+        "request",
+        "top",
+        "bench",
+        "doctor",
+        "log list",
+        "log create",
+        "log delete",
+    ],
 )
 def test_every_subcommand_has_help_and_takes_a_config(start, subcommand):
     status, out, _ = start(*subcommand.split(), "--help").finish()
@@ -42,6 +53,9 @@ def test_every_subcommand_has_help_and_takes_a_config(start, subcommand):
         (["broker", "--listen", "7420"], "127.0.0.1:7420"),
         (["bench", "--size", "4Ki"], "KiB"),
         (["bench", "--size", "0"], "--size"),
+        (["top", "--interval", "0"], "10ms"),
+        (["top", "--interval", "nan"], "--interval"),
+        (["top", "--count", "0"], "--count"),
     ],
 )
 def test_wrong_usage_exits_2_and_names_the_cause(start, broker, arguments, cause):
@@ -64,7 +78,7 @@ def test_a_misspelt_config_key_exits_1_with_the_nearest_key(start, broker, make_
 
 @pytest.mark.tcp_only
 @pytest.mark.parametrize(
-    "arguments", [["pub", "t", "x"], ["sub", "t"], ["request", "t", "x"], ["log", "list"]]
+    "arguments", [["pub", "t", "x"], ["sub", "t"], ["request", "t", "x"], ["log", "list"], ["top"]]
 )
 def test_no_broker_at_the_address_exits_1_whatever_the_environment_names(start, broker, arguments):
     with socket.socket() as deaf:
@@ -84,4 +98,4 @@ def test_starting_the_command_loads_no_heavy_module():
     program = "import sys, rbmq.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "typer" in loaded
-    assert not {"rich", "pyarrow", "numpy", "rbmq._bench"} & set(loaded)
+    assert not {"rich", "pyarrow", "numpy", "rbmq._bench", "prometheus_client"} & set(loaded)

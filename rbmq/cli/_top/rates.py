@@ -1,0 +1,39 @@
+"""What has changed between two readings of one broker's statistics, per second."""
+
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+Entry: TypeAlias = dict[str, Any]
+
+_TOTALS = (
+    "messages_in",
+    "bytes_in",
+    "messages_out",
+    "bytes_out",
+    "unmatched",
+    "dropped",
+    "blocked_seconds",
+)
+_COUNTS = {
+    "publishers": ("messages", "bytes"),
+    "subscribers": ("messages", "bytes", "dropped"),
+    "logs": ("next_offset",),
+}
+
+
+def rates_between(before: Entry, after: Entry, seconds: float) -> Entry:
+    """It has the keys and the order of `after`. What `before` lacks has come since, from 0."""
+
+    def rates_of(old: Entry, new: Entry, keys: Iterable[str]) -> Entry:
+        return {key: max(0, new[key] - old.get(key, 0)) / seconds for key in keys}
+
+    rates = rates_of(before, after, _TOTALS)
+    publishers = max(len(before["publishers"]), len(after["publishers"]), 1)
+    rates["blocked_share"] = min(1.0, rates["blocked_seconds"] / publishers)
+    for kind, keys in _COUNTS.items():
+        known = {each["id"]: each for each in before[kind]}
+        rates[kind] = [
+            {"id": each["id"]} | rates_of(known.get(each["id"], {}), each, keys)
+            for each in after[kind]
+        ]
+    return rates

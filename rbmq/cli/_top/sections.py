@@ -1,0 +1,127 @@
+"""What a frame says of holds, clients, logs and consumers, the most interesting first."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from rbmq.cli._top.figures import amount, size, span
+from rbmq.cli._top.rates import Entry
+
+ALARM, WARNING = "bold red", "yellow"
+# More than any screen has room for.
+_MOST_LISTED = 50
+
+
+class Row(NamedTuple):
+    """A name, figures, and a remark."""
+
+    cells: list[str]
+    style: str = ""
+
+
+class Section(NamedTuple):
+    headings: list[str]
+    total: int
+    rows: Iterator[Row]
+    """Made on demand, since few of them may fit."""
+    style: str = "reverse"
+
+
+def sections_of(stats: Entry, rates: Entry | None) -> list[Section]:
+    def with_rates(kind: str) -> list[Entry]:
+        found = rates[kind] if rates else [{}] * len(stats[kind])
+        return [each | {"rate": rate} for each, rate in zip(stats[kind], found, strict=True)]
+
+    publishers = with_rates("publishers")
+    held: dict[int, list[Entry]] = {}
+    for each in sorted(publishers, key=lambda each: -each["held_for"]):
+        if each["held_by"] is not None:
+            held.setdefault(each["held_by_id"], []).append(each)
+    sections = [
+        _holds(list(held.values())),
+        _publishers(publishers),
+        _subscribers(with_rates("subscribers"), held),
+        _logs(with_rates("logs")),
+        _consumers(stats["logs"]),
+    ]
+    return [section for section in sections if section.total]
+
+
+def _holds(groups: list[list[Entry]]) -> Section:
+    def row(held: list[Entry]) -> Row:
+        whom = ", ".join(map(_label, held[:_MOST_LISTED]))
+        whom = whom if len(held) == 1 else f"{len(held):,} publishers: {whom}"
+        return Row([held[0]["held_by"], span(held[0]["held_for"]), whom], ALARM)
+
+    headings = ["SLOW SUBSCRIBER", "for", "holds back"]
+    return Section(headings, len(groups), map(row, groups), f"{ALARM} reverse")
+
+
+def _publishers(publishers: list[Entry]) -> Section:
+    def row(each: Entry) -> Row:
+        if each["held_by"] is None:
+            return Row([*_traffic(each), "", ""])
+        return Row([*_traffic(each), span(each["held_for"]), each["held_by"]], WARNING)
+
+    def interest(each: Entry) -> tuple[float, ...]:
+        return each["held_by"] is not None, each["rate"].get("messages", 0), each["backlog"]
+
+    headings = ["PUBLISHER", "msg/s", "bytes/s", "backlog", "held for", "by"]
+    return _section(headings, publishers, interest, row)
+
+
+def _subscribers(subscribers: list[Entry], held: dict[int, list[Entry]]) -> Section:
+    def row(each: Entry) -> Row:
+        how = f"log {each['log']}" if each["log"] else each["on_slow"]
+        remark = f"{how}: {' '.join(each['patterns'][:_MOST_LISTED])}"
+        style = ALARM if each["id"] in held else WARNING if each["rate"].get("dropped") else ""
+        return Row([*_traffic(each), amount(each["dropped"]), remark], style)
+
+    def interest(each: Entry) -> tuple[float, ...]:
+        dropping, receiving = (each["rate"].get(key, 0) for key in ("dropped", "messages"))
+        return each["id"] in held, dropping, each["backlog"], receiving, each["dropped"]
+
+    headings = ["SUBSCRIBER", "msg/s", "bytes/s", "backlog", "dropped", "takes"]
+    return _section(headings, subscribers, interest, row)
+
+
+def _logs(logs: list[Entry]) -> Section:
+    def row(log: Entry) -> Row:
+        kept = amount(log["next_offset"] - log["first_offset"])
+        figures = [amount(log["rate"].get("next_offset")), size(log["bytes"]), kept]
+        remark = log["error"] or " ".join(log["topics"])
+        return Row([log["name"], *figures, remark], ALARM if log["error"] else "")
+
+    def interest(log: Entry) -> tuple[float, ...]:
+        return bool(log["error"]), log["rate"].get("next_offset", 0), log["bytes"]
+
+    return _section(["LOG", "msg/s", "size", "messages", "topics"], logs, interest, row)
+
+
+def _consumers(logs: list[Entry]) -> Section:
+    consumers = [each | {"log": log["name"]} for log in logs for each in log["consumers"]]
+    return _section(
+        ["CONSUMER", "lag", "log"],
+        consumers,
+        lambda each: (each["lag"],),
+        lambda each: Row([each["name"], amount(each["lag"]), each["log"]]),
+    )
+
+
+def _section(
+    headings: list[str],
+    entries: Iterable[Entry],
+    interest: Callable[[Entry], tuple[float, ...]],
+    row: Callable[[Entry], Row],
+) -> Section:
+    ranked = sorted(entries, key=interest, reverse=True)
+    return Section(headings, len(ranked), map(row, ranked))
+
+
+def _traffic(client: Entry) -> list[str]:
+    rate = client["rate"]
+    figures = amount(rate.get("messages")), size(rate.get("bytes")), size(client["backlog"])
+    return [_label(client), *figures]
+
+
+def _label(client: Entry) -> str:
+    return str(client["name"] or client["peer"])

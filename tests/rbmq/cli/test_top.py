@@ -1,0 +1,147 @@
+import json
+import os
+import signal
+from datetime import UTC, datetime
+
+import pytest
+
+import rbmq
+from rbmq.cli._top.figures import amount, size
+from rbmq.cli._top.frame import frame
+from rbmq.cli._top.rates import rates_between
+from rbmq.cli._top.samples import Sample, Sampler
+from tests.support.brokers import Clients, publish_until_held
+from tests.support.monitoring import AWKWARD_NAMES
+from tests.support.users import token, user_keys
+from tests.support.waiting import WAIT, until
+
+pytestmark = pytest.mark.tcp_only
+
+TOP = ("top", "--interval", "50ms")
+
+
+@pytest.fixture
+def clients(broker, small_config, own):
+    return Clients(broker.address, small_config, own)
+
+
+@pytest.fixture
+def held(clients):
+    """The subscriber "slow" holds the publisher "etl" back."""
+    sub = clients.subscriber("t", name="slow")
+    publish_until_held(clients.publisher(name="etl"))
+    yield
+    sub.close()
+
+
+def next_sample(top, wanted):
+    return until(lambda: wanted(sample := json.loads(top.out_line())) and sample)
+
+
+def test_json_is_one_object_for_each_interval_with_stats_and_rates(start, held):
+    status, out, err = start(*TOP, "--json", "--count", "2").finish()
+    _, sample = map(json.loads, out.splitlines())
+    assert (status, err, sample["error"]) == (0, "", None)
+    assert sample["stats"]["publishers"][0]["held_by"] == "slow"
+    assert sample["rates"]["publishers"][0]["id"] == sample["stats"]["publishers"][0]["id"]
+    assert sample["rates"]["blocked_share"] > 0
+
+
+def test_a_pipe_gets_plain_frames_that_begin_with_who_holds_whom_back(start, clients, held):
+    for name in AWKWARD_NAMES:
+        clients.subscriber("[red]\x1b", name=name)
+    status, out, _ = start(*TOP, "--count", "1").finish()
+    text = out.decode()
+    heading, hold = (line.split() for line in text.splitlines()[5:7])
+    assert (status, heading[0], hold[0], hold[-1]) == (0, "SLOW", "slow", "etl")
+    assert text.replace("\n", "").isprintable()
+    for shown in ["[/bold] :smile:", r"two\nlines", r"\x1b[2J", r"block: [red]\x1b"]:
+        assert shown in text
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_exits_0_and_restores_the_terminal(start, broker, terminal, number):
+    device, read_line = terminal
+    top = start("top", stdout=device, env={"TERM": "xterm"})
+    assert "\x1b[?1049h" in read_line()
+    top.send_signal(number)
+    assert top.finish() == (0, None, "")
+    os.write(device, b"the end\n")
+    rest = ""
+    while "the end" not in rest:
+        rest += read_line()
+    assert "\x1b[?1049l" in rest
+    assert "\x1b[?25h" in rest
+
+
+@pytest.mark.parametrize("form", [[], ["--json"]])
+def test_a_reader_that_leaves_is_no_failure(start, broker, form):
+    top = start(*TOP, *form)
+    top.out_line()
+    top.stdout.close()
+    assert (top.wait(WAIT), top.stderr.read()) == (0, b"")
+
+
+def test_it_says_that_the_broker_is_away_and_carries_on(start, broker, restart):
+    top = start(*TOP, "--json")
+    top.out_line()
+    broker.close()
+    assert next_sample(top, lambda sample: "away" in (sample["error"] or ""))["stats"] is None
+    restart()
+    assert next_sample(top, lambda sample: sample["stats"])["rates"] is None
+    assert next_sample(top, lambda sample: sample["rates"])["error"] is None
+
+
+def test_no_rate_spans_a_restart_between_two_samples(broker, clients, restart, config, own):
+    sampler = own(Sampler(broker.address, config, None))
+    assert clients.still_serves()
+    sampler.take()
+    restart()
+    until(lambda: sampler._admin.reconnects)
+    assert sampler.take().rates is None
+    assert sampler.take().rates["messages_in"] == 0
+
+
+def test_it_needs_the_token_of_an_admin(start, own, listen, make_config, tmp_path):
+    config = make_config(broker=user_keys(tmp_path, ops={"admin": True}, etl={}))
+    address = own(rbmq.Broker(listen, config=config)).address
+    for user, status in [("ops", 0), ("etl", 1)]:
+        top = start(*TOP, "--count", "1", "--address", address, env={"RBMQ_TOKEN": token(user)})
+        assert top.finish()[0] == status
+
+
+def test_rates_follow_ids_and_not_names_or_places(broker):
+    def reading(counts):
+        publishers = [{"id": id, "messages": count, "bytes": 0} for id, count in counts.items()]
+        return broker.stats() | {"publishers": publishers}
+
+    rates = rates_between(reading({1: 500, 2: 10, 3: 9}), reading({2: 30, 3: 0, 4: 8}), 2)
+    assert {each["id"]: each["messages"] for each in rates["publishers"]} == {2: 10, 3: 0, 4: 4}
+
+
+@pytest.mark.parametrize(("width", "height"), [(80, 24), (200, 60), (40, 12), (1, 1)])
+def test_a_crowd_fits_the_screen_with_the_worst_first_and_the_rest_counted(
+    broker, held, width, height
+):
+    stats, crowd = broker.stats(), range(1000)
+    calm = {"name": "語" * 255, "held_by": None, "backlog": 0}
+    for kind in ("publishers", "subscribers"):
+        stats[kind][:0] = [stats[kind][0] | calm | {"id": -1 - n} for n in crowd]
+    log = {"bytes": 0, "first_offset": 0, "next_offset": 0, "topics": ["t"], "error": None}
+    consumers = [{"name": f"c{n}", "lag": n} for n in crowd]
+    stats["logs"] = [log | {"name": f"l{n}", "consumers": []} for n in crowd]
+    stats["logs"].append(log | {"name": "bad", "error": "[b]full\n", "consumers": consumers})
+    lines = frame(Sample(datetime.now(UTC), broker.address, stats), width, height)
+    assert len(lines) == height
+    assert max(line.cell_len for line in lines) <= width
+    if height >= 24:
+        tables = [each.splitlines() for each in "\n".join(map(str, lines)).split("\n\n")[2:]]
+        assert [table[1].split()[0] for table in tables] == ["etl", "slow", "bad", "c999"]
+        assert tables[1][-1] == f"… and {1001 - len(tables[1][1:-1]):,} more"
+        assert tables[2][1].endswith(r"[b]full\n")
+
+
+def test_figures_round_into_the_next_unit():
+    numbers = [None, 0.0, 0.5, 7, 9999, 9999.6, 999_600, 2**64]
+    assert " ".join(map(amount, numbers)) == "- 0 0.5 7 9,999 10.0k 1.0M 18.4E"
+    assert list(map(size, [999, 1000, 1023 << 10])) == ["999 B", "1.0 KiB", "1.0 MiB"]
