@@ -167,6 +167,8 @@ static enum rb_status inspect(struct rb_folder *folder, int fd, struct rb_file *
         fault = "it does not start with a whole header";
     else if (header.first_offset != file->first_offset)
         fault = "it has been renamed";
+    else if (header.first_offset > INT64_MAX) /* so that no offset after it can wrap round */
+        fault = "its first offset is out of range";
     else if (folder->log_id && header.log_id != folder->log_id)
         fault = "it belongs to another log";
     if (fault)
