@@ -8,7 +8,7 @@ C_FILES = $(shell find benchmarks cext tests -name '*.[ch]')
 # Debian puts nats-server in /usr/sbin, which only root has on the path.
 export PATH := $(CURDIR)/$(BIN):$(PATH):/usr/sbin
 
-.PHONY: help demo test test-spark35 lint format bench soak clean
+.PHONY: help demo test test-spark35 lint format bench soak fuzz clean
 .NOTPARALLEL:
 
 help:
@@ -19,6 +19,7 @@ help:
 	@echo 'make format   format the Python and C sources'
 	@echo 'make bench    measure RBMQ beside its peers, and its logs, filters and Spark (takes QUICK=1)'
 	@echo 'make soak     cut connections under load for ten minutes, and check counts and memory'
+	@echo 'make fuzz     fuzz frames, records and log files for ten minutes (takes FUZZ_SECONDS=n)'
 	@echo 'make clean    remove .venv and all that was built'
 
 # The shell reads CONFIG from its environment, so that a file's name stays one word.
@@ -67,6 +68,10 @@ soak:
 	@tools/setup lint
 	ROCKETBUFS_SOAK_SECONDS=$${ROCKETBUFS_SOAK_SECONDS:-600} \
 		$(BIN)/python -m pytest -s tests/rbmq/test_soak.py -m tcp_only
+
+fuzz:
+	@tools/setup fuzz
+	tools/fuzz
 
 clean:
 	rm -rf .venv build dist *.egg-info .hypothesis .*_cache

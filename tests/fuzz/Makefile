@@ -1,0 +1,35 @@
+# Builds the targets into OUT, for tools/fuzz and for test_replay.py. Run it from the project's root.
+# With ENGINE=libfuzzer they fuzz, which takes clang. Otherwise they replay the files that they are given.
+
+HERE := tests/fuzz
+CORE := $(wildcard cext/base/*.c cext/buffer/*.c cext/mq/*.c cext/mq/*/*.c cext/net/link*.c) \
+	cext/net/spin.c
+HEADERS := $(wildcard cext/*/*.h cext/mq/*/*.h $(HERE)/*.h)
+TARGETS := $(addprefix $(OUT)/,frames records logs)
+FLAGS := -std=gnu11 -D_GNU_SOURCE -g -Wall -Wextra -Werror -pthread -fno-strict-aliasing -Icext \
+	-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+
+ifeq ($(ENGINE),libfuzzer)
+FLAGS += -O1 -fsanitize=fuzzer
+else
+$(TARGETS): $(OUT)/$(HERE)/replay.o
+endif
+
+.DEFAULT_GOAL := all
+.PHONY: all
+all: $(TARGETS)
+
+$(OUT)/frames: $(addprefix $(OUT)/$(HERE)/,peer.o reactor.o scene_broker.o scene_buffers.o \
+	scene_streams.o)
+$(OUT)/$(HERE)/logs.o: cext/mq/log/cursor.c
+
+$(TARGETS): $(OUT)/%: $(OUT)/$(HERE)/%.o $(OUT)/core.a
+	$(CC) $(FLAGS) $(filter %.o,$^) $(OUT)/core.a -o $@
+
+$(OUT)/core.a: $(CORE:%.c=$(OUT)/%.o)
+	rm -f $@
+	$(AR) rcs $@ $^
+
+$(OUT)/%.o: %.c $(HEADERS) $(HERE)/Makefile
+	mkdir -p $(@D)
+	$(CC) $(FLAGS) -c $< -o $@
