@@ -8,24 +8,35 @@ C_FILES = $(shell find benchmarks cext tests -name '*.[ch]')
 # Debian puts nats-server in /usr/sbin, which only root has on the path.
 export PATH := $(CURDIR)/$(BIN):$(PATH):/usr/sbin
 
-.PHONY: help demo test test-spark35 lint format bench soak fuzz clean
+.PHONY: help demo demo-video demo-market test test-spark35 lint format bench soak fuzz clean
 .NOTPARALLEL:
 
 help:
-	@echo 'make demo     stream a year of flights from Spark through RBMQ (takes CONFIG=file)'
-	@echo 'make test     run the linters, the tests over every transport, and the sanitizers'
-	@echo 'make test-spark35   run the tests of RBMQWriter on Spark 3.5, in a virtualenv of its own'
-	@echo 'make lint     run the linters alone'
-	@echo 'make format   format the Python and C sources'
-	@echo 'make bench    measure RBMQ beside its peers, and its logs, filters and Spark (takes QUICK=1)'
-	@echo 'make soak     cut connections under load for ten minutes, and check counts and memory'
-	@echo 'make fuzz     fuzz frames, records and log files for ten minutes (takes FUZZ_SECONDS=n)'
-	@echo 'make clean    remove .venv and all that was built'
+	@echo 'make demo          stream a year of flights from Spark through RBMQ (takes CONFIG=file)'
+	@echo 'make demo-video    serve live video, and say where to watch (CONFIG, FILE=video, DURATION=s)'
+	@echo 'make demo-market   replay an exchange feed to subscribers, and price bars on Spark (CONFIG)'
+	@echo 'make test          run the linters, the tests over every transport, and the sanitizers'
+	@echo 'make test-spark35  run the tests of RBMQWriter on Spark 3.5, in a virtualenv of its own'
+	@echo 'make lint          run the linters alone'
+	@echo 'make format        format the Python and C sources'
+	@echo 'make bench         measure RBMQ beside its peers, and its logs, filters and Spark (QUICK=1)'
+	@echo 'make soak          cut connections under load for ten minutes, and check counts and memory'
+	@echo 'make fuzz          fuzz frames, records and log files for ten minutes (FUZZ_SECONDS=n)'
+	@echo 'make clean         remove .venv and all that was built'
 
-# The shell reads CONFIG from its environment, so that a file's name stays one word.
+# The shell reads CONFIG and FILE from its environment, so that a file's name stays one word.
 demo:
 	@tools/setup demo
 	@$(BIN)/python -m examples.flights $${CONFIG:+--config="$$CONFIG"}
+
+demo-video:
+	@tools/setup video
+	@$(BIN)/python -m examples.video $${CONFIG:+--config="$$CONFIG"} $${FILE:+--file="$$FILE"} \
+		$${DURATION:+--seconds="$$DURATION"}
+
+demo-market:
+	@tools/setup demo
+	@$(BIN)/python -m examples.market $${CONFIG:+--config="$$CONFIG"}
 
 test:
 	@tools/setup test

@@ -207,6 +207,21 @@ def _logs(results: Results) -> Iterator[tuple[str, Figure]]:
     yield "logs", figure
 
 
+def _applications(results: Results) -> Iterator[tuple[str, Figure]]:
+    figure, panels = _panels("Exchange feed, 38,000 messages/s (less is better)", 1, 2, True)
+    ticks: dict[float, str] = {count: str(count) for count in suites.MARKET}
+    for axes, name in zip(panels, ("mean", "p99"), strict=True):
+        cells = suites.MARKET.items()
+        _lines(axes, results, {x: results.medians(cell, f"latency_{name}_us") for x, cell in cells})
+    for axes, title in zip(panels, ("Mean latency", "99th percentile"), strict=True):
+        _log_axes(axes, ticks, title, "Subscribers to everything", "µs")
+    yield "market", figure
+
+    figure, (axes,) = _panels("A delivery server that takes in video (less is better)", 1, 1)
+    _bars(axes, results, suites.VIDEO, "delivery_cpu_us_per_chunk", "CPU per 500 kB chunk, µs")
+    yield "video", figure
+
+
 _PLOTS: dict[str, Callable[[Results], Iterator[tuple[str, Figure]]]] = {
     "targets": _targets,
     "sizes": _sizes,
@@ -215,4 +230,5 @@ _PLOTS: dict[str, Callable[[Results], Iterator[tuple[str, Figure]]]] = {
     "splice": _splice,
     "growth": _growth,
     "logs": _logs,
+    "applications": _applications,
 }

@@ -6,6 +6,7 @@ from benchmarks.results import NO_RESULTS, Results, divide
 from benchmarks.targets import (
     TARGET_HEADINGS,
     THESIS_HEADINGS,
+    application_rows,
     log_rows,
     operation_rows,
     target_rows,
@@ -38,6 +39,10 @@ _LABELS = {
     "reach_all_ms": "one message to all, ms",
     "connect_ms": "ms",
     "connect_ms_without": "ms without them",
+    "delivery_cpu_us_per_chunk": "delivery server's CPU, µs/chunk",
+    "latency_mean_us": "mean, µs",
+    "latency_p50_us": "p50, µs",
+    "latency_p99_us": "p99, µs",
     "restart_ms": "restart, ms",
     "seek_offset_ms": "seek by offset, ms",
     "seek_time_ms": "seek by time, ms",
@@ -47,14 +52,17 @@ _BYTES_MATTER_FROM = 32 << 10
 
 def report(suites: Mapping[str, Results]) -> str:
     """The targets, the thesis's ratios, and the medians of each suite."""
-    targets, sizes, load, flow, logs, operation = (
+    targets, sizes, load, flow, logs, operation, applications = (
         suites.get(name, NO_RESULTS)
-        for name in ("targets", "sizes", "load", "flow", "logs", "operation")
+        for name in ("targets", "sizes", "load", "flow", "logs", "operation", "applications")
     )
     sections = {
         "Against the targets": _table(TARGET_HEADINGS, target_rows(targets, flow)),
         "Logs against their targets": _table(TARGET_HEADINGS, log_rows(logs)),
         "Operation against its targets": _table(TARGET_HEADINGS, operation_rows(operation)),
+        "Applications against their targets": _table(
+            TARGET_HEADINGS, application_rows(applications)
+        ),
         "Beside the thesis": _table(THESIS_HEADINGS, thesis_rows(sizes, load, flow)),
     }
     for name, results in suites.items():

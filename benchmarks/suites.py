@@ -9,9 +9,11 @@ from benchmarks.cells.flow import FlowControl
 from benchmarks.cells.growth import Growth
 from benchmarks.cells.log_size import LogSize
 from benchmarks.cells.logs import AgainstDisk, Durable, OnDisk, Replay, Unlogged
+from benchmarks.cells.market import MarketFeed
 from benchmarks.cells.operation import Besieged, Encrypted, Idle, Watched
 from benchmarks.cells.paced import FixedRate, LoadedTrip
 from benchmarks.cells.splice import Forwarding
+from benchmarks.cells.video import VideoIntake
 from benchmarks.disk import DEFAULT_DISK
 from benchmarks.roster import role_of
 from benchmarks.systems.streams import keepers_for
@@ -41,6 +43,9 @@ UNLOGGED = Unlogged(32)
 # With the half file that ends each, these are about 0.24 and 2.4 GB.
 SMALL_LOG, LARGE_LOG = LogSize("a log", 3), LogSize("ten times the log", 35)
 ENCRYPTED, WATCHED, CROWD = Encrypted(32), Watched(32), Idle(10_000)
+# The load of 1,000 streams in real time, from 100 that run ten times as fast.
+VIDEO = VideoIntake(streams=100, rate=500)
+MARKET = {count: MarketFeed(count) for count in (1, 5, 10)}
 
 _QUICK_LOGS = (
     replace(SMALL_LOG, files=1, tail=8 << 20),
@@ -118,6 +123,12 @@ def _operation(quick: bool) -> Iterator[Entry]:
         yield Entry(cell, seconds, lambda system: role_of(system) == "tcp")
 
 
+def _applications(quick: bool) -> Iterator[Entry]:
+    yield Entry(replace(VIDEO, streams=20) if quick else VIDEO, 3.0)
+    for cell in MARKET.values():
+        yield Entry(cell, 3.0)
+
+
 SUITES = {
     "targets": _targets,
     "sizes": _sizes,
@@ -127,6 +138,7 @@ SUITES = {
     "growth": _growth,
     "logs": _logs,
     "operation": _operation,
+    "applications": _applications,
 }
 
 

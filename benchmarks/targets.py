@@ -19,9 +19,11 @@ from benchmarks.suites import (
     KIB,
     LARGE_LOG,
     LIGHT_LOAD,
+    MARKET,
     SIZES,
     SMALL_LOG,
     UNLOGGED,
+    VIDEO,
     WATCHED,
 )
 from rbmq._bench.cells import Cell, Throughput
@@ -112,6 +114,17 @@ def operation_rows(results: Results) -> Iterator[list[str]]:
     ):
         share = divide(results.best("tcp", CROWD, figure), limit)
         yield _row(f"{CROWD.name}: {label}", "tcp", "<", 1, base, share)
+
+
+def application_rows(results: Results) -> Iterator[list[str]]:
+    for who in _TRANSPORTS:
+        ratio = results.ratio(who, "redis", VIDEO, "delivery_cpu_us_per_chunk")
+        yield _row("Video: a delivery server's CPU", who, "≤", 0.46, "Redis", ratio)
+    label, mean = "Exchange feed: mean latency with 5", "latency_mean_us"
+    for who in _TRANSPORTS:
+        five, one = (results.best(who, MARKET[count], mean) for count in (5, 1))
+        yield _row(label, who, "≤", 3, "that with 1", divide(five, one))
+        yield _row(label, who, "≤", 0.2, "the peer", results.ratio(who, "peer", MARKET[5], mean))
 
 
 def _row(

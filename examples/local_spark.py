@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 
 from pyspark.sql import SparkSession
 
@@ -19,3 +20,9 @@ def start_spark(name: str, cores: int | None = None) -> SparkSession:
         .config("spark.ui.showConsoleProgress", "false")
         .getOrCreate()
     )
+
+
+def wait_for_streams(spark: SparkSession) -> None:
+    """After Ctrl-C a query ends with the broker; stopped mid-batch, it prints a Java trace."""
+    while spark.streams.active:
+        time.sleep(0.1)

@@ -125,6 +125,10 @@ class Config(_Table, frozen=True, kw_only=True, metaclass=_Validating):
         finally:
             read.home.reset(outer)
 
+    def replace(self, **settings: object) -> "Config":
+        """A copy with these keys changed. A table keeps the keys that its dict leaves out."""
+        return msgspec.structs.replace(self, **_read_table(Config, settings, "", self))
+
 
 ConfigLike: TypeAlias = Config | str | os.PathLike[str] | None
 
@@ -142,11 +146,6 @@ def resolve_config(config: ConfigLike) -> Config:
         return Config.load(path) if path else Config()
     except ConfigError as error:
         raise ConfigError(f"{error} ({_ENVIRONMENT_VARIABLE} names this file)") from None
-
-
-def with_data_dir(config: Config, data_dir: str | os.PathLike[str]) -> Config:
-    broker = msgspec.structs.replace(config.broker, data_dir=read.path(data_dir))
-    return msgspec.structs.replace(config, broker=broker)
 
 
 def read_log_settings(**settings: object) -> LogSettings:
@@ -181,16 +180,21 @@ def _table_in(kind: Any) -> type | None:
     return kind if isinstance(kind, type) else None
 
 
-def _read_table(table: type, settings: Mapping[str, object], prefix: str) -> dict[str, object]:
+def _read_table(
+    table: type, settings: Mapping[str, object], prefix: str, base: object = None
+) -> dict[str, object]:
+    """The keys that `settings` has. Its inner tables take their other keys from those of `base`."""
     values = {}
     for key, value in settings.items():
         if key not in _fields(table):
             raise ConfigError(f"unknown key {f'{prefix}{key}'!r}; {_correct(table, str(key))}")
-        values[key] = _read_field(_fields(table)[key], value, prefix + key)
+        values[key] = _read_field(
+            _fields(table)[key], value, prefix + key, getattr(base, key, None)
+        )
     return values
 
 
-def _read_field(kind: Any, value: object, path: str) -> object:
+def _read_field(kind: Any, value: object, path: str, base: Any = None) -> object:
     if (table := _table_in(kind)) is None:
         if isinstance(reader := kind.__metadata__[0], type):
             return _read_named_tables(reader, value, path)
@@ -202,7 +206,7 @@ def _read_field(kind: Any, value: object, path: str) -> object:
         return value
     if not isinstance(value, Mapping):
         raise ConfigError(f"{path}: expected a table of {', '.join(_fields(table))}, not {value!r}")
-    return table(**_read_table(table, value, f"{path}."))
+    return msgspec.structs.replace(base or table(), **_read_table(table, value, f"{path}.", base))
 
 
 def _read_named_tables(table: type, value: object, path: str) -> tuple[tuple[str, object], ...]:

@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
 
-import msgspec
-
 import rbmq
 from benchmarks.cells.ours import OurCell
 from rbmq._bench.cells import SECONDS_TO_DRAIN, Figures, bursts_for, size_name
@@ -121,7 +119,7 @@ class FlowControl(OurCell):
 
 
 def _config(system: Rbmq, topic: str) -> rbmq.Config:
-    return msgspec.structs.replace(system.config, flow_control=_FLOW_CONTROL[topic])
+    return system.config.replace(flow_control=_FLOW_CONTROL[topic])
 
 
 def _mark(turn: int) -> bytes:

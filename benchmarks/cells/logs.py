@@ -13,7 +13,7 @@ from statistics import fmean
 from typing import Any, TypeAlias
 
 import rbmq
-from benchmarks.cells.ours import OurCell, by_turns, with_broker
+from benchmarks.cells.ours import OurCell, by_turns, with_settings
 from benchmarks.disk import DEFAULT_DISK, log_files, scratch, synced_groups, time_plain_write
 from benchmarks.systems.streams import Keeper
 from rbmq._bench.cells import SECONDS_TO_DRAIN, Figures, bursts_for, size_name
@@ -36,7 +36,7 @@ class OnDisk:
 
 def with_log(system: Rbmq, data_dir: Path) -> Rbmq:
     """The same system, with a broker that keeps TOPIC and no other log."""
-    return with_broker(system, data_dir=data_dir, logs={LOG: {"topics": ["kept.>"]}})
+    return with_settings(system, broker={"data_dir": data_dir, "logs": {LOG: {"topics": "kept.>"}}})
 
 
 def in_worker(role: str, system: System, job: Callable[[Report], None], seconds: float) -> Any:

@@ -14,7 +14,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import rbmq
-from benchmarks.cells.ours import OurCell, by_turns, resident_bytes, with_broker, with_settings
+from benchmarks.cells.ours import OurCell, by_turns, resident_bytes, with_settings
 from examples.certificates import make_certificates
 from rbmq._bench.cells import Figures, size_name
 from rbmq._bench.processes import Report, RunFailed, collect, cpu_seconds, worker
@@ -58,7 +58,9 @@ class Watched(OurCell):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             address = f"127.0.0.1:{probe.getsockname()[1]}"
         with _scraping(address):
-            return by_turns(with_broker(system, metrics=address), system, self.size, seconds)
+            return by_turns(
+                with_settings(system, broker={"metrics": address}), system, self.size, seconds
+            )
 
 
 @contextlib.contextmanager

@@ -6,13 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
-import msgspec
-
 from rbmq._bench.cells import Figures, Throughput
 from rbmq._bench.processes import RunFailed
 from rbmq._bench.rbmq_system import Rbmq
 from rbmq._bench.system import System
-from rocketnet import Config
 
 
 class OurCell(ABC):
@@ -32,14 +29,7 @@ class OurCell(ABC):
 
 def with_settings(system: Rbmq, **settings: object) -> Rbmq:
     """The same system, but for these keys of its config."""
-    return replace(system, config=Config(**msgspec.structs.asdict(system.config) | settings))
-
-
-def with_broker(system: Rbmq, **settings: object) -> Rbmq:
-    """The same, for keys under [broker]."""
-    read = Config(broker=settings).broker
-    changes = {key: getattr(read, key) for key in settings}
-    return with_settings(system, broker=msgspec.structs.replace(system.config.broker, **changes))
+    return replace(system, config=system.config.replace(**settings))
 
 
 def by_turns(changed: Rbmq, plain: Rbmq, size: int, seconds: float) -> Figures:

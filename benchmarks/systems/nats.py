@@ -85,6 +85,10 @@ async def _publish(address: str, subject: str, payload: bytes, bursts: Iterable[
         # Lets the client's writer task run, so that the subscriber works meanwhile.
         await asyncio.sleep(0)
     await client.publish("data", END)
+    await finish(client)
+
+
+async def finish(client: Client) -> None:
     # A flush can overtake what is still queued in the client; a second cannot.
     await client.flush(timeout=60)
     await client.flush(timeout=60)

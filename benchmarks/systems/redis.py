@@ -41,7 +41,7 @@ class Redis(Peer):
     def subscribe(
         self, address: str, size: int, ready: Callable[[], None], done: Callable[[int], None]
     ) -> None:
-        subscriber = _subscriber(address, b"data")
+        subscriber = subscriber_of(address, b"data")
         ready()
         count = 0
         while len(subscriber.read_response()[2]) == size:
@@ -49,7 +49,7 @@ class Redis(Peer):
         done(count)
 
     def ping(self, address: str, payload: bytes, laps: Iterable[None]) -> None:
-        subscriber, client = _subscriber(address, b"pong"), connect(address)
+        subscriber, client = subscriber_of(address, b"pong"), connect(address)
         for _ in laps:
             client.publish(b"ping", payload)
             subscriber.read_response()
@@ -60,14 +60,14 @@ class Redis(Peer):
     def receive_pongs(
         self, address: str, ready: Callable[[], None], arrived: Callable[[], None]
     ) -> None:
-        subscriber = _subscriber(address, b"pong")
+        subscriber = subscriber_of(address, b"pong")
         ready()
         while True:
             subscriber.read_response()
             arrived()
 
     def echo(self, address: str, ready: Callable[[], None]) -> None:
-        subscriber, client = _subscriber(address, b"ping"), connect(address)
+        subscriber, client = subscriber_of(address, b"ping"), connect(address)
         ready()
         while True:
             client.publish(b"pong", subscriber.read_response()[2])
@@ -96,9 +96,9 @@ def connect(address: str) -> redis.Redis:
     return client
 
 
-def _subscriber(address: str, channel: bytes) -> Any:
+def subscriber_of(address: str, channel: bytes, command: str = "SUBSCRIBE") -> Any:
     pool = redis.ConnectionPool(**_options(address), socket_read_size=_READ_BYTES)
     connection: Any = pool.make_connection()
-    connection.send_command("SUBSCRIBE", channel)
+    connection.send_command(command, channel)
     connection.read_response()
     return connection

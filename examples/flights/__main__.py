@@ -1,10 +1,6 @@
 """Stream a year of flights from Spark through RBMQ, and check that every one arrives."""
 
-import argparse
-import os
-import sys
 import tempfile
-import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -15,16 +11,10 @@ import rbmq
 from examples.flights import source
 from examples.flights.report import console, show_progress, show_result
 from examples.flights.subscriber import END_TOPIC, SUBSCRIPTIONS, TOKEN, Counter
-from examples.local_spark import start_spark
+from examples.launch import exit_after, load_config, own_address, parser_for
+from examples.local_spark import start_spark, wait_for_streams
 from rocketbufs import Config
 from spark_connector import RBMQWriter
-
-
-def start_broker(config: Config) -> rbmq.Broker:
-    """On a free loopback port. RDMA has no loopback, so there it listens where the config says."""
-    if config.transport == "rdma":
-        return rbmq.Broker(config=config)
-    return rbmq.Broker(f"{config.transport}://127.0.0.1:0", config=config)
 
 
 def start_stream(spark: SparkSession, folder: Path, address: str, config: Config) -> StreamingQuery:
@@ -54,15 +44,9 @@ def count_in_source(
     }
 
 
-def wait_for_streams(spark: SparkSession) -> None:
-    """After Ctrl-C a query ends with the broker; stopped mid-batch, it prints a Java trace."""
-    while spark.streams.active:
-        time.sleep(0.1)
-
-
 def run(config: Config) -> bool:
     with ExitStack() as stack:
-        broker = stack.enter_context(start_broker(config))
+        broker = stack.enter_context(rbmq.Broker(own_address(config), config=config))
         # A wrong token or certificate shows here, before Spark has taken its time to start.
         rbmq.Subscriber(broker.address, "flights.>", config=config, token=TOKEN).close()
 
@@ -94,18 +78,9 @@ def run(config: Config) -> bool:
         return show_result(expected)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m examples.flights", description=__doc__)
-    parser.add_argument("--config", metavar="FILE", default=os.environ.get("ROCKETBUFS_CONFIG"))
-    path = parser.parse_args().config
-    try:
-        return 0 if run(Config.load(path) if path else Config()) else 1
-    except rbmq.Error as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
+def main() -> bool:
+    return run(load_config(parser_for("examples.flights", __doc__).parse_args().config))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_after(main)

@@ -62,9 +62,8 @@ def bench(
 
 def _own_config(path: str | None) -> Config:
     """The file may be that of a broker that is running, whose disk and ports are not ours."""
-    config = resolve_config(path)
-    broker = msgspec.structs.replace(config.broker, data_dir=None, logs=(), users=(), metrics=None)
-    return msgspec.structs.replace(config, broker=broker)
+    unshared: dict[str, object] = {"data_dir": None, "logs": {}, "users": {}, "metrics": None}
+    return resolve_config(path).replace(broker=unshared)
 
 
 def _payload_size(text: str) -> int:

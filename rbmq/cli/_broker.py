@@ -10,7 +10,7 @@ import rbmq
 from rbmq.cli._options import ConfigOption
 from rbmq.cli._signals import on_stop
 from rbmq.cli._terminal import say
-from rocketnet._config import resolve_config, with_data_dir
+from rocketnet._config import resolve_config
 
 
 def broker(
@@ -36,7 +36,7 @@ def broker(
     settings = resolve_config(config)
     if data_dir is not None:
         try:
-            settings = with_data_dir(settings, data_dir)
+            settings = settings.replace(broker={"data_dir": data_dir})
         except ValueError as error:
             raise typer.BadParameter(str(error), param_hint="--data-dir") from None
     # Each client takes a descriptor, and the soft limit is often only 1,024.

@@ -42,14 +42,13 @@ def test_the_demo_delivers_every_flight_of_2013(
 
 
 WITH_A_WRONG_PATTERN = """
-import sys
 from examples.flights import __main__ as demo, source, subscriber
 
 source.write_files = lambda folder: (folder / "1.csv").write_text(
     "header\\n,UA,1,EWR,IAH,61,0,1400\\n,B6,2,JFK,BOS,,,187\\n"
 )
 subscriber.SUBSCRIPTIONS[:] = [subscriber.Subscription("all", "flights.JFK.*", "true")]
-sys.exit(demo.main())
+demo.exit_after(demo.main)
 """
 
 

@@ -302,3 +302,27 @@ def test_a_missing_file_says_where_its_name_came_from(tmp_path, monkeypatch):
 def test_a_number_is_not_taken_for_a_file_descriptor():
     with pytest.raises(TypeError, match="a Config, a path or None"):
         resolve_config(0)
+
+
+def test_replace_changes_the_keys_that_it_names_and_no_others():
+    broker = {"max_stall": "1m", "logs": {"old": {"topics": "a"}}}
+    first = Config(transport="shm", tls={"ca": "/ca.pem"}, broker=broker)
+    changed = first.replace(
+        buffer_size="1MiB", tls={"key": "/key"}, broker={"logs": {"new": {"topics": "b"}}}
+    )
+    assert changed == Config(
+        transport="shm",
+        buffer_size="1MiB",
+        tls={"ca": "/ca.pem", "key": "/key"},
+        broker={"max_stall": "1m", "logs": {"new": {"topics": "b"}}},
+    )
+    assert first.replace() == first != changed
+    assert first.replace(tls=None).tls is None
+    assert Config().replace(tls={}).tls is not None
+
+
+def test_replace_checks_its_keys_as_the_constructor_does():
+    with pytest.raises(ConfigError, match=r"'tcp\.num_thread'; did you mean 'num_threads'"):
+        Config().replace(tcp={"num_thread": 2})
+    with pytest.raises(ConfigError, match=r"^buffer_size: "):
+        Config().replace(buffer_size=1)

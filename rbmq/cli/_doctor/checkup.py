@@ -3,8 +3,6 @@
 import os
 from dataclasses import dataclass, field
 
-import msgspec
-
 import rbmq
 from rocketnet import Config
 
@@ -50,7 +48,7 @@ def examine_on_loopback(transport: str, config: Config) -> Checkup:
     checkup.try_round_trip(
         f"{transport}://127.0.0.1:0",
         # The file may be that of a running broker, whose disk, ports, users and name are not ours.
-        msgspec.structs.replace(config, tls=None, broker=Config().broker),
+        config.replace(tls=None, broker=Config().broker),
         "bring loopback up with `ip link set lo up`, and let this process open sockets",
     )
     return checkup

@@ -1,0 +1,156 @@
+"""What a delivery server spends on taking video in, from the dissemination host or from Redis."""
+
+import contextlib
+import random
+import signal
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from benchmarks.cells.paced import on_schedule
+from benchmarks.systems import redis
+from examples.video import delivery, wire
+from examples.video.disseminator import Disseminator
+from examples.video.feed import Feed
+from examples.video.shelf import Shelf, Stream
+from rbmq._bench.address import own_address
+from rbmq._bench.cells import SECONDS_TO_DRAIN, Figures
+from rbmq._bench.processes import Report, RunFailed, Worker, collect, worker
+from rbmq._bench.rbmq_system import Rbmq
+from rbmq._bench.system import System
+from rocketnet import Config
+
+CHUNK_BYTES = 500_000
+_MS = 1000 * wire.CHUNK_SECONDS
+# A receiver's ring holds twice the chunks that it keeps, and all its pages are then in use.
+_WARM_CHUNKS = 2 * wire.KEPT_CHUNKS + 1
+
+
+@dataclass(frozen=True)
+class VideoIntake:
+    """The streams take turns, and together send `rate` chunks a second. There are no viewers."""
+
+    streams: int
+    rate: int
+
+    @property
+    def name(self) -> str:
+        return f"video at {self.rate * CHUNK_BYTES * 8 / 1e9:g} Gbit/s"
+
+    def suits(self, system: System) -> bool:
+        return type(system) in (Rbmq, redis.Redis)
+
+    def run(self, system: System, seconds: float) -> Figures:
+        warm = _WARM_CHUNKS * self.streams
+        total = warm + max(1, int(seconds * self.rate))
+        with contextlib.ExitStack() as stack:
+
+            def start(role: str, job: Callable[[Report], None]) -> Worker:
+                return stack.enter_context(worker(role, job, system.environment))
+
+            if isinstance(system, Rbmq):
+                source = start("host", partial(self._disseminate, system.config, total))
+                (address,) = collect([source])
+                feed = partial(_from_host, address, system.config)
+                server = start("delivery server", partial(_deliver, feed, warm, total))
+                collect([server])
+            else:
+                address = stack.enter_context(system.serve(CHUNK_BYTES)).address
+                feed = partial(_from_redis, address)
+                server = start("delivery server", partial(_deliver, feed, warm, total))
+                collect([server])
+                source = start("publisher", partial(self._publish, address, total))
+            _, spent = collect([source, server], total / self.rate + SECONDS_TO_DRAIN)
+        return {"delivery_cpu_us_per_chunk": 1e6 * spent}
+
+    def _turns(self, total: int) -> Iterator[tuple[int, int]]:
+        """Each chunk's number and its stream, when it is due."""
+        turns = iter(range(total))
+        for count in on_schedule(time.monotonic(), self.rate, total):
+            for _ in range(count):
+                yield divmod(next(turns), self.streams)
+
+    def _disseminate(self, config: Config, total: int, report: Report) -> None:
+        video = random.randbytes(CHUNK_BYTES)
+        with Disseminator(own_address(config), config) as host, contextlib.ExitStack() as live:
+            streams = [
+                live.enter_context(host.stream(f"s{index}", CHUNK_BYTES))
+                for index in range(self.streams)
+            ]
+            report(host.address)
+            for stream in streams:
+                host.out.wait_for_subscribers(stream.bid, timeout=60)
+            for number, index in self._turns(total):
+                with host.chunk(streams[index], number, CHUNK_BYTES, _MS) as room:
+                    room[:] = video
+            report(None)
+            signal.pause()
+
+    def _publish(self, address: str, total: int, report: Report) -> None:
+        client, video = redis.connect(address), random.randbytes(CHUNK_BYTES)
+        for number, index in self._turns(total):
+            client.publish(f"video.{index}", wire.CHUNK.pack(number, _MS) + video)
+        report(None)
+
+
+class _Kept:
+    """A chunk in the `bytes` that the Redis client made, which need no further copy."""
+
+    intact = True
+
+    def __init__(self, data: bytes) -> None:
+        self._view = memoryview(data)
+
+    def __len__(self) -> int:
+        return len(self._view)
+
+    def __getitem__(self, index: slice) -> memoryview:
+        return self._view[index]
+
+
+def _from_host(address: str, config: Config, shelf: Shelf) -> None:
+    Feed(shelf, address, config)
+
+
+def _from_redis(address: str, shelf: Shelf) -> None:
+    connection = redis.subscriber_of(address, b"video.*", "PSUBSCRIBE")
+
+    def take_chunks() -> None:
+        while True:
+            _, _, channel, data = connection.read_response()
+            if (name := channel.decode()) not in shelf.streams:
+                shelf.streams[name] = Stream(name, len(shelf.streams))
+            shelf.streams[name].add(_Kept(data))
+            shelf.chunks_received += 1
+
+    threading.Thread(target=take_chunks, daemon=True).start()
+
+
+def _deliver(feed: Callable[[Shelf], None], warm: int, total: int, report: Report) -> None:
+    """The example's server. Reports the whole process's CPU time for a chunk, after the warm-up."""
+    shelf = Shelf()
+
+    def reach(count: int) -> tuple[int, float]:
+        while shelf.chunks_received < count:
+            time.sleep(0.05)
+        return shelf.chunks_received, time.process_time()
+
+    def measure() -> None:
+        (first, start), (last, end) = reach(warm), reach(total)
+        kept = [chunk.size for stream in shelf.streams.values() for chunk in stream.chunks]
+        if last != total or kept != [CHUNK_BYTES] * wire.KEPT_CHUNKS * len(shelf.streams):
+            report(RunFailed("it does not have the last chunks of every stream"))
+        elif last == first:
+            report(RunFailed("the run is too short to measure"))
+        else:
+            report((end - start) / (last - first))
+
+    feed(shelf)
+    threading.Thread(target=measure, daemon=True).start()
+    report(None)
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        delivery.serve(shelf, listening, ssl.create_default_context(ssl.Purpose.CLIENT_AUTH))
