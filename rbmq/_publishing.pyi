@@ -1,9 +1,12 @@
 from collections.abc import Iterable
+from typing import TypeAlias
 
 from rbmq._rows import Rows
 from rbmq._stream import Headers, Stream
 from rocketnet._calls import Handle
 from rocketnet._payload import BytesLike
+
+BatchItem: TypeAlias = tuple[str, BytesLike | str] | tuple[str, BytesLike | str, Headers]
 
 class Publishing(Handle):
     def publish(
@@ -22,6 +25,7 @@ class Publishing(Handle):
         *,
         timeout: float | None = None,
     ) -> None: ...
+    def publish_batch(self, messages: Iterable[BatchItem], *, timeout: float | None = None) -> None: ...
     def _publish_now(self, topic: str, data: BytesLike | str, headers: Headers) -> None: ...
     def _put_rows(
         self, rows: Rows, topic: str | None, start: int, stop: int, timeout: float | None, dry: bool

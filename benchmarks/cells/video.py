@@ -67,10 +67,14 @@ class VideoIntake:
             _, spent = collect([source, server], total / self.rate + SECONDS_TO_DRAIN)
         return {"delivery_cpu_us_per_chunk": 1e6 * spent}
 
-    def _turns(self, total: int) -> Iterator[tuple[int, int]]:
+    def _turns(self, total: int, settle: Callable[[], object]) -> Iterator[tuple[int, int]]:
         """Each chunk's number and its stream, when it is due."""
-        turns = iter(range(total))
-        for count in on_schedule(time.monotonic(), self.rate, total):
+        turns, warm = iter(range(total)), _WARM_CHUNKS * self.streams
+        # Memory is slow the first time that it is used, so these wait for the receiver.
+        for _ in range(warm):
+            yield divmod(next(turns), self.streams)
+            settle()
+        for count in on_schedule(time.monotonic(), self.rate, total - warm):
             for _ in range(count):
                 yield divmod(next(turns), self.streams)
 
@@ -84,7 +88,7 @@ class VideoIntake:
             report(host.address)
             for stream in streams:
                 host.out.wait_for_subscribers(stream.bid, timeout=60)
-            for number, index in self._turns(total):
+            for number, index in self._turns(total, host.out.flush):
                 with host.chunk(streams[index], number, CHUNK_BYTES, _MS) as room:
                     room[:] = video
             report(None)
@@ -92,7 +96,7 @@ class VideoIntake:
 
     def _publish(self, address: str, total: int, report: Report) -> None:
         client, video = redis.connect(address), random.randbytes(CHUNK_BYTES)
-        for number, index in self._turns(total):
+        for number, index in self._turns(total, partial(time.sleep, 1 / self.rate)):
             client.publish(f"video.{index}", wire.CHUNK.pack(number, _MS) + video)
         report(None)
 

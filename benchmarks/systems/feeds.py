@@ -24,12 +24,11 @@ def carries_feed(system: System) -> bool:
 
 
 def publish_feed(system: System, address: str, bursts: Iterable[Burst]) -> None:
-    """Connect; publish each burst, with one call for each message; publish END; flush."""
+    """Connect; publish each burst in one send; publish END; flush."""
     if isinstance(system, Rbmq):
         with rbmq.Publisher(address, config=system.config) as publisher:
             for burst in bursts:
-                for topic, payload in burst:
-                    publisher.publish(topic, payload)
+                publisher.publish_batch(burst)
             publisher.publish(_END_TOPIC, END)
     elif isinstance(system, redis.Redis):
         client = redis.connect(address)

@@ -95,8 +95,7 @@ class Gateway:
         return self._services.setdefault(service, Sequencer(self._publish, report, self._patience))
 
     def _publish(self, packet: xdp.Packet) -> None:
-        for topic, message in packet.messages:
-            self._publisher.publish(topic, message)
+        self._publisher.publish_batch(packet.messages)
         self.counts.messages += len(packet.messages)
 
     def _report_gap(self, service: int, numbers: range) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from rbmq import _publisher
 from rbmq._message import Message
@@ -17,6 +17,7 @@ from rocketnet._errors import Timeout
 if TYPE_CHECKING:
     import pyarrow
 
+    from rbmq._publishing import BatchItem
     from rbmq._rows import Rows
     from rbmq._stream import Headers
     from rocketnet._payload import BytesLike
@@ -24,6 +25,22 @@ if TYPE_CHECKING:
 # So many messages, and what sends them from the one at an index on, without waiting.
 _Chunk: TypeAlias = tuple[int, Callable[[int], None]]
 _ROWS_AT_ONCE = 4096
+_Item = TypeVar("_Item")
+
+
+def _in_chunks(
+    items: Iterable[_Item], publish: Callable[[Iterable[_Item]], None]
+) -> Iterator[_Chunk]:
+    def put(chunk: list[_Item], start: int) -> None:
+        publish(chunk[start:])
+
+    # This checks the arguments, even if there is nothing to send.
+    publish(items if isinstance(items, str | bytes | bytearray) else ())
+    # Only a list's items are taken ahead: a generator may refill one object each time.
+    size = _ROWS_AT_ONCE if isinstance(items, list | tuple) else 1
+    rest = iter(items)
+    while chunk := list(itertools.islice(rest, size)):
+        yield len(chunk), partial(put, chunk)
 
 
 class Publisher(Driver[_publisher.Publisher]):
@@ -73,21 +90,15 @@ class Publisher(Driver[_publisher.Publisher]):
         timeout: float | None = None,
     ) -> None:
         """Publish each payload. On any error, even a cancellation, `sent` is how many were."""
-        publish_many = partial(self._core.publish_many, topic, headers=headers, timeout=0)
+        publish = partial(self._core.publish_many, topic, headers=headers, timeout=0)
+        await self._send_chunks(_in_chunks(payloads, publish), Deadline(timeout))
 
-        def put(chunk: "list[BytesLike | str]", start: int) -> None:
-            publish_many(chunk[start:])
-
-        def chunks() -> Iterator[_Chunk]:
-            # This checks the arguments, even if there is nothing to send.
-            publish_many(payloads if isinstance(payloads, str | bytes | bytearray) else ())
-            # Only a list's items are taken ahead: a generator may refill one object each time.
-            size = _ROWS_AT_ONCE if isinstance(payloads, list | tuple) else 1
-            rest = iter(payloads)
-            while chunk := list(itertools.islice(rest, size)):
-                yield len(chunk), partial(put, chunk)
-
-        await self._send_chunks(chunks(), Deadline(timeout))
+    async def publish_batch(
+        self, messages: "Iterable[BatchItem]", *, timeout: float | None = None
+    ) -> None:
+        """Publish each `(topic, data)` or `(topic, data, headers)`, as `publish_many` does."""
+        publish = partial(self._core.publish_batch, timeout=0)
+        await self._send_chunks(_in_chunks(messages, publish), Deadline(timeout))
 
     async def publish_arrow(
         self,

@@ -19,7 +19,13 @@ cdef inline Label plain(rb_bytes topic) noexcept:
     label.envelope.address = label.envelope.token = 0
     label.topic = topic
     label.headers = rb_bytes(NULL, 0)
+    label.in_batch = False
     return label
+
+
+cdef inline bint is_at_hand(items) noexcept:
+    """Whether nothing has to be waited for between one item and the next, as in a generator."""
+    return type(items) is list or type(items) is tuple
 
 
 cdef inline int share_the_thread(size_t count) except -1:
@@ -91,6 +97,7 @@ cdef class Publishing(Handle):
             raise TypeError("publish_many takes a sequence of payloads; for one, call publish")
         stream.check_open()
         check_permit(stream, label.topic)
+        label.in_batch = is_at_hand(payloads)
         try:
             for data in payloads:
                 stream.put_object(&label, data, deadline)
@@ -99,6 +106,43 @@ cdef class Publishing(Handle):
         except BaseException as error:
             error.sent = sent
             raise
+        finally:
+            stream.offer_held()
+
+    def publish_batch(self, messages, *, timeout=None):
+        """Publish each `(topic, data)` or `(topic, data, headers)`. Those of a list leave together.
+
+        If it raises, the error's `sent` is how many were published before.
+        """
+        cdef Label label = plain(rb_bytes(NULL, 0))
+        cdef uint64_t deadline = deadline_after(timeout)
+        cdef Stream stream = self._stream_for(None)
+        cdef size_t sent = 0
+        cdef tuple parts
+        stream.check_open()
+        label.in_batch = is_at_hand(messages)
+        try:
+            for message in messages:
+                if not isinstance(message, (tuple, list)) or not 2 <= len(message) <= 3:
+                    raise TypeError(
+                        "publish_batch takes a sequence of (topic, data) or (topic, data, headers)"
+                    )
+                parts = tuple(message)
+                if parts[0] is not self.topic:
+                    self.turn_to(parts[0])
+                if self.stream is not stream:
+                    stream.offer_held()
+                label.topic, stream = self.encoded_topic, self.stream
+                stream.put_with_headers(
+                    label, parts[2] if len(parts) == 3 else None, parts[1], deadline
+                )
+                sent += 1
+                share_the_thread(sent)
+        except BaseException as error:
+            error.sent = sent
+            raise
+        finally:
+            stream.offer_held()
 
     def _put_rows(self, Rows rows not None, topic, size_t start, size_t stop, timeout, bint dry):
         """Publishes those rows as `publish_many` would, or if `dry` checks that it can."""

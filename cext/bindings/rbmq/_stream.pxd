@@ -15,6 +15,7 @@ cdef struct Label:
     rb_envelope envelope
     rb_bytes topic
     rb_bytes headers
+    bint in_batch  # more follow at once, and then comes `offer_held`
 
 
 @cython.final
@@ -38,7 +39,9 @@ cdef class Stream(Handle):
     cdef rb_writer *writer
     cdef uint64_t base  # its own position at the start of the writer, or of `unsent`
     cdef bytes unsent
+    cdef uint64_t held  # bytes that are committed, and still have to be offered
 
+    cdef void offer_held(self) noexcept
     cdef int check_open(self) except -1
     cdef int forbid(self, rb_bytes topic) except -1
     cdef int check_size(self, rb_bytes topic, rb_bytes payload) except -1

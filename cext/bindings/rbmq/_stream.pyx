@@ -58,6 +58,8 @@ REPLY = RB_REPLY
 
 cdef enum:
     PADDING_SIZE = 2048
+    # The first records of a batch wait for the rest, up to this size, so that all go in one send.
+    MOST_HELD = 65536
 
 
 @cython.final
@@ -107,6 +109,11 @@ cdef class Stream(Handle):
         self.capacity = capacity
         self.unsent = b""
 
+    cdef void offer_held(self) noexcept:
+        if self.held and self.owner is not None and is_ours(self):
+            rb_writer_offer(self.writer)
+        self.held = 0
+
     cdef int check_open(self) except -1:
         check_ours(self)
         if self.stopped:
@@ -139,7 +146,9 @@ cdef class Stream(Handle):
         rb_record_write_as(place, label.kind, label.envelope, label.topic, label.headers, payload)
         if not large:
             if rb_writer_commit(self.writer, size):
-                rb_writer_offer(self.writer)
+                self.held += size
+                if not label.in_batch or self.held >= MOST_HELD:
+                    self.offer_held()
         elif not rb_writer_put_one_off(self.writer, place, size):
             free(place)
             return False
@@ -151,6 +160,7 @@ cdef class Stream(Handle):
         cdef Writer owner
         size += sizeof(rb_envelope) if label.kind else 0
         while payload.size > self.max_payload or not self.try_put(label, payload, size):
+            self.offer_held()
             self.check_open()
             self.check_size(label.topic, payload)
             owner, link, status = self.owner, self.link, RB_LOST
@@ -191,6 +201,7 @@ cdef class Stream(Handle):
         """Queues a REQUEST or a REPLY."""
         cdef Label label
         label.kind = kind
+        label.in_batch = False
         label.envelope = rb_envelope(address, token)
         label.topic = encode_topic(topic, False)
         check_permit(self, label.topic)
