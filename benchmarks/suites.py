@@ -125,8 +125,9 @@ def _operation(quick: bool) -> Iterator[Entry]:
 
 def _applications(quick: bool) -> Iterator[Entry]:
     yield Entry(replace(VIDEO, streams=20) if quick else VIDEO, 3.0)
-    for cell in MARKET.values():
-        yield Entry(cell, 3.0)
+    # One pause of the machine decides a run's mean, so the median needs many short runs.
+    for cell in list(MARKET.values()) * (1 if quick else 3):
+        yield Entry(cell, 0.8)
 
 
 SUITES = {

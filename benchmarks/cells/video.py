@@ -16,7 +16,7 @@ from benchmarks.systems import redis
 from examples.video import delivery, wire
 from examples.video.disseminator import Disseminator
 from examples.video.feed import Feed
-from examples.video.shelf import Shelf, Stream
+from examples.video.shelf import Shelf, Storage, Stream
 from rbmq._bench.address import own_address
 from rbmq._bench.cells import SECONDS_TO_DRAIN, Figures
 from rbmq._bench.processes import Report, RunFailed, Worker, collect, worker
@@ -128,33 +128,33 @@ def _from_redis(address: str, shelf: Shelf) -> None:
             _, _, channel, data = connection.read_response()
             if (name := channel.decode()) not in shelf.streams:
                 shelf.streams[name] = Stream(name, len(shelf.streams))
-            shelf.streams[name].add(_Kept(data))
-            shelf.chunks_received += 1
+            shelf.add(shelf.streams[name], _Kept(data))
 
     threading.Thread(target=take_chunks, daemon=True).start()
 
 
+class _TimedShelf(Shelf):
+    """Reports the whole process's CPU time for a chunk, between the warm-up and the last."""
+
+    def __init__(self, warm: int, total: int, report: Report) -> None:
+        self._warm, self._total, self._report = warm, total, report
+        super().__init__()
+
+    def add(self, stream: Stream, storage: Storage) -> None:
+        super().add(stream, storage)
+        if self.chunks_received == self._warm:
+            self._start = time.process_time()
+        elif self.chunks_received == self._total:
+            spent = (time.process_time() - self._start) / (self._total - self._warm)
+            kept = [chunk.size for each in self.streams.values() for chunk in each.chunks]
+            whole = kept == [CHUNK_BYTES] * wire.KEPT_CHUNKS * len(self.streams)
+            self._report(spent if whole else RunFailed("it lacks some of the last chunks"))
+
+
 def _deliver(feed: Callable[[Shelf], None], warm: int, total: int, report: Report) -> None:
-    """The example's server. Reports the whole process's CPU time for a chunk, after the warm-up."""
-    shelf = Shelf()
-
-    def reach(count: int) -> tuple[int, float]:
-        while shelf.chunks_received < count:
-            time.sleep(0.05)
-        return shelf.chunks_received, time.process_time()
-
-    def measure() -> None:
-        (first, start), (last, end) = reach(warm), reach(total)
-        kept = [chunk.size for stream in shelf.streams.values() for chunk in stream.chunks]
-        if last != total or kept != [CHUNK_BYTES] * wire.KEPT_CHUNKS * len(shelf.streams):
-            report(RunFailed("it does not have the last chunks of every stream"))
-        elif last == first:
-            report(RunFailed("the run is too short to measure"))
-        else:
-            report((end - start) / (last - first))
-
+    """The example's server."""
+    shelf = _TimedShelf(warm, total, report)
     feed(shelf)
-    threading.Thread(target=measure, daemon=True).start()
     report(None)
     with socket.create_server(("127.0.0.1", 0)) as listening:
         delivery.serve(shelf, listening, ssl.create_default_context(ssl.Purpose.CLIENT_AUTH))

@@ -55,8 +55,7 @@ class Feed:
             if (stream := self._streams.get(bid)) is None:
                 continue
             if len(segment):
-                stream.add(segment)
-                self._shelf.chunks_received += 1
+                self._shelf.add(stream, segment)
             else:
                 stream.ended = True
 

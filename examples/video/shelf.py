@@ -66,3 +66,7 @@ class Shelf:
     chunks_received: int = 0
     chunks_sent: int = 0
     overwritten: int = 0
+
+    def add(self, stream: Stream, storage: Storage) -> None:
+        stream.add(storage)
+        self.chunks_received += 1

@@ -35,7 +35,8 @@ def _in_chunks(
         publish(chunk[start:])
 
     # This checks the arguments, even if there is nothing to send.
-    publish(items if isinstance(items, str | bytes | bytearray) else ())
+    is_text = issubclass(type(items), str | bytes | bytearray)
+    publish(items if is_text else ())
     # Only a list's items are taken ahead: a generator may refill one object each time.
     size = _ROWS_AT_ONCE if isinstance(items, list | tuple) else 1
     rest = iter(items)

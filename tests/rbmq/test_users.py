@@ -123,6 +123,7 @@ def test_every_way_to_publish_is_held_to_the_permission_and_loses_nothing_else(m
         lambda: pub.publish("b.own", b""),
         lambda: pub.publish("a", b"", {"n": 1}),
         lambda: pub.publish_many("b.x", [b""]),
+        lambda: pub.publish_batch([("b.x", b"")]),
         lambda: pub.request("b.x", b""),
         lambda: pub.publish_arrow(pa.record_batch({"value": ["v"]}), topic="b.x"),
         lambda: pub.publish_arrow(pa.record_batch({"value": ["v"] * 2, "topic": ["a.x", "b.x"]})),

@@ -1,0 +1,37 @@
+from benchmarks import suites
+from benchmarks.cells.market import MarketFeed
+from benchmarks.cells.video import VideoIntake
+from benchmarks.plots import draw
+from benchmarks.results import Results
+from benchmarks.roster import NAMES, role_of, systems_named
+from benchmarks.targets import application_rows
+from rbmq._bench.processes import forking_workers
+from rbmq._bench.runs import Run, run_interleaved
+
+
+def test_each_cell_gives_its_figures_on_each_system_that_it_suits():
+    systems = [system for name in NAMES for system in systems_named(name, [])]
+    cells = [VideoIntake(streams=4, rate=20), MarketFeed(2)]
+    with forking_workers():
+        runs = run_interleaved(systems, cells, 1, 0.5, print)
+    ours = ["rbmq tcp", "rbmq shm"]
+    measured = [run.system for run in runs if run.system != "rbmq rdma"]
+    assert measured == [*ours, "redis", *ours, "redis", "nats"]
+    assert all(value > 0 for run in runs for value in run.figures.values())
+
+
+def test_the_targets_and_plots_come_from_the_runs(tmp_path):
+    systems = [systems_named(name, [])[0] for name in ("rbmq", "redis", "nats")]
+    costs = {"rbmq tcp": 10, "redis": 20, "nats": 100}
+    runs = [
+        Run(name, cell.name, dict.fromkeys(["latency_mean_us", "latency_p99_us"], cost * count))
+        for count, cell in suites.MARKET.items()
+        for name, cost in costs.items()
+    ]
+    runs += [Run("rbmq tcp", suites.VIDEO.name, {"delivery_cpu_us_per_chunk": 40})]
+    runs += [Run("redis", suites.VIDEO.name, {"delivery_cpu_us_per_chunk": 100})]
+    results = Results("", {}, {each.name: role_of(each) for each in systems}, 1, {}, runs)
+    rows = [row[3:] for row in application_rows(results) if row[1] == "TCP"]
+    assert rows == [["0.400", "yes"], ["5.00", "no"], ["0.500", "no"]]
+    draw("applications", results, tmp_path)
+    assert {path.stem for path in tmp_path.glob("*.png")} == {"market", "video"}
