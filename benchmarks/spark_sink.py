@@ -1,16 +1,10 @@
 """Measure the Spark sink beside a mapInArrow that does nothing, and beside a Redis writer."""
 
-import argparse
-import json
-import multiprocessing
 import statistics
-import sys
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 import redis
@@ -19,22 +13,16 @@ from rich.console import Console
 from rich.table import Column, Table
 
 import rbmq
+from benchmarks.spark_cases import ROW_SIZE, Case, check, interleave, main, process
 from benchmarks.systems.redis import Redis
-from examples.local_spark import start_spark
 from spark_connector import RBMQWriter
 
-ROW_SIZE = 100
 CEILING = "mapInArrow that does nothing"
 AUDIENCES = ALONE, SUBSCRIBED = "no subscriber", "one subscriber"
 HEARD, UNHEARD, END = "heard", "unheard", "end"
 PIPELINE_ROWS = 1000
 # Redis gets this fraction of the rows, with which its job still lasts longer than the others.
 REDIS_SHARE = 0.2
-
-
-class Case(NamedTuple):
-    rows: int
-    run: Callable[[], None]
 
 
 def serve(parent: Connection) -> None:
@@ -81,20 +69,6 @@ def redis_url(address: str) -> str:
     return f"redis://{address}?protocol=2"
 
 
-@contextmanager
-def process(target: Callable[..., None], *arguments: str) -> Iterator[Connection]:
-    context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe()
-    child = context.Process(target=target, args=(theirs, *arguments), daemon=True)
-    child.start()
-    theirs.close()
-    try:
-        yield ours
-    finally:
-        child.terminate()
-        child.join()
-
-
 def do_nothing(df: DataFrame) -> None:
     def drain(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for _ in batches:
@@ -115,11 +89,6 @@ def write_to_redis(df: DataFrame, url: str, channel: bytes) -> None:
             pipeline.execute()
 
     df.foreachPartition(publish_partition)
-
-
-def check(what: str, counted: object, expected: object) -> None:
-    if counted != expected:
-        sys.exit(f"{what}: counted {counted}, but expected {expected}")
 
 
 def make_rows(spark: SparkSession, count: int) -> DataFrame:
@@ -185,20 +154,6 @@ def redis_cases(df: DataFrame, rows: int) -> Iterator[dict[str, Case]]:
         }
 
 
-def interleave(cases: dict[str, Case], repeats: int) -> dict[str, list[float]]:
-    """Rows per second. The cases take turns, each round starting with the next; one warms up."""
-    names = list(cases)
-    rates: dict[str, list[float]] = {name: [] for name in names}
-    for repeat in range(repeats + 1):
-        print(f"round {repeat} of {repeats}" if repeat else "warming up", file=sys.stderr)
-        first = repeat % len(names)
-        for name in names[first:] + names[:first]:
-            start = time.perf_counter()
-            cases[name].run()
-            rates[name].append(cases[name].rows / (time.perf_counter() - start))
-    return {name: each[1:] for name, each in rates.items()}
-
-
 def measure(spark: SparkSession, rows: int, repeats: int) -> dict[str, Any]:
     fewer = max(1, int(rows * REDIS_SHARE))
     with (
@@ -239,22 +194,5 @@ def report(results: dict[str, Any]) -> None:
         )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.spark_sink", description=__doc__)
-    parser.add_argument("--rows", type=int, default=5_000_000, help="in each job (%(default)s)")
-    parser.add_argument("--repeats", type=int, default=7, help="of each case (%(default)s)")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every run to this")
-    options = parser.parse_args()
-    if min(options.rows, options.repeats) < 1:
-        parser.error("--rows and --repeats must be at least 1")
-    if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
-        parser.error(f"--json takes a file in a folder that exists, which {options.json} is not")
-    with start_spark("spark_sink") as spark:
-        results = measure(spark, options.rows, options.repeats)
-    report(results)
-    if options.json:
-        options.json.write_text(json.dumps(results, indent=2) + "\n")
-
-
 if __name__ == "__main__":
-    main()
+    main("spark_sink", __doc__, measure, report)

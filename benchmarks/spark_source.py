@@ -1,12 +1,9 @@
 """Measure the Spark source beside a Python Arrow source that reads nothing."""
 
-import argparse
-import json
 import statistics
 import tempfile
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -18,8 +15,7 @@ from rich.table import Column, Table
 
 import rbmq
 import spark_connector
-from benchmarks.spark_sink import ROW_SIZE, Case, check, interleave, process
-from examples.local_spark import start_spark
+from benchmarks.spark_cases import ROW_SIZE, Case, check, interleave, main, process
 
 CEILING = "Arrow source that reads nothing"
 # The fastest size for the ceiling, and Spark's own default.
@@ -131,22 +127,5 @@ def report(results: dict[str, Any]) -> None:
         print(f"With {kind}: {ratio:.0%} of an {CEILING}")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.spark_source", description=__doc__)
-    parser.add_argument("--rows", type=int, default=5_000_000, help="in each log (%(default)s)")
-    parser.add_argument("--repeats", type=int, default=7, help="of each case (%(default)s)")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every run to this")
-    options = parser.parse_args()
-    if min(options.rows, options.repeats) < 1:
-        parser.error("--rows and --repeats must be at least 1")
-    if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
-        parser.error(f"--json takes a file in a folder that exists, which {options.json} is not")
-    with start_spark("spark_source") as spark:
-        results = measure(spark, options.rows, options.repeats)
-    report(results)
-    if options.json:
-        options.json.write_text(json.dumps(results, indent=2) + "\n")
-
-
 if __name__ == "__main__":
-    main()
+    main("spark_source", __doc__, measure, report)

@@ -10,7 +10,6 @@ Value: TypeAlias = str | int | float | bool
 
 # A comparison is the set of the orders for which it holds.
 LESS, EQUAL, GREATER = 1, 2, 4
-ANY_ORDER = LESS | EQUAL | GREATER
 IS_NULL, IS_NOT_NULL, IN, NOT_IN, LIKE, NOT_LIKE = range(8, 14)
 ANY_RUN, ANY_CHARACTER = b"\xff", b"\xfe"
 HOLDS, FAILS = -1, -2

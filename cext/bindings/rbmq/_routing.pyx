@@ -48,7 +48,9 @@ from collections import namedtuple
 
 from rocketnet._errors import Closed
 
-InletStats = namedtuple("InletStats", "messages bytes backlog held_for held_by starved_at busy done")
+InletStats = namedtuple(
+    "InletStats", "messages bytes backlog held_for held_by starved_at busy done"
+)
 OutletStats = namedtuple("OutletStats", "messages bytes backlog dropped consumed full evicted")
 POLICIES = {"block": RB_BLOCK, "drop": RB_DROP, "disconnect": RB_DISCONNECT, "replies": RB_REPLIES}
 POLICIES["log"] = RB_READS_LOG
