@@ -272,7 +272,7 @@ struct rb_inlet_stats rb_inlet_read_stats(struct rb_inlet *inlet, bool watch)
                         (inlet->large ? rb_ring_head(inlet->large) : 0);
         if (inlet->large && inlet->input && rb_ring_room(inlet->ring) &&
             rb_ring_head(inlet->large) < inlet->large->capacity)
-            stats.starved_at = rb_ring_head(inlet->large);
+            stats.starved_at = inlet->large_start + rb_ring_head(inlet->large);
     }
     stats.busy |= inlet->echoing || (inlet->source.appends.first && !inlet->source.troubled_by);
     if (inlet->held_since) {

@@ -166,7 +166,7 @@ struct rb_inlet {
 struct rb_inlet_stats {
     struct rb_traffic traffic;
     uint64_t backlog, held_for, held_by;
-    uint64_t starved_at; /* how much it has of a large record whose sender could send more; or 0 */
+    uint64_t starved_at; /* its position within a large record whose sender could send more; or 0 */
     bool busy;           /* it has whole records that are not yet sent on, or synced */
     bool done;
 };

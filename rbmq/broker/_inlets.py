@@ -46,7 +46,7 @@ class Inlets:
         self._name_of = name_of
         self._on_held = on_held
         self._peer_timeout = peer_timeout
-        # For each inlet that lacks the rest of a large record: how much it has, and since when.
+        # For each inlet that lacks the rest of a large record: how far it has got, and when.
         self._starved: dict[int, tuple[int, float]] = {}
         self._next_look = 0.0
         self._entries: dict[int, _Entry] = {}

@@ -1,13 +1,22 @@
 """`publish_batch`, and lists whose first messages wait for the rest."""
 
 import random
+from collections import UserDict
 
+import pyarrow as pa
 import pytest
 
 import rbmq
-from tests.support.brokers import FLOOD, LIMIT, SMALL_BUFFER, expect_numbered, numbered
+from tests.support.brokers import (
+    FLOOD,
+    LIMIT,
+    SMALL_BUFFER,
+    expect_numbered,
+    numbered,
+    publish_until_held,
+)
 from tests.support.tasks import soon
-from tests.support.waiting import BRIEF, WAIT, background
+from tests.support.waiting import BRIEF, WAIT, background, blocked, still_waits
 
 
 def arrivals(sub, count):
@@ -96,3 +105,39 @@ async def test_under_asyncio_a_batch_larger_than_the_buffers_arrives_whole(aio):
     messages = [await sub.receive(timeout=WAIT) for _ in batch]
     await soon(publishing)
     assert [(each.topic, each.data, each.headers) for each in messages] == batch
+
+
+def test_code_that_interrupts_a_batch_can_flush_its_start(pub, sub):
+    """A signal handler runs in the same position."""
+
+    class Flushing(UserDict):
+        def items(self):
+            pub.flush(timeout=WAIT)
+            return super().items()
+
+    pub.publish_batch([("t", b"0"), ("t", b"1", Flushing(n=1))])
+    assert arrivals(sub, 2) == [("t", b"0", {}), ("t", b"1", {"n": 1})]
+
+
+@pytest.mark.parametrize(
+    "publish",
+    [
+        lambda pub, data: pub.publish("own", data),
+        lambda pub, data: pub.publish_many("own", [data]),
+        lambda pub, data: pub.publish_batch([("own", data)]),
+        lambda pub, data: pub.publish_arrow(pa.record_batch({"value": [data]}), topic="own"),
+    ],
+    ids=["publish", "many", "batch", "arrow"],
+)
+def test_a_call_that_waits_for_room_follows_its_topic_into_a_new_buffer(mq, publish):
+    stuck, sub, pub = mq.subscriber("t"), mq.subscriber("own"), mq.publisher()
+    publish(pub, numbered(0))
+    expect_numbered(sub, [0])
+    publish_until_held(pub)
+    waiting = blocked(publish, pub, numbered(1, 2000))
+    pub.create_topic("own", timeout=WAIT)
+    # This makes room in the shared buffer, but leaves it held.
+    while still_waits(waiting):
+        stuck.receive_many(8, timeout=WAIT)
+    publish(pub, numbered(2, 2000))
+    expect_numbered(sub, [1, 2], 2000)

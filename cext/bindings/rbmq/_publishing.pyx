@@ -5,7 +5,14 @@ from libc.stdint cimport uint8_t, uint64_t
 
 from c_base cimport RB_NEVER
 from c_mq cimport RB_MAX_HEADERS, RB_PLAIN, rb_bytes, rb_bytes_equal, rb_column_cell
-from rbmq._encoding cimport check_encoded_topic, decode_text, encode_headers, encode_topic, view_of
+from rbmq._encoding cimport (
+    check_encoded_topic,
+    copy_of,
+    decode_text,
+    encode_headers,
+    encode_topic,
+    view_of,
+)
 from rbmq._rows cimport Rows
 from rbmq._stream cimport Label, Stream, check_permit, put_at_once
 from rocketnet._calls cimport Handle, deadline_after
@@ -28,9 +35,10 @@ cdef inline bint is_at_hand(items) noexcept:
     return type(items) is list or type(items) is tuple
 
 
-cdef inline int share_the_thread(size_t count) except -1:
+cdef inline int share_the_thread(Stream stream, size_t count) except -1:
     """Lets Ctrl-C and other threads in during a batch that never has to wait."""
     if count % 32768 == 0:
+        stream.offer_held()
         with nogil:
             pass
         PyErr_CheckSignals()
@@ -102,7 +110,7 @@ cdef class Publishing(Handle):
             for data in payloads:
                 stream.put_object(&label, data, deadline)
                 sent += 1
-                share_the_thread(sent)
+                share_the_thread(stream, sent)
         except BaseException as error:
             error.sent = sent
             raise
@@ -137,7 +145,7 @@ cdef class Publishing(Handle):
                     label, parts[2] if len(parts) == 3 else None, parts[1], deadline
                 )
                 sent += 1
-                share_the_thread(sent)
+                share_the_thread(stream, sent)
         except BaseException as error:
             error.sent = sent
             raise
@@ -177,12 +185,12 @@ cdef class Publishing(Handle):
                     if cell.size > stream.max_payload:
                         stream.check_size(label.topic, cell)
                     row += 1
-                elif run := rows.put_run(stream, label.topic, row, stop):
+                elif stream.moved is None and (run := rows.put_run(stream, label.topic, row, stop)):
                     row += run
                 else:
                     stream.put(&label, cell, deadline)
                     row += 1
-                share_the_thread(row)
+                share_the_thread(stream, row)
         except BaseException as error:
             error.sent = 0 if dry else row - start
             raise
@@ -207,4 +215,8 @@ cdef class Publishing(Handle):
                 break
             self.shared.wait_until_routed(end, deadline)
         self.dedicated[topic] = stream
+        # For calls that have chosen the shared stream already, and wait or have more to put.
+        if self.shared.moved is None:
+            self.shared.moved = {}
+        self.shared.moved[copy_of(encoded)] = stream
         self.topic = nothing

@@ -39,6 +39,7 @@ cdef class Stream(Handle):
     cdef rb_writer *writer
     cdef uint64_t base  # its own position at the start of the writer, or of `unsent`
     cdef bytes unsent
+    cdef dict moved  # by encoded topic, the streams that have taken some over; or None
     cdef uint64_t held  # bytes that are committed, and still have to be offered
 
     cdef void offer_held(self) noexcept
@@ -46,6 +47,7 @@ cdef class Stream(Handle):
     cdef int forbid(self, rb_bytes topic) except -1
     cdef int check_size(self, rb_bytes topic, rb_bytes payload) except -1
     cdef bint try_put(self, const Label *label, rb_bytes payload, uint64_t size) except -1
+    cdef int put_moved(self, Label label, rb_bytes payload, uint64_t deadline) except -1
     cdef int put(self, const Label *label, rb_bytes payload, uint64_t deadline) except -1
     cdef int put_object(self, const Label *label, object data, uint64_t deadline) except -1
     cdef int put_with_headers(

@@ -154,12 +154,24 @@ cdef class Stream(Handle):
             return False
         return True
 
+    cdef int put_moved(self, Label label, rb_bytes payload, uint64_t deadline) except -1:
+        """Returns 1 if the topic has got a stream of its own since the caller chose this one."""
+        cdef Stream heir = self.moved.get(copy_of(label.topic))
+        if heir is None:
+            return 0
+        self.offer_held()
+        label.in_batch = False
+        heir.put(&label, payload, deadline)
+        return 1
+
     cdef int put(self, const Label *label, rb_bytes payload, uint64_t deadline) except -1:
         cdef uint64_t size = rb_record_size(label.topic.size, label.headers.size, payload.size)
         cdef rb_status status
         cdef Writer owner
         size += sizeof(rb_envelope) if label.kind else 0
-        while payload.size > self.max_payload or not self.try_put(label, payload, size):
+        while self.moved is None or not self.put_moved(label[0], payload, deadline):
+            if payload.size <= self.max_payload and self.try_put(label, payload, size):
+                break
             self.offer_held()
             self.check_open()
             self.check_size(label.topic, payload)
@@ -237,6 +249,7 @@ cdef class Stream(Handle):
         cdef Writer owner
         cdef uint64_t ahead
         check_ours(self)
+        self.offer_held()  # This may be a signal's handler, in the middle of a batch.
         while position > self.base and (end := self.end()) is not None:
             owner, link, status = self.owner, self.link, RB_LOST
             if owner is not None:
