@@ -29,7 +29,7 @@ _SECONDS_WITHOUT_PROGRESS = 60
 
 
 def check(what: str, received: object, wanted: object, shown: str) -> bool:
-    print(f"{what:<24}{shown:<54}{'agrees' if received == wanted else 'DIFFERS'}")
+    print(f"{what:<24}{shown:<58} {'agrees' if received == wanted else 'DIFFERS'}")
     return received == wanted
 
 

@@ -1,5 +1,6 @@
 """The dissemination host: takes streams from producers over TLS, and passes them on."""
 
+import contextlib
 import itertools
 import logging
 import socket
@@ -72,7 +73,8 @@ def main() -> bool:
     ):
         print(f"producers {options.ingest[0]}:{ingest.server_address[1]}")
         print(f"delivery {host.address}", flush=True)
-        ingest.serve_forever()
+        with contextlib.suppress(KeyboardInterrupt):
+            ingest.serve_forever()
     return True
 
 

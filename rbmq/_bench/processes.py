@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from multiprocessing.connection import Connection, Pipe, wait
 from multiprocessing.reduction import recv_handle, send_handle
 from typing import Any, NamedTuple, NoReturn, TypeAlias
@@ -35,19 +36,31 @@ class Worker(NamedTuple):
 @contextlib.contextmanager
 def child(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
     """Run a program for the length of a `with` block."""
-    with subprocess.Popen(
-        command,
-        stdin=subprocess.DEVNULL,
-        # Ctrl-C goes to the harness alone, which ends its children in order.
-        start_new_session=True,
-        preexec_fn=_die_with_parent,
-        **options,
-    ) as process:
+    with contextlib.ExitStack() as stack:
+        # Python ignores a KeyboardInterrupt that is raised in its handlers of a fork.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+        unblock = partial(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+
+        def prepare() -> None:
+            _die_with_parent()
+            unblock()
+
         try:
-            yield process
+            process = stack.enter_context(
+                subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    # Ctrl-C goes to the harness alone, which ends its children in order.
+                    start_new_session=True,
+                    preexec_fn=prepare,
+                    **options,
+                )
+            )
+            stack.callback(process.wait)
+            stack.callback(process.kill)
         finally:
-            process.kill()
-            process.wait()
+            unblock()
+        yield process
 
 
 def _die_with_parent() -> None:

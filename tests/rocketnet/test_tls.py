@@ -14,7 +14,7 @@ import rocketbufs as rb
 from rocketnet._transports.tls import portable
 from tests.support.certificates import Authority
 from tests.support.proxy import Gateway, Proxy, address_of, endpoint
-from tests.support.raw_peer import Kind, RawPeer, frame
+from tests.support.raw_peer import MAGIC, Kind, RawPeer, frame
 from tests.support.waiting import WAIT, background, until
 
 pytestmark = pytest.mark.tls_only
@@ -108,6 +108,18 @@ def test_a_client_with_tls_never_talks_to_a_plain_server(serve, dial, tls, caplo
     with pytest.raises(rb.ConnectionLost, match="it does not use TLS, and this side does"):
         dial(listener.address, tls)
     assert "it uses TLS" in complaint_of(listener, caplog)
+
+
+def test_a_client_ends_with_an_alert_for_a_plain_server_which_may_have_had_nothing_else(
+    dial, tls, own
+):
+    server = own(socket.create_server(("127.0.0.1", 0)))
+    dialling = background(dial, f"127.0.0.1:{server.getsockname()[1]}", tls)
+    peer = own(server.accept()[0])
+    peer.settimeout(WAIT)
+    peer.sendall(MAGIC)
+    assert "it does not use TLS" in str(dialling.exception(WAIT))
+    assert b"".join(iter(lambda: peer.recv(4096), b"")).endswith(bytes([21, 3, 3, 0, 2, 2, 70]))
 
 
 def test_a_chain_through_an_intermediate_is_followed(serve, dial, authority):

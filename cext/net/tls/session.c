@@ -220,14 +220,14 @@ static enum rb_status judge(struct rb_session *session, int result)
     return rb_fail(RB_LOST, is_alert ? "it refused TLS: %s" : "TLS failed: %s", reason);
 }
 
-/* A plain peer takes a TLS record as the sign of what is wrong, so a server sends it one. */
+/* A plain peer takes a TLS record as the sign of what is wrong, so it is sent one. A plain server
+ * can be heard before a client has sent its first. */
 static enum rb_status refuse_plain_peer(struct rb_session *session)
 {
     static const uint8_t alert[] = {SSL3_RT_ALERT,          3, 3, 0, 2, SSL3_AL_FATAL,
                                     SSL_AD_PROTOCOL_VERSION};
     session->failed = true;
-    if (!session->host)
-        rb_fifo_append(&session->sealed, alert, sizeof alert);
+    rb_fifo_append(&session->sealed, alert, sizeof alert);
     return rb_fail(RB_LOST,
                    "it does not use TLS, and this side does; give both a [tls] table, or neither");
 }

@@ -1,9 +1,13 @@
 import json
+import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
 
+from rbmq._bench.processes import child
+from tests.support.children import say
 from tests.support.waiting import WAIT, until
 
 
@@ -59,3 +63,17 @@ def test_the_shipped_configs_stand_side_by_side(start):
     status, out, _ = start("bench", "--config", paths[0], "--config", paths[1]).finish()
     assert status == 0
     assert [row.rsplit(maxsplit=5)[0] for row in out.decode().splitlines()[-2:]] == paths
+
+
+def interrupt_a_fork():
+    os.register_at_fork(after_in_parent=lambda: signal.raise_signal(signal.SIGINT))
+    try:
+        with child([sys.executable, "-c", ""]):
+            say("lost")
+    except KeyboardInterrupt:
+        say("interrupted")
+
+
+@pytest.mark.tcp_only
+def test_a_ctrl_c_that_comes_while_a_child_starts_is_not_lost(spawn):
+    assert spawn(interrupt_a_fork).hear() == "interrupted"
