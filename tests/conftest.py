@@ -26,6 +26,7 @@ MARKERS = {
     "slow_start": "is a variant whose children are too slow to start under emulation",
     "memory_figures": "measures memory, which a sanitizer's own bookkeeping distorts",
     "races_by_design": "reads bytes that may be overwritten, which ThreadSanitizer rightly reports",
+    "sleeps_soundly": "allows no wake-up, and ThreadSanitizer's own thread has ten a second",
     "forks": "forks a process that has threads, which ThreadSanitizer does not support",
 }
 

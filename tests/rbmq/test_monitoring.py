@@ -265,6 +265,7 @@ def test_it_serves_again_once_the_process_has_descriptors_again(spawn, listen, m
     assert check.result(WAIT) == (200, "ok\n")
 
 
+@pytest.mark.sleeps_soundly
 def test_it_sleeps_while_nobody_asks(spawn, listen, monitored):
     child = spawn(serve, listen, config=monitored)
     scrape(child.hear()[0])
