@@ -18,9 +18,13 @@ GIVE_UP = 10
 AMOUNT = re.compile(r"[1-9][\d,]* (bytes|messages)")
 
 
-def start_flood(address):
+def connect(address):
     logging.basicConfig(format="%(name)s %(levelname)s %(message)s")
-    pub = rbmq.Publisher(address, timeout=WAIT)
+    return rbmq.Publisher(address, timeout=WAIT)
+
+
+def start_flood(address):
+    pub = connect(address)
     publish_numbered(pub, range(FLOOD))
     say(time.monotonic())
     return pub
@@ -31,7 +35,10 @@ def ends_normally(address):
 
 
 def is_held(address):
-    publish_numbered(start_flood(address), range(FLOOD, 10 * FLOOD))
+    pub = connect(address)
+    # The hold begins with the first few messages, long before its own buffer is full.
+    say(time.monotonic())
+    publish_numbered(pub, range(10 * FLOOD))
 
 
 def fails_in_with(address):
@@ -82,7 +89,7 @@ def test_a_publisher_held_for_five_seconds_logs_who_holds_it(stalled):
     run = stalled[is_held]
     started = run.child.hear()
     warning = until(lambda: run.child.stderr)
-    assert time.monotonic() - started > 4.5
+    assert time.monotonic() - started >= 5
     assert re.match(r"rbmq\S* WARNING .*the-sluggard", warning)
     assert "innocent" not in warning
     expect_numbered(run.sub, range(10 * FLOOD))

@@ -9,6 +9,7 @@ import contextlib
 import ctypes
 import inspect
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -131,7 +132,9 @@ class Child:
 
     def ends_cleanly(self):
         status = self.wait()
-        assert (status, self.stderr) == (0, ""), f"status {status}:\n{self.stderr}"
+        # RDMA has no loopback, so a broker on it always warns of that.
+        said = re.sub(r"other machines can reach rdma://.*\n", "", self.stderr)
+        assert (status, said) == (0, ""), f"status {status}:\n{self.stderr}"
 
     def kill(self):
         self._process.kill()
