@@ -10,7 +10,7 @@
 /* How long a goodbye may take. The peer hangs up on it; to hang up first could reset it away. */
 #define PARTING_TIME RB_SECOND
 #define LEAST_HEARTBEAT (10 * RB_MILLISECOND)
-#define HEARTBEAT_SLOTS 128
+#define HEARTBEAT_SLOTS 32
 
 static struct {
     uint32_t generation;
@@ -176,7 +176,7 @@ void rb_link_reject(struct rb_link *link)
 }
 
 /* A little early, at one of the moments that all links with this interval share: so thousands of
- * idle ones wake their worker a few dozen times a second, and not each by itself. */
+ * idle ones wake their worker a few dozen times an interval, and not each by itself. */
 static uint64_t heartbeat_time(const struct rb_link *link)
 {
     uint64_t interval = rb_max(link->peer_hello.peer_timeout * RB_MILLISECOND / 3, LEAST_HEARTBEAT);
