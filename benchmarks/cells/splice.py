@@ -1,6 +1,7 @@
 """`ROut.splice` against a relay that receives and writes in Python."""
 
 import contextlib
+import logging
 import random
 import signal
 import time
@@ -55,6 +56,8 @@ class Forwarding(OurCell):
             rin = rb.RIn(listener.accept())
             rin.subscribe(_BID)
             if self.spliced:
+                # Every run ends by killing the source, which a splice would warn of.
+                logging.getLogger("rocketbufs").setLevel(logging.ERROR)
                 out.splice(rin, _BID)
                 signal.pause()
             out.create_buffer(_BID)
