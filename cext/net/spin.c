@@ -5,7 +5,8 @@
 
 #include "base/clock.h"
 
-#define SPIN_TIME (30 * RB_MICROSECOND)
+/* Longer than a round trip through a broker over TCP, which takes up to 40 µs on one host. */
+#define SPIN_TIME (50 * RB_MICROSECOND)
 #define SHORT_WAIT (100 * RB_MICROSECOND)
 #define LOST_TURN (500 * RB_MICROSECOND)
 #define LEAST_REST (2 * RB_MILLISECOND)
