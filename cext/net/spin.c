@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 
-/* Longer than a round trip through a broker over TCP, which takes up to 40 µs on one host. */
+/* Longer than the usual round trip through a broker over loopback TCP, which is 20 to 40 µs. */
 #define SPIN_TIME (50 * RB_MICROSECOND)
 #define SHORT_WAIT (100 * RB_MICROSECOND)
 #define LOST_TURN (500 * RB_MICROSECOND)
