@@ -13,7 +13,7 @@ import pytest
 import rocketbufs as rb
 from rocketnet._transports.tls import portable
 from tests.support.certificates import Authority
-from tests.support.proxy import Gateway, Proxy, address_of, endpoint
+from tests.support.proxy import Gateway, Proxy, endpoint
 from tests.support.raw_peer import MAGIC, Kind, RawPeer, frame
 from tests.support.waiting import WAIT, background, until
 
@@ -163,31 +163,6 @@ def test_segments_pass_however_the_records_are_cut(serve, dial, tls, own, piece,
     writing.result(WAIT)
 
 
-class Tap:
-    """Passes one connection on, and lets `meddle` see and change what the server sends."""
-
-    def __init__(self, target, meddle):
-        self._server = socket.create_server(("127.0.0.1", 0))
-        self.address = address_of(self._server)
-        background(self._run, target, meddle)
-
-    def _run(self, target, meddle):
-        with (
-            self._server.accept()[0] as client,
-            socket.create_connection(endpoint(target)) as server,
-        ):
-            background(self._pump, client, server, bytes)
-            self._pump(server, client, meddle)
-
-    def _pump(self, source, sink, meddle):
-        while data := source.recv(1 << 16):
-            sink.sendall(meddle(data))
-        sink.shutdown(socket.SHUT_WR)
-
-    def close(self):
-        self._server.close()
-
-
 def test_nothing_can_be_read_on_the_way_and_a_changed_byte_is_never_delivered(
     serve, dial, tls, own
 ):
@@ -197,7 +172,8 @@ def test_nothing_can_be_read_on_the_way_and_a_changed_byte_is_never_delivered(
         seen.extend(data)
         return data[:-1] + bytes([data[-1] ^ 1]) if flip else data
 
-    out, rin = stream_over(listener, dial(own(Tap(listener.address, meddle)).address, tls), own)
+    proxy = own(Proxy(listener.address, meddle=meddle))
+    out, rin = stream_over(listener, dial(proxy.address, tls), own)
     out.write(1, b"a secret" * 100)
     assert bytes(rin.receive(WAIT)[1]) == b"a secret" * 100
     assert len(seen) > 800

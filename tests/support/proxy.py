@@ -20,10 +20,11 @@ def address_of(server):
 
 
 class Proxy:
-    def __init__(self, target, piece=65536):
-        """Forwards to `target`, at most `piece` bytes at a time."""
+    def __init__(self, target, piece=65536, meddle=bytes):
+        """Forwards to `target`, at most `piece` bytes at a time, and answers through `meddle`."""
         self._target = endpoint(target)
         self._piece = piece
+        self._meddle = meddle
         self._server = socket.create_server((self._target[0], 0))
         self._silent = threading.Event()
         self._closing = threading.Event()
@@ -70,7 +71,7 @@ class Proxy:
                 with contextlib.suppress(OSError):
                     other.pop(source).shutdown(socket.SHUT_WR)
                 continue
-            other[source].sendall(data)
+            other[source].sendall(data if source is client else self._meddle(data))
             if source is client:
                 self._budget -= len(data)
 
@@ -134,20 +135,25 @@ class _Passage:
         self._ends = {"client": client, "server": server}
         self.budgets = dict.fromkeys(self._ends, float("inf"))
         self.unheard = ()
+        # Or a cut could befall another socket, which has taken over the number of a closed end.
+        self._numbers_held = threading.Lock()
 
     def start(self):
         self.done = background(self._run)
 
     def cut(self):
         for end in self._ends.values():
-            with contextlib.suppress(OSError):
+            with self._numbers_held, contextlib.suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
 
     def _run(self):
-        with self._ends["client"] as client, self._ends["server"] as server:
-            answering = background(self._pump, "server", server, client)
-            self._pump("client", client, server)
-            answering.result()
+        client, server = self._ends["client"], self._ends["server"]
+        answering = background(self._pump, "server", server, client)
+        self._pump("client", client, server)
+        answering.result()
+        with self._numbers_held:
+            client.close()
+            server.close()
 
     def _pump(self, sender, source, sink):
         with contextlib.suppress(OSError):
