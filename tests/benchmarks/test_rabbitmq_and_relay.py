@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.systems.relay import Relay
 from rbmq._bench.cells import RoundTrip, Throughput
+from tests.support.resources import readings
 from tests.support.waiting import until
 
 HARNESS = """
@@ -43,10 +44,12 @@ def test_one_rabbitmq_serves_every_run_on_loopback_rests_between_them_and_leaves
         stdout=subprocess.PIPE,
     ) as harness:
         figures, pid, pids = json.loads(harness.stdout.readline())
-        children = [psutil.Process(each) for each in pids]
+        children = readings(psutil.Process, pids).values()
         assert min(figures.values()) > 0
-        assert [each.pid for each in children if each.name() == "beam.smp"] == [pid]
-        hosts = {each.laddr.ip for child in children for each in child.net_connections()}
+        names = readings(psutil.Process.name, children)
+        assert [each.pid for each, name in names.items() if name == "beam.smp"] == [pid]
+        sockets = readings(psutil.Process.net_connections, children).values()
+        hosts = {each.laddr.ip for of_child in sockets for each in of_child}
         assert hosts - {"::1"} == {"127.0.0.1"}
         until(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
         harness.communicate(b"\n")

@@ -10,6 +10,7 @@ import rocketbufs as rb
 from tests.support.children import pause, say
 from tests.support.links import BID, SIZE, Net, expect_chunks, take, write_chunks
 from tests.support.proxy import endpoint
+from tests.support.resources import readings
 from tests.support.waiting import WAIT
 
 pytestmark = pytest.mark.shm_only
@@ -22,7 +23,8 @@ def files_in_use(pid):
     """The paths of all that the process has open or maps shared, past its standard streams."""
     maps = [line.split(maxsplit=5) for line in Path(f"/proc/{pid}/maps").read_text().splitlines()]
     descriptors = [path for path in Path(f"/proc/{pid}/fd").iterdir() if int(path.name) > 2]
-    names = {*map(os.readlink, descriptors), *(row[5] for row in maps if row[1][1::2] == "ws")}
+    opened = readings(os.readlink, descriptors).values()
+    names = {*opened, *(row[5] for row in maps if row[1][1::2] == "ws")}
     return {name for name in names if name.startswith("/")}
 
 

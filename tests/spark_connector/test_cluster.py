@@ -16,6 +16,7 @@ import rbmq
 from examples.alerts.rules import read_flights
 from examples.flights.source import write_files
 from tests.support.brokers import serve
+from tests.support.resources import readings
 from tests.support.waiting import WAIT, until
 
 FLIGHTS = 336_776
@@ -64,8 +65,8 @@ class Job:
     def executors(self):
         return [
             child
-            for child in self._process.children()
-            if any(word.endswith("ExecutorBackend") for word in child.cmdline())
+            for child, words in readings(psutil.Process.cmdline, self._process.children()).items()
+            if any(word.endswith("ExecutorBackend") for word in words)
         ]
 
     def reach(self, place):

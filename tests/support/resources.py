@@ -5,7 +5,18 @@ import ctypes
 import os
 from pathlib import Path
 
+import psutil
+
 from tests.support.waiting import WAIT, many, until
+
+
+def readings(read, listed):
+    """Reads each listed process, thread or descriptor, unless it has gone since it was listed."""
+    found = {}
+    for each in listed:
+        with contextlib.suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
+            found[each] = read(each)
+    return found
 
 
 def thread_ids(pid="self"):
@@ -58,11 +69,8 @@ def peak_resident_bytes(pid="self"):
 
 def wake_ups(pid):
     """How often the living threads of the process have gone to sleep."""
-    total = 0
-    for thread in thread_ids(pid):
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            total += _status(f"/proc/{pid}/task/{thread}/status", "voluntary_ctxt_switches")
-    return total
+    paths = [f"/proc/{pid}/task/{thread}/status" for thread in thread_ids(pid)]
+    return sum(readings(lambda path: _status(path, "voluntary_ctxt_switches"), paths).values())
 
 
 def cpu_seconds(pid):
