@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import signal
 
 import hypothesis
 import pytest
@@ -67,6 +68,10 @@ def pytest_configure(config):
     if not config.option.listen_host:
         on_device = "rdma" in chosen_transports(config)
         config.option.listen_host = address_of_a_device() if on_device else "127.0.0.1"
+    # A shell starts background jobs with SIGINT ignored. The programs that tests interrupt would
+    # inherit that, but they do not inherit a handler.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, lambda _number, _frame: None)
 
 
 def address_of_a_device():

@@ -66,11 +66,9 @@ def _define(function, definitions):
 def script(function, args):
     return "\n".join(
         [
-            "import signal, sys",
+            "import sys",
             # The child must import the same build of the project as the test does.
             f"sys.path[:] = {sys.path!r}",
-            # A shell starts background jobs with SIGINT ignored, and children inherit that.
-            "signal.signal(signal.SIGINT, signal.default_int_handler)",
             *reversed(_define(function, {}).values()),
             "if __name__ == '__main__':",
             f"    kept_until_exit = {function.__name__}(*{args!r})",
