@@ -34,18 +34,27 @@ class Worker(NamedTuple):
 
 
 @contextlib.contextmanager
+def _uninterrupted() -> Iterator[Callable[[], object]]:
+    """Put off Ctrl-C until the block ends. A child that is forked in it calls what it yields."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+    unblock = partial(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+    try:
+        yield unblock
+    finally:
+        unblock()
+
+
+@contextlib.contextmanager
 def child(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
     """Run a program for the length of a `with` block."""
     with contextlib.ExitStack() as stack:
         # Python ignores a KeyboardInterrupt that is raised in its handlers of a fork.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
-        unblock = partial(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+        with _uninterrupted() as unblock:
 
-        def prepare() -> None:
-            _die_with_parent()
-            unblock()
+            def prepare() -> None:
+                _die_with_parent()
+                unblock()
 
-        try:
             process = stack.enter_context(
                 subprocess.Popen(
                     command,
@@ -58,8 +67,6 @@ def child(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[b
             )
             stack.callback(process.wait)
             stack.callback(process.kill)
-        finally:
-            unblock()
         yield process
 
 
@@ -105,16 +112,23 @@ class _Nursery:
             self._parents[key] = self._stack.enter_context(_interpreter(role, None, environment))
         parent = self._parents[key]
         ours, theirs = Pipe()
-        with ours:
-            with theirs:
-                parent.reports.send(job)
-                send_handle(parent.reports, theirs.fileno(), parent.pid)
-            pid = parent.reports.recv()
-            try:
-                yield Worker(role, pid, ours)
-            finally:
-                parent.reports.send(pid)
-                parent.reports.recv()
+        with ours, contextlib.ExitStack() as stack:
+            with theirs, _uninterrupted():
+                pid = _order(parent, job, theirs)
+                stack.callback(_order, parent, pid)
+            yield Worker(role, pid, ours)
+
+
+def _order(parent: Worker, order: object, reports: Connection | None = None) -> int:
+    """Have a job forked or a process ended. Half an exchange would garble all later ones."""
+    try:
+        with _uninterrupted():
+            parent.reports.send(order)
+            if reports:
+                send_handle(parent.reports, reports.fileno(), parent.pid)
+            return int(parent.reports.recv())
+    except (EOFError, ConnectionError):
+        raise RunFailed("the workers' parent died") from None
 
 
 _nurseries: list[_Nursery] = []

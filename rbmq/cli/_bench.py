@@ -41,6 +41,7 @@ def bench(
     """
     # The other subcommands start faster without these.
     from rbmq._bench.cells import RoundTrip, Throughput
+    from rbmq._bench.processes import forking_workers
     from rbmq._bench.rbmq_system import Rbmq
     from rbmq._bench.runs import medians, run_interleaved
 
@@ -48,7 +49,8 @@ def bench(
     systems = [Rbmq(path, _own_config(path)) for path in dict.fromkeys(config or [])]
     systems = systems or [Rbmq("default", _own_config(None))]
     cells = (Throughput(payload_size, subscribers), RoundTrip(payload_size))
-    runs = run_interleaved(systems, cells, _REPEATS, _SECONDS_PER_RUN, say)
+    with forking_workers():
+        runs = run_interleaved(systems, cells, _REPEATS, _SECONDS_PER_RUN, say)
     rows = []
     for system in systems:
         figures = medians(run for run in runs if run.system == system.name)

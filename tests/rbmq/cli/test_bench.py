@@ -4,9 +4,11 @@ import signal
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
-from rbmq._bench.processes import child
+from rbmq._bench import processes
+from rbmq._bench.processes import RunFailed, child, forking_workers, worker
 from tests.support.children import say
 from tests.support.waiting import WAIT, until
 
@@ -50,8 +52,10 @@ def test_a_payload_over_the_brokers_limit_exits_1(start, make_config):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_no_process_outlives_an_interrupted_run(start, number):
     command = start("bench")
-    children = Path(f"/proc/{command.pid}/task/{command.pid}/children")
-    pids = until(lambda: len(found := children.read_text().split()) == 3 and found)
+    harness = psutil.Process(command.pid)
+    # A broker, a subscriber, a publisher, and the interpreter from which they are forked.
+    family = until(lambda: len(found := harness.children(recursive=True)) == 4 and found)
+    pids = [each.pid for each in family]
     command.send_signal(number)
     assert command.wait(WAIT) != 0
     until(lambda: not any(map(is_running, pids)))
@@ -77,3 +81,37 @@ def interrupt_a_fork():
 @pytest.mark.tcp_only
 def test_a_ctrl_c_that_comes_while_a_child_starts_is_not_lost(spawn):
     assert spawn(interrupt_a_fork).hear() == "interrupted"
+
+
+def interrupt_an_order():
+    send_handle = processes.send_handle
+
+    def interrupted(*arguments):
+        signal.raise_signal(signal.SIGINT)
+        send_handle(*arguments)
+
+    try:
+        with forking_workers(), worker("first", callable, {}):
+            processes.send_handle = interrupted
+            with worker("second", callable, {}):
+                say("lost")
+    except KeyboardInterrupt:
+        say("interrupted")
+
+
+@pytest.mark.tcp_only
+def test_a_ctrl_c_that_comes_while_a_worker_is_forked_ends_the_run_cleanly(spawn):
+    harness = spawn(interrupt_an_order)
+    assert harness.hear() == "interrupted"
+    harness.ends_cleanly()
+
+
+@pytest.mark.tcp_only
+def test_the_death_of_the_workers_parent_fails_the_run():
+    with (
+        pytest.raises(RunFailed, match="the workers' parent died"),
+        forking_workers(),
+        worker("idler", callable, {}) as idler,
+    ):
+        psutil.Process(idler.pid).parent().kill()
+        until(lambda: not is_running(idler.pid))
