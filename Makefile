@@ -7,6 +7,8 @@ C_FILES = $(shell find benchmarks cext tests -name '*.[ch]')
 
 # Debian puts nats-server in /usr/sbin, which only root has on the path.
 export PATH := $(CURDIR)/$(BIN):$(PATH):/usr/sbin
+# Container images often set this, and then every process that a test starts compiles the project.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo demo-video demo-market test test-spark35 lint format bench soak fuzz clean
 .NOTPARALLEL:
