@@ -108,10 +108,10 @@ def test_a_ctrl_c_that_comes_while_a_worker_is_forked_ends_the_run_cleanly(spawn
 
 @pytest.mark.tcp_only
 def test_the_death_of_the_workers_parent_fails_the_run():
-    with (
-        pytest.raises(RunFailed, match="the workers' parent died"),
-        forking_workers(),
-        worker("idler", callable, {}) as idler,
-    ):
-        psutil.Process(idler.pid).parent().kill()
-        until(lambda: not is_running(idler.pid))
+    def run():
+        with forking_workers(), worker("idler", callable, {}) as idler:
+            psutil.Process(idler.pid).parent().kill()
+            until(lambda: not is_running(idler.pid))
+
+    with pytest.raises(RunFailed, match="the workers' parent died"):
+        run()
