@@ -3,6 +3,10 @@
 
 BIN := .venv/bin
 SPARK35 := build/spark35
+NEWEST := build/newest
+# Tests wait about as much as they compute, so two workers share each core.
+WORKERS ?= $(shell echo $$((2 * $$(nproc))))
+PYTEST = -m pytest -q -n $(WORKERS) --maxprocesses=16 --durations=10
 C_FILES = $(shell find benchmarks cext tests -name '*.[ch]')
 
 # Debian puts nats-server in /usr/sbin, which only root has on the path.
@@ -10,15 +14,16 @@ export PATH := $(CURDIR)/$(BIN):$(PATH):/usr/sbin
 # Container images often set this, and then every process that a test starts compiles the project.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo demo-video demo-market test test-spark35 lint format bench soak fuzz clean
+.PHONY: help demo demo-video demo-market lint format bench soak fuzz clean
+.PHONY: test test-all test-slow test-sanitizers test-rdma test-spark35 test-newest
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo          stream a year of flights from Spark through RBMQ (takes CONFIG=file)'
 	@echo 'make demo-video    serve live video, and say where to watch (CONFIG, FILE=video, DURATION=s)'
 	@echo 'make demo-market   replay an exchange feed to subscribers, and price bars on Spark (CONFIG)'
-	@echo 'make test          run the linters, the tests over every transport, and the sanitizers'
-	@echo 'make test-spark35  run the tests of RBMQWriter on Spark 3.5, in a virtualenv of its own'
+	@echo 'make test          run the linters and the quick tests, in a few minutes (WORKERS=n)'
+	@echo 'make test-all      run those and all the others, in half an hour; see docs/development.md'
 	@echo 'make lint          run the linters alone'
 	@echo 'make format        format the Python and C sources'
 	@echo 'make bench         measure RBMQ beside its peers, and its logs, filters and Spark (QUICK=1)'
@@ -43,15 +48,33 @@ demo-market:
 test:
 	@tools/setup test
 	@$(MAKE) --no-print-directory lint
-	tools/per-transport $(BIN)/python -m pytest
-	tools/test-rdma $(BIN)/python
+	$(BIN)/python $(PYTEST) -m 'not slow'
+
+test-all: test test-slow test-sanitizers test-rdma test-spark35 test-newest
+
+test-slow:
+	@tools/setup slow
+	$(BIN)/python $(PYTEST) -m slow
+
+test-sanitizers:
+	@tools/setup sanitizers
 	ROCKETBUFS_TEST_EFFORT=0.3 tools/sanitize $(BIN)/python
+
+test-rdma:
+	@tools/setup rdma
+	tools/test-rdma $(BIN)/python
 
 test-spark35:
 	@tools/setup spark35
-	env -u SPARK_HOME JAVA_HOME="$$PWD/$(SPARK35)/java" $(SPARK35)/bin/python -m pytest \
-		$(addprefix tests/spark_connector/,on_spark35.py test_columns.py test_writer.py \
-		test_exactly_once.py test_cluster.py)
+	env -u SPARK_HOME JAVA_HOME="$$PWD/$(SPARK35)/java" PYTHONPATH="$$PWD/$(SPARK35)/packages" \
+		$(BIN)/python $(PYTEST) $(addprefix tests/spark_connector/,on_spark35.py test_columns.py \
+		test_writer.py test_exactly_once.py test_cluster.py)
+
+test-newest:
+	@tools/setup newest
+	@$(NEWEST)/bin/python -V
+	ROCKETBUFS_TEST_EFFORT=0.3 $(NEWEST)/bin/python $(PYTEST) -m 'not slow' --transport=tcp \
+		tests/rocketnet tests/rocketbufs tests/rbmq
 
 lint:
 	@tools/setup lint

@@ -1,7 +1,8 @@
-"""Options, markers and fixtures that make the buffer and RBMQ tests run over any transport."""
+"""Options, markers and fixtures: which tests run, over which transports, and in which process."""
 
 import itertools
 import json
+import os
 import signal
 
 import hypothesis
@@ -11,6 +12,7 @@ from rocketnet import TransportUnavailable
 from rocketnet._transports import rdma
 from tests.support.certificates import Authority
 from tests.support.children import Children
+from tests.support.jvm import BRIEF_JVM
 from tests.support.owner import Owner
 
 # For the tests, TLS is a transport of its own.
@@ -18,6 +20,9 @@ TRANSPORTS = ["tcp", "tls", "shm", "rdma"]
 WITHOUT_A_DEVICE = ["tcp", "tls", "shm"]
 
 MARKERS = {
+    "slow": "is left to `make test-all`",
+    "every_transport": "differs by transport, so `make test` runs it over TLS and shm too; "
+    "without this, or if it is heavy, a test is slow on all but TCP",
     "tcp_only": "is about TCP itself (proxies, raw sockets, ::1); deselected on other transports",
     "tls_only": "is about TLS itself; deselected on other transports",
     "shm_only": "is about shared memory itself; deselected on other transports",
@@ -58,7 +63,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--listen-host",
         help="the address of this machine on which tests listen "
-        "(default: 127.0.0.1, or with --transport rdma that of an RDMA device)",
+        "(default: on loopback, or with --transport rdma that of an RDMA device)",
     )
 
 
@@ -67,7 +72,8 @@ def pytest_configure(config):
         config.addinivalue_line("markers", f"{name}: {meaning}")
     if not config.option.listen_host:
         on_device = "rdma" in chosen_transports(config)
-        config.option.listen_host = address_of_a_device() if on_device else "127.0.0.1"
+        config.option.listen_host = address_of_a_device() if on_device else own_loopback()
+    os.environ.setdefault("SPARK_SUBMIT_OPTS", BRIEF_JVM)
     # A shell starts background jobs with SIGINT ignored. The programs that tests interrupt would
     # inherit that, but they do not inherit a handler.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
@@ -83,18 +89,32 @@ def address_of_a_device():
         ) from None
 
 
+def own_loopback():
+    """An address for each xdist worker, so that none takes the port of a broker that restarts."""
+    worker = os.environ.get("PYTEST_XDIST_WORKER", "gw0")
+    return f"127.0.0.{2 + int(worker.removeprefix('gw'))}"
+
+
 def chosen_transports(config):
     return config.getoption("transport") or WITHOUT_A_DEVICE
 
 
+def is_quick_over(transport, test):
+    marked = test.get_closest_marker
+    if transport == "tcp" or marked(f"{transport}_only"):
+        return True
+    return marked("every_transport") and not marked("heavy")
+
+
 def pytest_generate_tests(metafunc):
     if "carrier" in metafunc.fixturenames:
-        metafunc.parametrize(
-            "carrier",
-            chosen_transports(metafunc.config),
-            indirect=True,
-            scope="session",
-        )
+        carriers = [
+            name
+            if is_quick_over(name, metafunc.definition)
+            else pytest.param(name, marks=pytest.mark.slow)
+            for name in chosen_transports(metafunc.config)
+        ]
+        metafunc.parametrize("carrier", carriers, indirect=True, scope="session")
 
 
 def applies(item):
@@ -109,6 +129,12 @@ def runs_over_rdma(item):
     if "carrier" in item.fixturenames:
         return item.callspec.params["carrier"] == "rdma"
     return item.get_closest_marker("rdma_only") is not None
+
+
+def pytest_itemcollected(item):
+    # One worker runs them all, so Spark starts once.
+    if "spark" in item.fixturenames:
+        item.add_marker(pytest.mark.xdist_group("spark"))
 
 
 def pytest_collection_modifyitems(config, items):
@@ -155,7 +181,7 @@ def authority(tmp_path_factory):
 @pytest.fixture(scope="session")
 def listen(pytestconfig):
     """An address on which to listen, with the port left to the system."""
-    return f"{pytestconfig.getoption('listen_host')}:0"
+    return f"{pytestconfig.option.listen_host}:0"
 
 
 @pytest.fixture(scope="session")
@@ -165,7 +191,8 @@ def make_config(carrier, active_transport, request, tmp_path_factory):
     numbers = itertools.count()
     basics = {"transport": active_transport}
     if carrier == "tls":
-        basics["tls"] = request.getfixturevalue("authority").issue("127.0.0.1", "::1", "localhost")
+        names = request.config.option.listen_host, "127.0.0.1", "::1", "localhost"
+        basics["tls"] = request.getfixturevalue("authority").issue(*names)
 
     def write(**settings):
         keys = {}
@@ -199,3 +226,13 @@ def spawn(config, tmp_path):
     """`spawn(function, *args)` runs the function as a script in a new interpreter."""
     with Children(tmp_path, config) as children:
         yield children.spawn
+
+
+@pytest.fixture(scope="session")
+def spark():
+    from examples.local_spark import start_spark  # Slow to load, and most tests do without.
+
+    with start_spark("tests", cores=2) as session:
+        session.conf.set("spark.sql.shuffle.partitions", "2")
+        session.conf.set("spark.sql.session.timeZone", "America/New_York")
+        yield session

@@ -7,14 +7,14 @@ import subprocess
 import sys
 import venv
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support.snippets import ROOT, examples_in, run_example
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("packaging")]
 
+WAYS = ["source", "wheel"]
 PACKAGES = ["rocketnet", "rocketbufs", "rbmq", "spark_connector"]
 
 
@@ -24,17 +24,27 @@ def run(*command, cwd, env=None):
     return done.stdout
 
 
-def commit_working_tree(repository):
-    """Makes a repository of the checkout's sources as they are now, with nothing that was built."""
+def unpacked_sdist(folder):
+    """Made of the checkout's sources as they are now, with nothing that git ignores."""
+    clone = folder / "clone"
     listing = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
     for name in listing.split("\0"):
         if (ROOT / name).is_file():
-            (repository / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, repository / name)
-    settings = ["-c", "user.name=test", "-c", "user.email=", "-c", "commit.gpgsign=false"]
-    run("git", "init", cwd=repository)
-    run("git", "add", ".", cwd=repository)
-    run("git", *settings, "commit", "--no-verify", "--message=Sources", cwd=repository)
+            (clone / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, clone / name)
+    run(sys.executable, "-m", "build", "--sdist", "--outdir", folder, cwd=clone)
+    shutil.rmtree(clone)
+    (sdist,) = folder.glob("*.tar.gz")
+    run("tar", "-xf", sdist, cwd=folder)
+    return folder / sdist.name.removesuffix(".tar.gz")
+
+
+def without_rdma_headers(folder):
+    """The environment of a machine that lacks them: each is hidden behind one that fails."""
+    for header in ("rdma/rdma_cma.h", "infiniband/verbs.h"):
+        (folder / header).parent.mkdir(parents=True)
+        (folder / header).write_text("#error not installed\n")
+    return os.environ | {"CPPFLAGS": f"-I{folder}"}
 
 
 def install(requirement, folder, env=None):
@@ -45,53 +55,30 @@ def install(requirement, folder, env=None):
     )
 
 
-def install_wheel(repository, folder):
-    # With no other option, build makes the sdist and then the wheel from that.
-    run(sys.executable, "-m", "build", "--outdir", folder.parent, cwd=repository)
-    (wheel,) = folder.parent.glob("*.whl")
-    install(wheel, folder)
-
-
-def install_git_url(repository, folder):
-    """As on a machine without the RDMA headers: each is hidden behind one that fails."""
-    hiding = folder.with_name("hidden-headers")
-    for header in ("rdma/rdma_cma.h", "infiniband/verbs.h"):
-        (hiding / header).parent.mkdir(parents=True)
-        (hiding / header).write_text("#error not installed\n")
-    flags = {"CPPFLAGS": f"-I{hiding}"}
-    install(f"git+{repository.as_uri()}", folder, os.environ | flags)
-
-
-INSTALLERS = {"wheel": install_wheel, "git": install_git_url}
-
-
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
-    """`installed(way)` is the virtualenv. Both are built at once, because compiling is slow."""
+    """The folder that holds the wheel, and a virtualenv for each of the ways."""
     folder = tmp_path_factory.mktemp("packaging")
-    repository = folder / "repository"
-    commit_working_tree(repository)
-    with ThreadPoolExecutor() as pool:
-        jobs = {way: pool.submit(do, repository, folder / way) for way, do in INSTALLERS.items()}
-    shutil.rmtree(repository)
-
-    def get(way):
-        jobs[way].result()
-        return folder / way
-
-    return get
+    sources = unpacked_sdist(folder)
+    install(sources, folder / "source", without_rdma_headers(folder / "hidden-headers"))
+    # This finds the objects of that build, and so compiles only the module for RDMA.
+    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", folder, cwd=sources)
+    shutil.rmtree(sources)
+    (wheel,) = folder.glob("*.whl")
+    install(wheel, folder / "wheel")
+    return folder
 
 
-@pytest.mark.parametrize("way", INSTALLERS)
+@pytest.mark.parametrize("way", WAYS)
 def test_the_readmes_first_example_runs_outside_the_checkout(installed, way, tmp_path):
     code = examples_in("README.md")[0]
-    example = run_example(code, installed(way) / "bin" / "python", tmp_path)
+    example = run_example(code, installed / way / "bin" / "python", tmp_path)
     assert (example.returncode, example.stderr) == (0, "")
 
 
-@pytest.mark.parametrize("way", INSTALLERS)
+@pytest.mark.parametrize("way", WAYS)
 def test_the_command_runs_without_any_extra(installed, way, tmp_path):
-    assert "broker" in run(installed(way) / "bin" / "rbmq", "--help", cwd=tmp_path)
+    assert "broker" in run(installed / way / "bin" / "rbmq", "--help", cwd=tmp_path)
 
 
 def test_without_the_rdma_headers_shm_works_and_rdma_says_what_to_install(installed, tmp_path):
@@ -103,17 +90,17 @@ def test_without_the_rdma_headers_shm_works_and_rdma_says_what_to_install(instal
             print(sub.receive(timeout=30).data)
         rbmq.Broker("rdma://127.0.0.1:0")
     """
-    example = run_example(code, installed("git") / "bin" / "python", tmp_path)
+    example = run_example(code, installed / "source" / "bin" / "python", tmp_path)
     assert example.stdout == "b'over shm'\n"
     assert "built without RDMA; install libibverbs-dev and librdmacm-dev" in example.stderr
 
 
 def test_with_the_rdma_headers_the_wheel_has_the_module(installed, tmp_path):
-    run(installed("wheel") / "bin" / "python", "-c", "import rocketnet._verbs", cwd=tmp_path)
+    run(installed / "wheel" / "bin" / "python", "-c", "import rocketnet._verbs", cwd=tmp_path)
 
 
 def test_the_wheel_holds_the_four_packages_with_their_types_and_nothing_else(installed):
-    (wheel,) = installed("wheel").parent.glob("*.whl")
+    (wheel,) = installed.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
     assert {name.split("/")[0] for name in names if ".dist-info/" not in name} == set(PACKAGES)

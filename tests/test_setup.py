@@ -46,6 +46,7 @@ def test_without_apt_it_lists_what_is_missing_and_changes_nothing(checkout):
     assert not (checkout / ".venv").exists()
 
 
+@pytest.mark.slow
 def test_it_builds_again_only_for_a_changed_source_new_rdma_headers_or_a_move(checkout):
     # With these two stand-ins on its path, Python "installs" the project in no time.
     stand_ins = checkout.parent / "stand-ins"

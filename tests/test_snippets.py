@@ -11,7 +11,8 @@ PAGES = [
     if "```python" in page.read_text(encoding="utf-8")
 ]
 EXAMPLES = [
-    pytest.param(code, id=f"{page}-{number}")
+    # One that uses Spark starts a JVM of its own.
+    pytest.param(code, id=f"{page}-{number}", marks=[pytest.mark.slow] * ("pyspark" in code))
     for page in PAGES
     for number, code in enumerate(examples_in(page), 1)
 ]

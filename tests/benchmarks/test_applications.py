@@ -1,3 +1,5 @@
+import pytest
+
 from benchmarks import suites
 from benchmarks.cells.market import MarketFeed
 from benchmarks.cells.video import VideoIntake
@@ -7,6 +9,8 @@ from benchmarks.roster import NAMES, role_of, systems_named
 from benchmarks.targets import application_rows
 from rbmq._bench.processes import forking_workers
 from rbmq._bench.runs import Run, run_interleaved
+
+pytestmark = pytest.mark.slow
 
 
 def test_each_cell_gives_its_figures_on_each_system_that_it_suits():

@@ -20,6 +20,8 @@ from rbmq._bench.rbmq_system import Rbmq
 from rbmq._bench.runs import run_interleaved
 from rocketnet import Config
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 STALL = 0.1
 

@@ -16,6 +16,8 @@ from benchmarks.systems.streams import RedisStreams, keepers_for
 from rbmq._bench.processes import RunFailed, forking_workers
 from rbmq._bench.runs import Run, run_interleaved
 
+pytestmark = pytest.mark.slow
+
 TCP, SHM = systems_named("rbmq", [])[:2]
 
 

@@ -1,6 +1,10 @@
+import pytest
+
 from benchmarks.cells.operation import Besieged, Encrypted, Idle, Watched
 from benchmarks.roster import systems_named
 from rbmq._bench.runs import run_interleaved
+
+pytestmark = pytest.mark.slow
 
 
 def test_each_cell_gives_its_figures():

@@ -11,6 +11,8 @@ from rbmq._bench.cells import RoundTrip, Throughput
 from tests.support.resources import readings
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 HARNESS = """
 import json, psutil
 from benchmarks.systems.rabbitmq import RabbitMq

@@ -1,3 +1,5 @@
+import pytest
+
 from benchmarks import suites
 from benchmarks.plots import draw
 from benchmarks.report import report
@@ -6,6 +8,8 @@ from benchmarks.roster import NAMES, role_of, systems_named
 from benchmarks.targets import target_rows
 from rbmq._bench.cells import PERCENTILES
 from rbmq._bench.runs import Run
+
+pytestmark = pytest.mark.slow
 
 FIGURES = [
     "messages_per_second",

@@ -26,17 +26,12 @@ SOURCES = {
 
 def run(*command):
     result = subprocess.run(command, capture_output=True, text=True, timeout=4 * WAIT, check=False)
-    assert (result.returncode, result.stderr) == (0, ""), result.stderr
+    assert (result.returncode, result.stderr) == (0, ""), f"{command}:\n{result.stderr}"
 
 
-@pytest.fixture(scope="module", params=sorted(path.stem for path in HERE.glob("*.c")))
-def program(request, tmp_path_factory):
-    path = tmp_path_factory.mktemp("cext") / request.param
-    sources = [HERE / f"{request.param}.c", *(CORE / name for name in SOURCES[request.param])]
-    run(*shlex.split(os.environ.get("CC", "cc")), *FLAGS, *sources, "-o", path)
-    return path
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_the_core_agrees_with_a_plain_model(program, seed):
-    run(program, str(seed))
+@pytest.mark.parametrize("name", sorted(path.stem for path in HERE.glob("*.c")))
+def test_the_core_agrees_with_a_plain_model(name, tmp_path):
+    sources = [HERE / f"{name}.c", *(CORE / source for source in SOURCES[name])]
+    run(*shlex.split(os.environ.get("CC", "cc")), *FLAGS, *sources, "-o", tmp_path / name)
+    for seed in range(3):
+        run(tmp_path / name, str(seed))

@@ -3,9 +3,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_the_alerts_that_arrive_are_those_that_spark_sql_selects():
     command = [sys.executable, "-m", "examples.alerts", "--rules", "2000", "--days", "3"]
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)

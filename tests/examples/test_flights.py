@@ -21,6 +21,7 @@ def table_row(output, pattern):
     return [int(number.replace(",", "")) for number in row]
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_the_demo_delivers_every_flight_of_2013(
     make_config, listen, carrier, tmp_path, monkeypatch
@@ -52,6 +53,7 @@ demo.exit_after(demo.main)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_the_demo_fails_when_a_flight_does_not_arrive():
     demo = python("-c", WITH_A_WRONG_PATTERN)

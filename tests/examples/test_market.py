@@ -187,6 +187,7 @@ def demo(*arguments):
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_the_demo_agrees_with_a_direct_computation(config):
     run = demo("-m", "examples.market", "--config", config, "--seconds", "10")
@@ -207,6 +208,7 @@ demo.exit_after(demo.main)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_the_demo_fails_on_a_wrong_count_and_on_a_repeated_bar():
     run = demo("-c", WITH_TWO_FAULTS, "--seconds", "1")

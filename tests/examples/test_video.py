@@ -115,6 +115,7 @@ def site(listen, config, tls):
         yield Site(stack, listen, config, tls)
 
 
+@pytest.mark.every_transport
 def test_a_server_keeps_the_last_five_chunks_and_starts_viewers_in_the_middle(site):
     site.send(site.start("news"), map(video, range(23)))
     assert [site.request(path).read() for path in site.chunks("news")] == [
@@ -171,6 +172,7 @@ def test_a_server_outlives_its_host(site):
     assert [site.request(path).read() for path in site.chunks("news")] == [video(2)]
 
 
+@pytest.mark.every_transport
 def test_a_chunk_that_is_overwritten_while_being_sent_is_cut_short_and_counted(site):
     size = 4 << 20
     connection = site.start("news", size)
@@ -223,6 +225,7 @@ def test_a_chunk_that_is_unfinished_or_of_a_wrong_size_ends_its_stream(site, siz
     assert [site.request(path).read() for path in site.chunks("news")] == [video(1)]
 
 
+@pytest.mark.slow
 @pytest.mark.tcp_only
 def test_the_outside_viewer_tells_sound_video_from_damaged(site):
     first, (last, ms) = producer.encode(None, 3)
@@ -238,6 +241,7 @@ def demo(*arguments):
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
 
 
+@pytest.mark.slow
 def test_the_demo_plays_a_users_file_and_the_test_picture(config, tmp_path):
     file = tmp_path / "-my film: 100%d é.avi"
     source = ["-f", "lavfi", "-i", "testsrc=size=321x181:rate=30:duration=1.5"]
@@ -252,6 +256,7 @@ def test_the_demo_plays_a_users_file_and_the_test_picture(config, tmp_path):
     assert "Traceback" not in run.stderr
 
 
+@pytest.mark.slow
 def test_the_demo_names_a_file_that_is_no_video(tmp_path):
     (file := tmp_path / "notes.mp4").write_text("not a video")
     run = demo("--file", file)

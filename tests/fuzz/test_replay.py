@@ -9,6 +9,8 @@ import pytest
 from tests.fuzz import seeds
 from tests.support.waiting import WAIT
 
+pytestmark = pytest.mark.xdist_group("fuzz")
+
 HERE = Path(__file__).parent
 
 

@@ -39,6 +39,7 @@ async def test_a_message_arrives_without_a_flush(mq, aio):
     assert (mq.names("subscribers"), mq.names("publishers")) == (["in"], ["out"])
 
 
+@pytest.mark.every_transport
 @pytest.mark.parametrize("copy", [True, False])
 async def test_messages_of_any_size_keep_their_order_within_one_loop(aio, copy):
     sub, pub = await aio.subscriber("t", copy=copy), await aio.publisher()
@@ -187,6 +188,7 @@ async def test_bad_input_is_refused_and_a_batch_tells_its_prefix(limited, aio):
     await expect_no_more(pub, sub)
 
 
+@pytest.mark.every_transport
 async def test_a_request_gets_its_reply_or_hears_that_nobody_listens(aio):
     sub, pub = await aio.subscriber("t"), await aio.publisher()
     with pytest.raises(rbmq.NoResponders):

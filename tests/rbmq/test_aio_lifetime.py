@@ -156,6 +156,7 @@ async def test_closing_a_subscriber_first_sends_its_replies(aio):
     assert [(await each).data for each in asking] == [numbered(n, 100_000) for n in range(20)]
 
 
+@pytest.mark.every_transport
 @pytest.mark.asyncio
 async def test_waiting_calls_and_subscriptions_outlast_a_restart_of_the_broker(mq, aio, own):
     sub, service, pub = await aio.subscriber("t"), await aio.subscriber(), await aio.publisher()
@@ -192,6 +193,7 @@ def run_on(loop, main):
     return uvloop.run(main) if loop == "uvloop" else asyncio.run(main)
 
 
+@pytest.mark.every_transport
 @each_loop
 def test_idle_and_held_clients_sleep(mq, spawn, loop):
     def wait_around(address, loop):

@@ -251,6 +251,7 @@ def test_floats_that_json_lacks_still_give_valid_json(pub, sub):
     assert json.loads(text, parse_constant=refuse_constant)["fine"] == 1.5
 
 
+@pytest.mark.every_transport
 def test_a_received_batch_keeps_its_bytes_while_the_buffer_moves_on(pub, sub):
     values = list(map(numbered, range(FLOOD)))
     publishing = background(pub.publish_many, "t", values)
@@ -263,6 +264,7 @@ def test_a_received_batch_keeps_its_bytes_while_the_buffer_moves_on(pub, sub):
     assert pa.Table.from_batches(batches)["value"].to_pylist() == values
 
 
+@pytest.mark.every_transport
 @pytest.mark.parametrize("topic", [None, "only"])
 def test_a_long_slice_of_uneven_rows_arrives_whole_and_in_order(pub, sub, topic):
     rows = [{"topic": f"t{n // 700}", "value": b"%d," % n * (n % 90)} for n in range(2000)]

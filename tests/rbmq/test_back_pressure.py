@@ -16,6 +16,8 @@ from tests.support.brokers import (
 from tests.support.resources import peak_resident_bytes, resident_bytes
 from tests.support.waiting import BRIEF, WAIT, background, blocked, until
 
+pytestmark = pytest.mark.every_transport
+
 MIB = 2**20
 
 

@@ -15,6 +15,8 @@ from tests.support.brokers import (
 from tests.support.owner import abandon
 from tests.support.waiting import BRIEF, WAIT, background, blocked, until
 
+pytestmark = pytest.mark.every_transport
+
 
 def test_without_an_address_the_broker_listens_where_its_config_says(make_config, listen, own):
     config = make_config(broker={"listen": listen})

@@ -11,6 +11,7 @@ from tests.support.children import say
 from tests.support.waiting import WAIT, Calls, background, many
 
 
+@pytest.mark.every_transport
 def test_threads_share_a_publisher_and_each_keeps_its_order(mq):
     sub, pub = mq.subscriber("*"), mq.publisher()
     count = 200 * many(15)
@@ -53,6 +54,7 @@ def echo(address):
             pub.publish("pong", message.data)
 
 
+@pytest.mark.every_transport
 def test_no_wake_up_is_lost_in_a_long_ping_pong(listen, make_config, own, spawn):
     # Heartbeats are so rare here that none can make up for a lost wake-up.
     config = make_config(buffer_size=4096, peer_timeout=100 * WAIT)
@@ -99,6 +101,7 @@ def test_clients_that_come_and_go_do_not_disturb_a_stream(listen, make_config, o
     assert all(visitor.result(WAIT) for visitor in visitors)
 
 
+@pytest.mark.every_transport
 def test_a_publish_that_races_with_close_either_arrives_or_raises(mq):
     def publish(pub):
         sent = 0

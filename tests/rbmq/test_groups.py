@@ -113,6 +113,7 @@ def test_a_hung_member_does_not_stop_its_group(mq, on_slow, count, size):
     assert_shared_out([done, *gather([hung], count - len(done))], count)
 
 
+@pytest.mark.every_transport
 @pytest.mark.parametrize("fate", ["freeze", "kill"])
 def test_a_lost_member_takes_with_it_no_more_than_it_was_handed(
     listen, make_config, own, spawn, fate

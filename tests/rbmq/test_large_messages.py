@@ -20,6 +20,8 @@ from tests.support.outages import Remote, await_reconnect, restart
 from tests.support.resources import peak_resident_bytes, resident_bytes
 from tests.support.waiting import BRIEF, WAIT, background, blocked, until
 
+pytestmark = pytest.mark.every_transport
+
 MIB = 1 << 20
 LARGE = 10 * SMALL_BUFFER
 LIMIT = 3 * SMALL_BUFFER

@@ -19,6 +19,8 @@ from tests.support.children import hold_the_gil, pause, say
 from tests.support.proxy import Proxy
 from tests.support.waiting import BRIEF, SILENCE, WAIT, background, blocked, until
 
+pytestmark = pytest.mark.every_transport
+
 
 @pytest.mark.parametrize("fate", ["kill", "freeze"])
 @pytest.mark.parametrize("size", [1000, 40_000])

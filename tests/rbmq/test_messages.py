@@ -28,6 +28,7 @@ def nothing_was_sent(pub, sub):
     return receive_until(sub, "end") == []
 
 
+@pytest.mark.every_transport
 def test_a_message_arrives_without_a_flush(pub, sub):
     receiving = blocked(sub.receive)
     pub.publish("flights.JFK.B6", b"on time", headers={"dep_delay": 75})
@@ -80,6 +81,7 @@ def test_a_payload_is_copied_before_publish_returns(pub, sub):
     assert sub.receive(timeout=WAIT).data == b"before"
 
 
+@pytest.mark.every_transport
 def test_a_message_outlives_its_place_in_the_buffer_and_its_subscriber(pub, sub):
     pub.publish("kept", b"data", {"key": "value"})
     message = sub.receive(timeout=WAIT)
@@ -160,6 +162,7 @@ def test_an_oversize_message_names_the_way_out_and_harms_nothing(limited):
     assert nothing_was_sent(pub, sub)
 
 
+@pytest.mark.every_transport
 def test_every_size_near_that_of_the_buffer_and_up_to_the_limit_arrives(limited):
     sub, pub = limited.subscriber(">"), limited.publisher()
     for size in [*range(SMALL_BUFFER - 40, SMALL_BUFFER + 10), *range(LIMIT - 9, LIMIT + 1)]:

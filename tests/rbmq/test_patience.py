@@ -14,6 +14,8 @@ from tests.support.children import Children, pause, say
 from tests.support.owner import Owner
 from tests.support.waiting import BRIEF, WAIT, until
 
+pytestmark = pytest.mark.xdist_group("patience")
+
 GIVE_UP = 10
 AMOUNT = re.compile(r"[1-9][\d,]* (bytes|messages)")
 

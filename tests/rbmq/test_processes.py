@@ -47,6 +47,7 @@ def expect_everything_late(child, sub):
     child.ends_cleanly()
 
 
+@pytest.mark.every_transport
 @pytest.mark.parametrize("kept", [True, False], ids=["kept until exit", "dropped"])
 def test_a_script_that_ends_without_flush_delivers_everything(mq, spawn, kept):
     sub = mq.subscriber("t")
@@ -122,6 +123,7 @@ def test_a_script_with_its_own_broker_delivers_everything_at_exit(spawn, listen,
     expect_everything_late(child, sub)
 
 
+@pytest.mark.every_transport
 def test_exit_with_live_objects_and_daemon_threads_is_clean(spawn, listen, small_config):
     def leave_a_mess(listen):
         def repeat(call, *args):
@@ -233,6 +235,7 @@ def test_ctrl_c_ends_the_wait_at_exit(mq, spawn):
     assert child.wait() in (0, 1, -signal.SIGINT)
 
 
+@pytest.mark.every_transport
 @pytest.mark.forks
 def test_a_forked_child_finds_objects_closed_and_leaves_the_parent_alone(
     spawn, listen, small_config
@@ -268,6 +271,7 @@ def test_a_forked_child_finds_objects_closed_and_leaves_the_parent_alone(
     child.ends_cleanly()
 
 
+@pytest.mark.every_transport
 @pytest.mark.forks
 def test_forking_in_the_middle_of_a_stream_disturbs_nothing(spawn, listen, small_config):
     def fork_often(listen):
@@ -286,6 +290,7 @@ def test_forking_in_the_middle_of_a_stream_disturbs_nothing(spawn, listen, small
     child.ends_cleanly()
 
 
+@pytest.mark.every_transport
 def test_brokers_and_clients_leak_no_descriptor_thread_or_mapping(spawn, listen):
     def repeat(listen):
         def use():
@@ -306,6 +311,7 @@ def test_brokers_and_clients_leak_no_descriptor_thread_or_mapping(spawn, listen)
     assert spawn(repeat, listen).hear() == {}
 
 
+@pytest.mark.every_transport
 def test_a_broker_keeps_nothing_of_clients_that_have_left(spawn, listen, small_config, own):
     mq = Separate(listen, small_config, own, spawn)
 
@@ -320,6 +326,7 @@ def test_a_broker_keeps_nothing_of_clients_that_have_left(spawn, listen, small_c
     assert leaks(visit, mq.process.pid) == {}
 
 
+@pytest.mark.every_transport
 def test_an_idle_broker_and_idle_clients_sleep(spawn, listen, small_config, own):
     def wait_for_a_message(address):
         with rbmq.Subscriber(address, "u") as sub, rbmq.Publisher(address) as pub:

@@ -53,6 +53,7 @@ def stranded(listen, small_config, own, spawn):
     return Stranded(Separate(listen, small_config, own, spawn), own)
 
 
+@pytest.mark.every_transport
 def test_subscriptions_return_as_they_were_after_a_restart(mq, own):
     sub = mq.subscriber("first.*", "gone", "end", name="keeper", on_slow="drop")
     sub.subscribe("added.>")
@@ -101,6 +102,7 @@ def test_each_reconnect_is_counted_and_logged(mq, own, caplog):
     assert {record.levelname for record in warnings()} == {"WARNING"}
 
 
+@pytest.mark.every_transport
 def test_what_had_arrived_is_received_before_what_the_new_broker_brings(mq, own):
     sub, pub = mq.subscriber("t"), mq.publisher()
     for start in (0, 20, 40):
@@ -110,6 +112,7 @@ def test_what_had_arrived_is_received_before_what_the_new_broker_brings(mq, own)
     expect_numbered(sub, range(60))
 
 
+@pytest.mark.every_transport
 def test_calls_wait_for_the_broker_to_return(stranded):
     sub, pub = stranded.sub, stranded.pub
     receiving = background(sub.receive)
@@ -201,6 +204,7 @@ def test_ctrl_c_ends_a_wait_for_the_broker(mq, spawn):
     assert child.wait() == 0
 
 
+@pytest.mark.every_transport
 def test_what_a_killed_broker_had_not_acknowledged_goes_to_the_next(stranded):
     broker = stranded.revive()
     stranded.pub.flush(timeout=WAIT)
@@ -305,6 +309,7 @@ def test_both_ends_notice_a_proxy_that_goes_silent(listen, impatient, own):
     expect_numbered(sub, [10])
 
 
+@pytest.mark.every_transport
 def test_a_frozen_broker_is_noticed_and_rejoined_when_it_thaws(listen, impatient, own, spawn):
     mq = Separate(listen, impatient, own, spawn)
     sub, pub = mq.subscriber("t"), mq.publisher()
@@ -328,6 +333,7 @@ def report_what_comes(address, holds_the_gil):
         say((data, sub.reconnects, pub.reconnects))
 
 
+@pytest.mark.every_transport
 def test_a_frozen_client_is_noticed_and_returns_when_it_thaws(listen, impatient, own, spawn):
     mq = Embedded(listen, impatient, own)
     child = spawn(report_what_comes, mq.address, False, config=impatient)
@@ -353,6 +359,7 @@ def test_holding_the_gil_past_peer_timeout_loses_no_connection(listen, impatient
     assert child.hear() == (b"still there", 0, 0)
 
 
+@pytest.mark.every_transport
 def test_a_graceful_stop_hands_over_what_it_accepted_and_the_rest_is_resent(mq, own):
     sub, pub = mq.subscriber("t"), mq.publisher()
     count, accepted = publish_until_held(pub), mq.broker.stats()["messages_in"]

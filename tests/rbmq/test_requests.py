@@ -42,6 +42,7 @@ def test_reply_raises_if_nobody_asked(pub, sub):
         message.reply(b"")
 
 
+@pytest.mark.every_transport
 @pytest.mark.parametrize("size", [0, SMALL_BUFFER - 8, 5 * SMALL_BUFFER, 3 << 20])
 @pytest.mark.parametrize("copy", [True, False])
 def test_requests_and_replies_may_have_any_size(mq, size, copy):
@@ -101,6 +102,7 @@ def test_a_reply_from_before_a_restart_answers_no_later_request(mq, pub, sub, ow
     assert asking.result(WAIT).data == b"in time"
 
 
+@pytest.mark.every_transport
 def test_a_request_can_be_answered_after_a_restart(mq, pub, sub, own):
     asking = ask(pub)
     request = sub.receive(timeout=WAIT)

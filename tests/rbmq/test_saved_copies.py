@@ -11,6 +11,7 @@ from tests.support.children import say
 from tests.support.waiting import WAIT, background, many
 
 
+@pytest.mark.every_transport
 def test_a_payload_is_what_was_sent_whatever_became_of_earlier_ones(pub, sub):
     dice, kept = random.Random(5), []
     for _ in range(many(2000)):
@@ -23,6 +24,7 @@ def test_a_payload_is_what_was_sent_whatever_became_of_earlier_ones(pub, sub):
     assert all(data == sent for data, sent in kept)
 
 
+@pytest.mark.every_transport
 def test_a_payload_ends_where_its_length_says(pub, sub):
     for number in range(1000, 900, -1):
         pub.publish("t", b"1" * number)

@@ -39,6 +39,7 @@ def read_until_cut_off(sub, reason):
     return numbers_of(messages)
 
 
+@pytest.mark.every_transport
 @pytest.mark.parametrize(("count", "size"), LOADS)
 def test_a_stalled_drop_reader_slows_nobody_and_its_count_is_exact(mq, count, size):
     slow = mq.subscriber("t", on_slow="drop")
@@ -112,6 +113,7 @@ def test_dropped_adds_up_across_a_restart(mq, own):
         assert received + slow.dropped == total
 
 
+@pytest.mark.every_transport
 @pytest.mark.parametrize("on_slow", ["drop", "disconnect"])
 @pytest.mark.parametrize("size", [8000, 3 * SMALL_BUFFER])
 def test_a_frozen_reader_slows_nobody(listen, make_config, own, spawn, on_slow, size):
@@ -129,6 +131,7 @@ def test_a_frozen_reader_slows_nobody(listen, make_config, own, spawn, on_slow, 
     flood(mq, (10 << 20) // size, size)
 
 
+@pytest.mark.every_transport
 @pytest.mark.parametrize(("count", "size"), LOADS)
 def test_disconnect_raises_after_what_had_arrived_and_slows_nobody(mq, count, size):
     slow = mq.subscriber("t", on_slow="disconnect")

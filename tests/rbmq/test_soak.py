@@ -255,6 +255,7 @@ def test_order_counts_and_memory_hold_while_connections_are_cut(mq, own):
     assert sum(reader.sub.reconnects for reader in soak.exposed) > 0
 
 
+@pytest.mark.every_transport
 def test_order_and_counts_hold_among_every_kind_of_client(mq):
     soak = Soak(mq, lambda: mq)
     soak.run(SECONDS / 3)

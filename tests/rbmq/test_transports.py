@@ -15,6 +15,8 @@ from tests.support.brokers import (
 )
 from tests.support.waiting import WAIT, background, until
 
+pytestmark = pytest.mark.every_transport
+
 
 def over(*transports):
     """A parameter that runs in the part of the suite which has all of these transports."""

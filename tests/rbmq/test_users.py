@@ -81,6 +81,7 @@ def open_raw(peer):
     return open_stream(peer, limit=rbmq.Config().broker.max_message_size)
 
 
+@pytest.mark.every_transport
 @pytest.mark.parametrize(
     ("wrong", "cause"), [(None, "has no token"), ("s3cret-an", "no user with this token")]
 )
@@ -113,6 +114,7 @@ async def test_the_asyncio_clients_take_tokens(mq):
             pass
 
 
+@pytest.mark.every_transport
 def test_every_way_to_publish_is_held_to_the_permission_and_loses_nothing_else(mq, spy):
     pub = mq.publisher(**ANN)
     pub.create_topic("b.own")

@@ -13,6 +13,8 @@ from tests.support.inboxes import numbers_of
 from tests.support.outages import restart
 from tests.support.waiting import WAIT, background, until
 
+pytestmark = pytest.mark.every_transport
+
 
 @pytest.fixture
 def sub(mq):

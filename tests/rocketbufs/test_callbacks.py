@@ -9,6 +9,8 @@ import rocketbufs as rb
 from tests.support.links import BID, CHUNK, SIZE, chunk, expect_chunks, take, write_chunks
 from tests.support.waiting import SILENCE, WAIT, Calls, until
 
+pytestmark = pytest.mark.every_transport
+
 CONTROL_LIMIT = 4096
 
 

@@ -6,6 +6,8 @@ from tests.support.owner import abandon
 from tests.support.resources import holdings
 from tests.support.waiting import BRIEF, WAIT, Calls, background, blocked, until
 
+pytestmark = pytest.mark.every_transport
+
 
 def test_iteration_ends_when_the_peer_closes_cleanly(link):
     write_chunks(link.out, range(5))

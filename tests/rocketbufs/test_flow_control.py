@@ -6,6 +6,8 @@ import rocketbufs as rb
 from tests.support.links import BID, CHUNK, SIZE, chunk, expect_chunks, take, write_chunks
 from tests.support.waiting import BRIEF, WAIT, Calls, background, blocked, still_waits
 
+pytestmark = pytest.mark.every_transport
+
 
 def test_a_full_buffer_holds_the_sender_until_data_is_consumed(link):
     numbers = link.fill()

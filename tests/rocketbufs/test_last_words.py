@@ -10,6 +10,8 @@ from tests.support.children import pause, say
 from tests.support.links import BID, expect_chunks
 from tests.support.waiting import BRIEF, WAIT, Calls, blocked, until
 
+pytestmark = pytest.mark.every_transport
+
 LARGE = 16 << 20
 
 

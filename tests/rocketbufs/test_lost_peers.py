@@ -12,6 +12,8 @@ from tests.support.links import BID, CHUNK, SIZE, Link, chunk, expect_chunks, ta
 from tests.support.proxy import Proxy
 from tests.support.waiting import SILENCE, WAIT, background, blocked
 
+pytestmark = pytest.mark.every_transport
+
 
 @pytest.fixture
 def impatient(make_config):

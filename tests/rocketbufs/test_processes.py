@@ -16,6 +16,8 @@ from tests.support.owner import Owner
 from tests.support.resources import holdings, leaks
 from tests.support.waiting import BRIEF, WAIT
 
+pytestmark = pytest.mark.every_transport
+
 
 @pytest.mark.parametrize("kept", [True, False], ids=["kept until exit", "dropped"])
 def test_a_script_that_ends_without_flush_delivers_everything(net, spawn, kept):

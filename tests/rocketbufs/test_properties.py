@@ -9,6 +9,8 @@ import rocketbufs as rb
 from tests.support.links import BID, chunk, take
 from tests.support.waiting import WAIT, background, many
 
+pytestmark = pytest.mark.every_transport
+
 
 class Model:
     """A link as two lists of bytes: what waits at the sender, and what the receiver holds."""

@@ -11,6 +11,8 @@ import rocketbufs as rb
 from tests.support.links import BID, CHUNK, SIZE, chunk, expect_chunks, take, write_chunks
 from tests.support.waiting import BRIEF, WAIT, blocked, until
 
+pytestmark = pytest.mark.every_transport
+
 
 def test_a_delivered_segment_arrives(link):
     segment = link.out.get_output_segment(BID, 5)

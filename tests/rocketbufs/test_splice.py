@@ -7,6 +7,8 @@ from tests.support.children import hold_the_gil, pause, say
 from tests.support.links import BID, CHUNK, SIZE, chunk, expect_chunks, take, write_chunks
 from tests.support.waiting import BRIEF, WAIT, Calls, background, blocked, until
 
+pytestmark = pytest.mark.every_transport
+
 
 def test_a_splice_keeps_segment_boundaries(net, link):
     end = net.splice(link.rin).rin

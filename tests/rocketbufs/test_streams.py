@@ -11,6 +11,8 @@ from tests.support.owner import Owner
 from tests.support.resources import leaks
 from tests.support.waiting import BRIEF, WAIT, Calls, background, blocked
 
+pytestmark = pytest.mark.every_transport
+
 POSTED_RECEIVES = 256
 # The most that Soft-RoCE moves in one message.
 LARGEST_WRITE = 8 << 20

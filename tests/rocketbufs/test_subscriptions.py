@@ -6,6 +6,8 @@ import rocketbufs as rb
 from tests.support.links import BID, CHUNK, SIZE, chunk, expect_chunks, take, write_chunks
 from tests.support.waiting import BRIEF, WAIT, blocked, still_waits
 
+pytestmark = pytest.mark.every_transport
+
 
 def test_a_buffer_may_be_created_after_it_was_subscribed_to(link):
     link.rin.subscribe(8, SIZE, timeout=WAIT)

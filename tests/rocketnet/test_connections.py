@@ -9,6 +9,8 @@ from rocketnet import Closed, Connection, ConnectionLost, Listener
 from tests.support.proxy import address_of, endpoint
 from tests.support.waiting import BRIEF, WAIT, Calls, blocked
 
+pytestmark = pytest.mark.every_transport
+
 
 @pytest.fixture
 def listener(listen, config, own):

@@ -10,6 +10,8 @@ from tests.support.children import say
 from tests.support.resources import thread_ids
 from tests.support.waiting import WAIT
 
+pytestmark = pytest.mark.every_transport
+
 CPUS = sorted(os.sched_getaffinity(0))
 
 

@@ -56,6 +56,7 @@ def test_an_rdma_listener_on_all_addresses_is_reached_there_and_at_the_devices(l
         assert own(listener.accept(timeout=WAIT)).transport == "rdma"
 
 
+@pytest.mark.every_transport
 @pytest.mark.parametrize(
     ("transport", "cause"),
     [

@@ -1,15 +1,6 @@
 import pytest
 
 import rbmq
-from examples.local_spark import start_spark
-
-
-@pytest.fixture(scope="package")
-def spark():
-    with start_spark("tests", cores=2) as session:
-        session.conf.set("spark.sql.shuffle.partitions", "2")
-        session.conf.set("spark.sql.session.timeZone", "America/New_York")
-        yield session
 
 
 @pytest.fixture

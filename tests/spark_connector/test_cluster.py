@@ -16,8 +16,11 @@ import rbmq
 from examples.alerts.rules import read_flights
 from examples.flights.source import write_files
 from tests.support.brokers import serve
+from tests.support.jvm import BRIEF_JVM
 from tests.support.resources import readings
 from tests.support.waiting import WAIT, until
+
+pytestmark = [pytest.mark.slow, pytest.mark.tcp_only]
 
 FLIGHTS = 336_776
 SPARK_HOME = Path(pyspark.__file__).parent
@@ -39,9 +42,7 @@ class Job:
                     *("--conf", f"spark.pyspark.python={sys.executable}"),
                     *("--conf", "spark.ui.enabled=false"),
                     *("--conf", "spark.log.level=WARN"),
-                    # A short-lived JVM starts sooner without its optimizing compiler.
-                    *("--conf", "spark.executor.extraJavaOptions=-XX:TieredStopAtLevel=1"),
-                    *("--driver-java-options", "-XX:TieredStopAtLevel=1"),
+                    *("--conf", f"spark.executor.extraJavaOptions={BRIEF_JVM}"),
                     *(Path(__file__).with_name(script), folder, *arguments),
                 ],
                 cwd=folder,
@@ -89,16 +90,15 @@ class Job:
             self._process.wait(WAIT)
 
 
-@pytest.mark.tcp_only
 @pytest.mark.timeout(3 * SLOW)
 def test_all_flights_reach_the_log_once_though_a_task_the_broker_and_the_driver_die(
-    tmp_path, make_config, spawn, own
+    tmp_path, listen, make_config, spawn, own
 ):
     (tmp_path / "in").mkdir()
     write_files(tmp_path / "in")
     files = [path.read_bytes().splitlines()[1:] for path in (tmp_path / "in").iterdir()]
     config = make_config(broker={"data_dir": str(tmp_path / "data"), "logs.flights.topics": [">"]})
-    broker = spawn(serve, "127.0.0.1:0", config=config)
+    broker = spawn(serve, listen, config=config)
     address = broker.hear()
 
     def kill_and_restart(broker):
@@ -151,7 +151,6 @@ def test_all_flights_reach_the_log_once_though_a_task_the_broker_and_the_driver_
     until(lambda: not any((tmp_path / "data" / "stages").iterdir()))
 
 
-@pytest.mark.tcp_only
 @pytest.mark.timeout(2 * SLOW)
 def test_match_finds_the_late_flights_on_two_executors(tmp_path, own):
     flights = read_flights()[["carrier", "dep_delay"]]

@@ -49,6 +49,7 @@ def test_each_event_gets_the_ids_that_sqlite_selects(spark, own, slices):
     assert 20 < len(expected) < len(events)
 
 
+@pytest.mark.slow
 def test_the_broker_and_match_both_find_the_late_flights(spark, broker, tmp_path):
     read_flights()[["carrier", "dep_delay"]].to_csv(tmp_path / "flights.csv", index=False)
     flights = spark.read.csv(str(tmp_path), "carrier string, dep_delay int", header=True)

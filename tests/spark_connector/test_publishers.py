@@ -10,6 +10,8 @@ from spark_connector._publishers import MAX_IDLE, Destination, borrow_publisher
 from tests.support.children import pause, say
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.tcp_only
+
 
 def run_task(address, name=None):
     with borrow_publisher(Destination(address, Config(), name)) as publisher:

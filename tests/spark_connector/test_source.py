@@ -1,4 +1,3 @@
-import json
 from datetime import UTC
 
 import pyspark
@@ -6,8 +5,6 @@ import pytest
 from pyspark.errors import PySparkException, StreamingQueryException
 
 import spark_connector
-from benchmarks import spark_source
-from examples import pipeline
 from tests.support.spark_format import forget_commit, run_to_end, serve_events
 
 
@@ -125,24 +122,3 @@ def test_register_says_which_spark_it_needs(spark, monkeypatch):
     monkeypatch.setattr(pyspark, "__version__", "3.5.10")
     with pytest.raises(ValueError, match=r"needs Spark 4\.2 .* is 3\.5\.10.*RBMQWriter"):
         spark_connector.register(spark)
-
-
-def test_the_pipeline_example_finds_the_totals_of_january(spark, tmp_path, capsys):
-    assert pipeline.run(spark, tmp_path, months=1)
-    assert "The log has 27,004 flights." in capsys.readouterr().out
-
-
-def test_the_pipeline_example_fails_on_a_total_that_is_wrong_or_missing():
-    expected = {("JFK", "2013-01-01"): (2, 1, 400)}
-    assert not pipeline.report({("JFK", "2013-01-01"): (1, 1, 400)}, expected)
-    assert not pipeline.report({}, expected)
-
-
-def test_the_benchmark_reports_a_ratio_with_and_without_headers(spark, capsys):
-    results = json.loads(json.dumps(spark_source.measure(spark, 1001, repeats=1)))
-    spark_source.report(results)
-    printed = capsys.readouterr().out
-    for kind in ("no headers", "three headers"):
-        (ours,) = results["rows_per_second"][f"rbmq, {kind}"]
-        (ceiling,) = results["rows_per_second"][f"Arrow source that reads nothing, {kind}"]
-        assert f"With {kind}: {ours / ceiling:.0%} of" in printed

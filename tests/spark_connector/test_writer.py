@@ -79,9 +79,9 @@ def test_workers_keep_their_connections_from_task_to_task(spark, broker):
     assert len(publishers) < tasks
 
 
-def test_a_missing_broker_fails_the_job_and_a_restarted_one_is_found_again(spark):
+def test_a_missing_broker_fails_the_job_and_a_restarted_one_is_found_again(spark, listen):
     df = numbers(spark, 4, partitions=4)
-    with rbmq.Broker("127.0.0.1:0") as first:
+    with rbmq.Broker(listen) as first:
         writer = RBMQWriter(first.address, "t")
         writer.write(df)
         address = first.address
@@ -146,6 +146,7 @@ def import_without_pyspark():
         say(str(error))
 
 
+@pytest.mark.tcp_only
 def test_without_pyspark_the_import_names_the_extra(spawn):
     assert "needs pyspark; install rocketbufs with its 'spark' extra" in (
         spawn(import_without_pyspark).hear()

@@ -1,6 +1,8 @@
 import contextlib
+import logging
 import os
 import pty
+import signal
 import subprocess
 import sys
 import tty
@@ -8,6 +10,7 @@ import tty
 import pytest
 
 import rbmq
+import rbmq.cli
 from tests.support.waiting import WAIT, background
 
 
@@ -26,12 +29,44 @@ class Command(subprocess.Popen):
         return self.returncode, out, err.decode()
 
 
+def with_timers(timers):
+    """A program that is the command, with these constants changed. Each must exist."""
+    lines = ["import rbmq.cli"]
+    for name, value in timers.items():
+        lines += [f"import {name.rpartition('.')[0]}", name, f"{name} = {value!r}"]
+    return "\n".join([*lines, "rbmq.cli.main()"])
+
+
+@pytest.fixture
+def run(config, monkeypatch, capfdbinary):
+    """`run(*arguments)` is like `start(*arguments).finish()`, but saves starting an interpreter."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["rbmq", *map(os.fsdecode, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            rbmq.cli.main()
+        out, err = capfdbinary.readouterr()
+        return ending.value.code, out, err.decode()
+
+    monkeypatch.setenv("ROCKETBUFS_CONFIG", str(config))
+    # The command takes the process for its own.
+    on_sigterm, log = signal.getsignal(signal.SIGTERM), logging.getLogger("rbmq")
+    level = log.level
+    yield run
+    signal.signal(signal.SIGTERM, on_sigterm)
+    log.setLevel(level)
+
+
 @pytest.fixture
 def start(config):
-    """`start(*arguments)` starts the command; keywords replace its streams."""
+    """`start(*arguments)` starts the command; keywords replace its streams.
+
+    `timers` shortens waits, such as `{"rbmq.cli._pub.PATIENCE": 0.2}`.
+    """
     with contextlib.ExitStack() as stack:
 
-        def start(*arguments, env=None, program=("-m", "rbmq"), **streams):
+        def start(*arguments, env=None, timers=None, **streams):
+            program = ["-c", with_timers(timers)] if timers else ["-m", "rbmq"]
             pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
             command = Command(
                 [sys.executable, *program, *arguments],

@@ -12,6 +12,8 @@ from rbmq._bench.processes import RunFailed, child, forking_workers, worker
 from tests.support.children import say
 from tests.support.waiting import WAIT, until
 
+BRIEFLY = {"rbmq.cli._bench._REPEATS": 2, "rbmq.cli._bench._SECONDS_PER_RUN": 0.02}
+
 
 def is_running(pid):
     try:
@@ -23,7 +25,8 @@ def is_running(pid):
 def test_json_has_one_row_of_figures_per_config(start, config, make_config):
     paths = [str(config), str(make_config(buffer_size="64KiB"))]
     options = [f"--config={path}" for path in paths]
-    status, out, _ = start("bench", *options, "--size=1KiB", "--subscribers=2", "--json").finish()
+    command = start("bench", *options, "--size=1KiB", "--subscribers=2", "--json", timers=BRIEFLY)
+    status, out, _ = command.finish()
     rows = [json.loads(line) for line in out.splitlines()]
     assert (status, [row["config"] for row in rows]) == (0, paths)
     for row in rows:
@@ -36,7 +39,7 @@ def test_json_has_one_row_of_figures_per_config(start, config, make_config):
 def test_the_table_shows_a_file_name_as_it_is(start, config, tmp_path):
     path = tmp_path / "[bold]:smile:.toml"
     path.write_bytes(config.read_bytes())
-    status, out, _ = start("bench", "--config", path).finish()
+    status, out, _ = start("bench", "--config", path, timers=BRIEFLY).finish()
     name, *figures = out.decode().splitlines()[-1].split()
     assert (status, name, len(figures)) == (0, str(path), 5)
 
@@ -61,6 +64,7 @@ def test_no_process_outlives_an_interrupted_run(start, number):
     until(lambda: not any(map(is_running, pids)))
 
 
+@pytest.mark.slow
 @pytest.mark.tcp_only
 def test_the_shipped_configs_stand_side_by_side(start):
     paths = [str(Path(__file__).parents[3] / f"configs/{name}.toml") for name in ("tcp", "shm")]

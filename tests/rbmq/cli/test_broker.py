@@ -22,7 +22,7 @@ def test_a_signal_exits_0(start, listen, number):
 
 
 def test_what_waits_for_a_slow_subscriber_arrives_after_sigterm(start, own, listen, make_config):
-    daemon = start("broker", "--listen", listen)
+    daemon = start("broker", "--listen", listen, timers={"rbmq.broker._inlets._WARN_AFTER": 0.2})
     address = address_of(daemon)
     small = make_config(buffer_size="4KiB")
     subscriber = own(rbmq.Subscriber(address, "t", config=small, name="slow\x1b[2J"))
@@ -41,6 +41,7 @@ def test_the_config_says_where_to_listen(start, listen, make_config):
     assert not address_of(daemon).endswith((":0", ":7420"))
 
 
+@pytest.mark.every_transport
 def test_a_port_in_use_exits_1_and_is_named(start, broker):
     status, _, err = start("broker", "--listen", broker.address).finish()
     assert status == 1

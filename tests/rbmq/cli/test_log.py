@@ -134,7 +134,7 @@ def test_a_log_that_cannot_write_fails_pub_and_shows_in_the_list(start, listen, 
         ("sub a --log kept --start 1", 1, "there is no offset 1"),
     ],
 )
-def test_wrong_usage_exits_2_and_a_refusal_1(start, broker, line, status, cause):
-    actual, out, err = start(*line.split()).finish()
+def test_wrong_usage_exits_2_and_a_refusal_1(run, broker, line, status, cause):
+    actual, out, err = run(*line.split())
     assert (actual, out) == (status, b"")
     assert cause in err

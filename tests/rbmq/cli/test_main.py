@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.tcp_only
+
 
 @pytest.mark.parametrize(
     "subcommand",
@@ -20,8 +22,8 @@ import pytest
         "log delete",
     ],
 )
-def test_every_subcommand_has_help_and_takes_a_config(start, subcommand):
-    status, out, _ = start(*subcommand.split(), "--help").finish()
+def test_every_subcommand_has_help_and_takes_a_config(run, subcommand):
+    status, out, _ = run(*subcommand.split(), "--help")
     assert status == 0
     assert b"--config" in out
 
@@ -58,8 +60,8 @@ def test_every_subcommand_has_help_and_takes_a_config(start, subcommand):
         (["top", "--count", "0"], "--count"),
     ],
 )
-def test_wrong_usage_exits_2_and_names_the_cause(start, broker, arguments, cause):
-    status, out, err = start(*arguments).finish()
+def test_wrong_usage_exits_2_and_names_the_cause(run, broker, arguments, cause):
+    status, out, err = run(*arguments)
     assert (status, out) == (2, b"")
     assert cause in err
 
@@ -67,24 +69,23 @@ def test_wrong_usage_exits_2_and_names_the_cause(start, broker, arguments, cause
 @pytest.mark.parametrize(
     "arguments", [["broker"], ["pub", "t", "x"], ["sub", "t"], ["bench"], ["doctor"]]
 )
-def test_a_misspelt_config_key_exits_1_with_the_nearest_key(start, broker, make_config, arguments):
+def test_a_misspelt_config_key_exits_1_with_the_nearest_key(run, broker, make_config, arguments):
     path = make_config(tcp={"num_thread": 2})
-    assert start(*arguments, "--config", path).finish() == (
+    assert run(*arguments, "--config", path) == (
         1,
         b"",
         f"rbmq: {path}: unknown key 'tcp.num_thread'; did you mean 'num_threads'?\n",
     )
 
 
-@pytest.mark.tcp_only
 @pytest.mark.parametrize(
     "arguments", [["pub", "t", "x"], ["sub", "t"], ["request", "t", "x"], ["log", "list"], ["top"]]
 )
-def test_no_broker_at_the_address_exits_1_whatever_the_environment_names(start, broker, arguments):
+def test_no_broker_at_the_address_exits_1_whatever_the_environment_names(run, broker, arguments):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"
-        status, _, err = start(*arguments, "--address", address).finish()
+        status, _, err = run(*arguments, "--address", address)
     assert status == 1
     assert address in err
 

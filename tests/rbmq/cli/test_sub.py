@@ -11,8 +11,8 @@ UNRULY = "\x1b]0;title\x07\x9b2J\u202e\r\nZürich"
 
 @pytest.fixture
 def sub(start, broker):
-    def sub(*arguments, **streams):
-        command = start("sub", *arguments, **streams)
+    def sub(*arguments, **options):
+        command = start("sub", *arguments, **options)
         assert command.err_line() == "subscribed\n"
         return command
 
@@ -46,6 +46,7 @@ def test_a_pipe_gets_each_payload_at_once_and_unchanged(sub, publisher):
         assert command.out_line() == payload + b"\n"
 
 
+@pytest.mark.every_transport
 def test_a_flood_passes_from_pub_to_sub_whole_and_in_order(start, sub):
     lines = b"".join(b"%050d\n" % number for number in range(300_000))
     output = background(sub("t", "--count", "300000").finish)
@@ -111,11 +112,11 @@ def test_a_signal_lets_the_line_being_written_end_and_exits_0(sub, publisher, nu
 
 
 def test_sigterm_ends_it_even_if_nobody_reads(sub, publisher):
-    command = sub("t")
+    command = sub("t", timers={"rbmq.cli._sub._SECONDS_TO_FINISH_WRITING": 0.2})
     publisher.publish("t", b"x" * (2 << 20))
     background(command.stdout.read, 1).result(WAIT)
     command.terminate()
-    assert command.wait(WAIT + 10) == 1
+    assert command.wait(WAIT) == 1
     assert "nothing reads stdout" in command.err_line()
 
 

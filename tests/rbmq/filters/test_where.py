@@ -104,6 +104,7 @@ def test_a_stalled_subscriber_holds_nothing_back_that_it_has_filtered_out(mq):
     assert stalled.receive(timeout=WAIT).data == b"this"
 
 
+@pytest.mark.every_transport
 def test_a_slow_subscriber_loses_nothing_that_passes_whatever_its_size(mq):
     sub, pub = mq.subscriber("t", where="n = 1"), mq.publisher()
     sizes = [dice.choice([8, 1000, 20_000, 100_000]) for dice in [random.Random(1)] * many(300)]

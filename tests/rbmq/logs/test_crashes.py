@@ -43,6 +43,7 @@ def take(reader, count):
     return [reader.receive(timeout=WAIT) for _ in range(count)]
 
 
+@pytest.mark.every_transport
 def test_all_that_was_flushed_is_kept_once_and_in_order_through_kills(
     make_killable, carrier, data_dir
 ):

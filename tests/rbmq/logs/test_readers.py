@@ -111,6 +111,7 @@ def test_a_reader_without_patterns_waits_where_it_is(logged, pub):
     waiting.result(WAIT)
 
 
+@pytest.mark.every_transport
 def test_a_replay_catches_up_with_a_running_publisher(logged, pub):
     store(pub, range(FLOOD))
     publishing = background(store, pub, range(FLOOD, 3 * FLOOD))
@@ -134,6 +135,7 @@ def by_receive_arrow(reader):
     return [(row["offset"], row["topic"], row["value"], row["timestamp"]) for row in rows]
 
 
+@pytest.mark.every_transport
 @pytest.mark.parametrize("copy", [True, False])
 @pytest.mark.parametrize("receive", [by_receive, by_receive_many, by_receive_arrow])
 def test_any_reader_gets_what_a_list_would_give(make_logged, receive, copy):
@@ -168,6 +170,7 @@ def test_any_reader_gets_what_a_list_would_give(make_logged, receive, copy):
         assert all(mine == theirs for mine, theirs in zip(got, wanted, strict=True))
 
 
+@pytest.mark.every_transport
 @pytest.mark.parametrize("on_slow", ["block", "drop", "disconnect"])
 def test_a_stalled_reader_holds_nobody_back_and_misses_nothing(make_logged, on_slow):
     logged = make_logged(max_stall="10ms")
@@ -200,6 +203,7 @@ def test_latest_is_fixed_by_the_first_connection(logged, pub, own):
     expect_stored(reader, [1, 2])
 
 
+@pytest.mark.every_transport
 def test_restarts_leave_no_gap_and_no_repeat_and_views_as_they_were(logged, pub):
     store(pub, range(300))
     reader, idle = logged.reader(copy=False), logged.reader()

@@ -22,6 +22,7 @@ def stages_in(data_dir):
     return {path.name for path in (data_dir / "stages").iterdir()}
 
 
+@pytest.mark.every_transport
 def test_rows_reach_readers_and_live_subscribers_at_the_commit(logged, data_dir):
     listeners = [logged.reader(), logged.subscriber("t")]
     large = b"x" * 3 * SMALL_BUFFER
@@ -155,6 +156,7 @@ def test_a_stage_expires_unless_its_publisher_is_there(make_logged, data_dir):
     assert mq.payloads() == [b"in use"]
 
 
+@pytest.mark.every_transport
 def test_a_stage_keeps_each_row_once_through_kills(make_killable):
     mq = make_killable()
     with mq.stager() as pub:

@@ -2,7 +2,9 @@ import json
 
 import pytest
 
-from benchmarks import spark_sink
+from benchmarks import spark_sink, spark_source
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_sinks_benchmark_reports_both_ratios_with_and_without_a_subscriber(spark, capsys):
@@ -27,3 +29,13 @@ def test_the_sinks_benchmark_fails_when_rows_are_missing(spark, cases, writer):
         for audience in spark_sink.AUDIENCES:
             with pytest.raises(SystemExit, match=r"counted \(?999, .*expected \(?1000"):
                 by_name[f"{writer}, {audience}"].run()
+
+
+def test_the_sources_benchmark_reports_a_ratio_with_and_without_headers(spark, capsys):
+    results = json.loads(json.dumps(spark_source.measure(spark, 1001, repeats=1)))
+    spark_source.report(results)
+    printed = capsys.readouterr().out
+    for kind in ("no headers", "three headers"):
+        (ours,) = results["rows_per_second"][f"rbmq, {kind}"]
+        (ceiling,) = results["rows_per_second"][f"Arrow source that reads nothing, {kind}"]
+        assert f"With {kind}: {ours / ceiling:.0%} of" in printed

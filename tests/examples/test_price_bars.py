@@ -2,12 +2,15 @@
 
 import itertools
 
+import pytest
+
 import rbmq
 import spark_connector
 from examples.market import bars, xdp
 from examples.market.gateway import Gateway
 
 
+@pytest.mark.slow
 def test_each_bar_is_published_once_through_a_restart_and_a_replayed_batch(spark, own, tmp_path):
     spark_connector.register(spark)
     config = rbmq.Config(broker={"data_dir": tmp_path / "data", "logs": bars.LOGS})
