@@ -58,7 +58,7 @@ test-slow:
 
 test-sanitizers:
 	@tools/setup sanitizers
-	ROCKETBUFS_TEST_EFFORT=0.3 tools/sanitize $(BIN)/python
+	tools/sanitize $(BIN)/python
 
 test-rdma:
 	@tools/setup rdma
@@ -66,7 +66,7 @@ test-rdma:
 
 test-spark35:
 	@tools/setup spark35
-	env -u SPARK_HOME JAVA_HOME="$$PWD/$(SPARK35)/java" PYTHONPATH="$$PWD/$(SPARK35)/packages" \
+	JAVA_HOME="$$PWD/$(SPARK35)/java" PYTHONPATH="$$PWD/$(SPARK35)/packages" \
 		$(BIN)/python $(PYTEST) $(addprefix tests/spark_connector/,on_spark35.py test_columns.py \
 		test_writer.py test_exactly_once.py test_cluster.py)
 

@@ -1,9 +1,11 @@
 """Options, markers and fixtures: which tests run, over which transports, and in which process."""
 
+import importlib.util
 import itertools
 import json
 import os
 import signal
+from pathlib import Path
 
 import hypothesis
 import pytest
@@ -12,8 +14,8 @@ from rocketnet import TransportUnavailable
 from rocketnet._transports import rdma
 from tests.support.certificates import Authority
 from tests.support.children import Children
-from tests.support.jvm import BRIEF_JVM
 from tests.support.owner import Owner
+from tests.support.spark_home import make_spark_home
 
 # For the tests, TLS is a transport of its own.
 TRANSPORTS = ["tcp", "tls", "shm", "rdma"]
@@ -73,7 +75,6 @@ def pytest_configure(config):
     if not config.option.listen_host:
         on_device = "rdma" in chosen_transports(config)
         config.option.listen_host = address_of_a_device() if on_device else own_loopback()
-    os.environ.setdefault("SPARK_SUBMIT_OPTS", BRIEF_JVM)
     # A shell starts background jobs with SIGINT ignored. The programs that tests interrupt would
     # inherit that, but they do not inherit a handler.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
@@ -226,6 +227,14 @@ def spawn(config, tmp_path):
     """`spawn(function, *args)` runs the function as a script in a new interpreter."""
     with Children(tmp_path, config) as children:
         yield children.spawn
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _spark_home(tmp_path_factory):
+    """For every Spark that a test starts, in its own process or in another."""
+    if pyspark := importlib.util.find_spec("pyspark"):
+        home = make_spark_home(tmp_path_factory.mktemp("spark"), Path(pyspark.origin).parent)
+        os.environ["SPARK_HOME"] = str(home)
 
 
 @pytest.fixture(scope="session")

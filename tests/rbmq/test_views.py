@@ -11,7 +11,7 @@ import rbmq
 from tests.support.brokers import FLOOD, SMALL_BUFFER, expect_numbered, numbered, publish_numbered
 from tests.support.inboxes import numbers_of
 from tests.support.outages import restart
-from tests.support.waiting import WAIT, background, until
+from tests.support.waiting import WAIT, background, many, until
 
 pytestmark = pytest.mark.every_transport
 
@@ -139,7 +139,7 @@ def test_a_view_may_be_dropped_on_another_thread(pub, sub):
 def test_a_plain_loop_never_fills_the_buffer_whatever_the_sizes(pub, sub, seed, batch):
     dice = random.Random(seed)
     edges = [8, 1000, SMALL_BUFFER // 4, SMALL_BUFFER // 2, SMALL_BUFFER, 2 * SMALL_BUFFER]
-    sizes = [max(8, dice.choice(edges) - 8 * dice.randrange(6)) for _ in range(300)]
+    sizes = [max(8, dice.choice(edges) - 8 * dice.randrange(6)) for _ in range(many(300))]
     background(pub.publish_many, "t", [numbered(*each) for each in enumerate(sizes)])
     previous, numbers = [], []
     while len(numbers) < len(sizes):

@@ -91,7 +91,7 @@ def block_in(name, listen):
         "close": (full.out.close,),
     }[name]
     try:
-        say("calling")
+        say(name)
         call(*args)
     except KeyboardInterrupt:
         say("interrupted")
@@ -105,26 +105,30 @@ def block_in(name, listen):
     say("usable")
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "accept",
-        "subscribe",
-        "receive",
-        "iteration",
-        "wait_for_subscribers",
-        "get_output_segment",
-        "write",
-        "flush",
-        "close",
-    ],
-)
-def test_ctrl_c_ends_a_blocked_call_and_loses_nothing(spawn, listen, name):
-    child = spawn(block_in, name, listen)
-    child.hear()
-    time.sleep(BRIEF)
-    child.signal(signal.SIGINT)
-    assert [child.hear(), child.hear()] == ["interrupted", "usable"]
+CALLS = [
+    "accept",
+    "subscribe",
+    "receive",
+    "iteration",
+    "wait_for_subscribers",
+    "get_output_segment",
+    "write",
+    "flush",
+    "close",
+]
+
+
+def test_ctrl_c_ends_a_blocked_call_and_loses_nothing(spawn, listen):
+    def block_in_each(listen):
+        for name in CALLS:
+            block_in(name, listen)
+
+    child = spawn(block_in_each, listen)
+    for name in CALLS:
+        assert child.hear() == name
+        time.sleep(BRIEF)
+        child.signal(signal.SIGINT)
+        assert [child.hear(), child.hear()] == ["interrupted", "usable"], name
     assert child.wait() == 0
 
 

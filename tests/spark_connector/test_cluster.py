@@ -9,21 +9,18 @@ from collections import Counter
 from pathlib import Path
 
 import psutil
-import pyspark
 import pytest
 
 import rbmq
 from examples.alerts.rules import read_flights
 from examples.flights.source import write_files
 from tests.support.brokers import serve
-from tests.support.jvm import BRIEF_JVM
 from tests.support.resources import readings
 from tests.support.waiting import WAIT, until
 
 pytestmark = [pytest.mark.slow, pytest.mark.tcp_only]
 
 FLIGHTS = 336_776
-SPARK_HOME = Path(pyspark.__file__).parent
 # Three JVMs start before a job's first task does.
 SLOW = 10 * WAIT
 
@@ -37,18 +34,16 @@ class Job:
         with self._output.open("wb") as output:
             self._process = psutil.Popen(
                 [
-                    SPARK_HOME / "bin" / "spark-submit",
+                    Path(os.environ["SPARK_HOME"], "bin", "spark-submit"),
                     *("--master", "local-cluster[2,1,1024]"),
                     *("--conf", f"spark.pyspark.python={sys.executable}"),
                     *("--conf", "spark.ui.enabled=false"),
                     *("--conf", "spark.log.level=WARN"),
-                    *("--conf", f"spark.executor.extraJavaOptions={BRIEF_JVM}"),
                     *(Path(__file__).with_name(script), folder, *arguments),
                 ],
                 cwd=folder,
                 env={
                     **os.environ,
-                    "SPARK_HOME": str(SPARK_HOME),
                     "SPARK_LOCAL_IP": "127.0.0.1",
                     "SPARK_LOCAL_DIRS": str(folder / "scratch"),
                     # A killed JVM leaves its temporary files behind.

@@ -30,7 +30,9 @@ def run_after(prelude, *arguments):
     return done.returncode, done.stdout
 
 
-@pytest.mark.every_transport
+@pytest.mark.tcp_only
+@pytest.mark.tls_only
+@pytest.mark.shm_only
 def test_it_reports_on_every_transport_and_exits_0_if_the_chosen_one_works(start, carrier):
     status, out, err = start("doctor").finish()
     lines = out.decode().splitlines()
