@@ -2,6 +2,7 @@ import contextlib
 import logging
 import os
 import pty
+import resource
 import signal
 import subprocess
 import sys
@@ -49,12 +50,14 @@ def run(config, monkeypatch, capfdbinary):
         return ending.value.code, out, err.decode()
 
     monkeypatch.setenv("ROCKETBUFS_CONFIG", str(config))
-    # The command takes the process for its own.
-    on_sigterm, log = signal.getsignal(signal.SIGTERM), logging.getLogger("rbmq")
-    level = log.level
-    yield run
-    signal.signal(signal.SIGTERM, on_sigterm)
-    log.setLevel(level)
+    # The command takes the process for its own, so what it may change is put back.
+    with contextlib.ExitStack() as undo:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            undo.callback(signal.signal, number, signal.getsignal(number))
+        files, log = resource.RLIMIT_NOFILE, logging.getLogger("rbmq")
+        undo.callback(resource.setrlimit, files, resource.getrlimit(files))
+        undo.callback(log.setLevel, log.level)
+        yield run
 
 
 @pytest.fixture
