@@ -4,9 +4,7 @@
 BIN := .venv/bin
 SPARK35 := build/spark35
 NEWEST := build/newest
-# Tests wait about as much as they compute, so two workers share each core.
-WORKERS ?= $(shell echo $$((2 * $$(nproc))))
-PYTEST = -m pytest -q -n $(WORKERS) --maxprocesses=16 --durations=10
+PYTEST := -m pytest -q -n auto --durations=10
 C_FILES = $(shell find benchmarks cext tests -name '*.[ch]')
 
 # Debian puts nats-server in /usr/sbin, which only root has on the path.

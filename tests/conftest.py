@@ -90,6 +90,11 @@ def address_of_a_device():
         ) from None
 
 
+def pytest_xdist_auto_num_workers():
+    """Tests wait about as much as they compute, so two workers share each core."""
+    return min(16, int(os.environ.get("WORKERS") or 2 * len(os.sched_getaffinity(0))))
+
+
 def own_loopback():
     """An address for each xdist worker, so that none takes the port of a broker that restarts."""
     worker = os.environ.get("PYTEST_XDIST_WORKER", "gw0")

@@ -30,6 +30,7 @@ def run_after(prelude, *arguments):
     return done.returncode, done.stdout
 
 
+# RDMA has no loopback, so there the doctor's own broker warns that others can reach it.
 @pytest.mark.tcp_only
 @pytest.mark.tls_only
 @pytest.mark.shm_only
