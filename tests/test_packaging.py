@@ -70,8 +70,8 @@ def installed(tmp_path_factory):
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_the_readmes_first_example_runs_outside_the_checkout(installed, way, tmp_path):
-    code = examples_in("README.md")[0]
+def test_the_manuals_first_example_runs_outside_the_checkout(installed, way, tmp_path):
+    code = examples_in("docs/rbmq.md")[0]
     example = run_example(code, installed / way / "bin" / "python", tmp_path)
     assert (example.returncode, example.stderr) == (0, "")
 

@@ -5,9 +5,10 @@ import pytest
 
 from tests.support.snippets import ROOT, examples_in, run_example
 
+# The README's examples need a running broker, so test_first_program.py runs them.
 PAGES = [
     str(page.relative_to(ROOT))
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for page in sorted(ROOT.glob("docs/*.md"))
     if "```python" in page.read_text(encoding="utf-8")
 ]
 EXAMPLES = [
