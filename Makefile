@@ -6,6 +6,9 @@ SPARK35 := build/spark35
 NEWEST := build/newest
 PYTEST := -m pytest -q -n auto --durations=10
 C_FILES = $(shell find benchmarks cext tests -name '*.[ch]')
+# The compiled modules that this machine has built: those for TLS and RDMA are optional.
+COMPILED = $(shell find rocketnet rocketbufs rbmq -name '*.pyx' | while read -r source; do \
+	ls $${source%.pyx}.*.so >/dev/null 2>&1 && echo $${source%.pyx} | tr / .; done)
 
 # Debian puts nats-server in /usr/sbin, which only root has on the path.
 export PATH := $(CURDIR)/$(BIN):$(PATH):/usr/sbin
@@ -79,10 +82,13 @@ lint:
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/cython-lint cext/bindings
+	@echo 'stubtest (the compiled modules)'
+	@$(BIN)/python -m mypy.stubtest --concise --mypy-config-file pyproject.toml \
+		--ignore-disjoint-bases --allowlist tools/stubtest-allowlist $(COMPILED)
+	$(BIN)/cython-lint cext rocketnet rocketbufs rbmq
 	@echo 'clang-format --dry-run -Werror (benchmarks, cext, tests)'
 	@$(BIN)/clang-format --dry-run -Werror $(C_FILES)
-	$(BIN)/lint-imports
+	$(BIN)/python tools/lint-imports
 
 format:
 	@tools/setup lint

@@ -15,7 +15,9 @@ if sys.platform != "linux":
     sys.exit("RocketBufs runs on Linux only: it is built on epoll and memfd.")
 
 CEXT = Path("cext")
-BINDINGS = CEXT / "bindings"
+BINDINGS = sorted(
+    path for package in ("rocketnet", "rocketbufs", "rbmq") for path in Path(package).rglob("*.pyx")
+)
 HEADERS = sorted(str(path) for path in CEXT.rglob("*.h"))
 FLAGS = ["-std=gnu11", "-O2", "-g1", "-Wall", "-Wextra", "-fno-strict-aliasing", "-fno-plt"]
 
@@ -48,7 +50,7 @@ def has_header(header: str) -> bool:
 
 
 def binding(source: Path) -> Extension | None:
-    name = f"{source.parent.name}.{source.stem}"
+    name = ".".join(source.with_suffix("").parts)
     header, folder, libraries = OPTIONAL.get(name, (None, None, []))
     if header and not has_header(header):
         print(f"{name} is left out: <{header}> is not installed", file=sys.stderr)
@@ -62,7 +64,7 @@ def binding(source: Path) -> Extension | None:
         define_macros=[("_GNU_SOURCE", "1")],
         libraries=libraries,
         extra_compile_args=[*FLAGS, "-Wno-unused-parameter"],
-        extra_link_args=["-Wl,-rpath,$ORIGIN/../rocketnet"],
+        extra_link_args=[f"-Wl,-rpath,$ORIGIN/{os.path.relpath('rocketnet', source.parent)}"],
     )
 
 
@@ -86,9 +88,9 @@ setup(
     ext_modules=[
         CORE,
         *cythonize(
-            list(filter(None, map(binding, sorted(BINDINGS.glob("*/*.pyx"))))),
+            list(filter(None, map(binding, BINDINGS))),
             build_dir="build/cython",
-            include_path=[str(BINDINGS)],
+            include_path=[".", str(CEXT)],
             compiler_directives={
                 "language_level": 3,
                 "binding": False,

@@ -21,7 +21,7 @@ from rbmq._bench.cells import Cell, Request, Throughput
 from rbmq._bench.processes import forking_workers
 from rbmq._bench.runs import run_plan
 from rbmq._bench.system import System
-from rocketnet._values import parse_size
+from rocketnet._core import values
 
 _NAMED_CELLS: dict[str, list[Cell]] = {
     "rtt": [IDLE_TRIP],
@@ -148,7 +148,7 @@ def _cells(name: str, subscribers: int) -> list[Cell]:
     if name in _NAMED_CELLS:
         return _NAMED_CELLS[name]
     try:
-        size = parse_size(name)
+        size = values.parse_size(name)
     except ValueError as error:
         others = ", ".join(_NAMED_CELLS)
         raise typer.BadParameter(f"{error}, or one of {others}", param_hint="--cells") from None

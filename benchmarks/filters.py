@@ -20,12 +20,10 @@ from rich.table import Table
 
 from benchmarks.systems.rbmq_filtered import FilteredRbmq
 from examples.alerts.rules import make_rules, read_flights
-from rbmq._arrow import events_of
 from rbmq._bench.cells import Throughput
 from rbmq._bench.runs import medians, run_interleaved
-from rbmq._filter import compile_filter
-from rbmq._matcher import Matcher
-from rocketnet import Config
+from rbmq._connector import Matcher, compile_filter, events_of
+from rocketbufs import Config
 
 # A scan makes about this many tries in a run, and the index is timed on the same events.
 _TRIES = 30_000_000

@@ -11,8 +11,7 @@ from benchmarks.systems.relay import Relay
 from benchmarks.systems.zeromq import ZeroMq
 from rbmq._bench.rbmq_system import Rbmq
 from rbmq._bench.system import System
-from rbmq.cli._doctor.devices import SYSFS
-from rocketnet import Config
+from rocketbufs import Config
 
 _CONFIGS = Path(__file__).parents[1] / "configs"
 _IN_PLACE_FROM = 32 << 10
@@ -43,7 +42,7 @@ def role_of(system: System) -> str:
     return "peer" if isinstance(system, Peer) else "limit"
 
 
-def has_rdma_card(sysfs: Path = SYSFS) -> bool:
+def has_rdma_card(sysfs: Path = Path("/sys/class/infiniband")) -> bool:
     """Whether a card has an active port. Soft-RoCE and siw name a `parent`, and are no cards."""
     return any(
         (device / "device").exists() and not (device / "parent").exists()

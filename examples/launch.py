@@ -28,7 +28,7 @@ def load_config(path: str | None) -> Config:
 def own_address(config: Config) -> str:
     """A free loopback port. RDMA has no loopback, so there it is where the config says."""
     if config.transport == "rdma":
-        return config.broker.listen
+        return str(config.broker.listen)
     return f"{config.transport}://127.0.0.1:0"
 
 

@@ -3,10 +3,11 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from rbmq._admin import Admin
-from rbmq._message import Message
-from rbmq._publisher import Publisher
-from rbmq._subscriber import Subscriber
+from rbmq._client.admin import Admin
+from rbmq._client.publisher import Publisher
+from rbmq._client.subscriber import Subscriber
+from rbmq._wire.errors import InvalidFilter, InvalidTopic, LogError, NoResponders
+from rbmq._wire.message import Message
 from rbmq.broker import Broker
 from rocketbufs import (
     BufferFull,
@@ -15,11 +16,7 @@ from rocketbufs import (
     ConfigError,
     ConnectionLost,
     Error,
-    InvalidFilter,
-    InvalidTopic,
-    LogError,
     MessageTooLarge,
-    NoResponders,
     NotAuthorized,
     TransportUnavailable,
 )

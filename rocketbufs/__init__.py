@@ -1,5 +1,6 @@
 """Circular buffers between processes: write into an `ROut`, read from an `RIn`."""
 
+from rocketbufs._rbmq_names import __getattr__ as __getattr__
 from rocketbufs._rin import RIn
 from rocketbufs._rout import ROut
 from rocketbufs._segment import Segment
@@ -11,12 +12,8 @@ from rocketnet import (
     Connection,
     ConnectionLost,
     Error,
-    InvalidFilter,
-    InvalidTopic,
     Listener,
-    LogError,
     MessageTooLarge,
-    NoResponders,
     NotAuthorized,
     TransportUnavailable,
 )

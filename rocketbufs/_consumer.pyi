@@ -2,9 +2,7 @@ from typing import Self
 
 from rocketbufs._producer import Producer
 from rocketbufs._segment import Segment
-from rocketnet._calls import Handle
-from rocketnet._link import Link
-from rocketnet._mailbox import Mailbox
+from rocketnet._core import Handle, Link, Mailbox
 
 class Consumer(Handle):
     def receive(self, timeout: float | None = None) -> tuple[int, Segment]: ...

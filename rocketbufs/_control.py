@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from rocketnet import Closed, Connection, ConnectionLost
-from rocketnet._dispatcher import run_callback
+from rocketnet._core import run_callback
 
 ControlCallback: TypeAlias = Callable[[Connection, bytes], object]
 

@@ -1,8 +1,5 @@
 from rocketbufs._segment import Segment
-from rocketnet._calls import Handle
-from rocketnet._link import Link
-from rocketnet._mailbox import Mailbox
-from rocketnet._payload import BytesLike
+from rocketnet._core import BytesLike, Handle, Link, Mailbox
 
 class Producer(Handle):
     def get_output_segment(

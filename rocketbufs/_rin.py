@@ -8,10 +8,7 @@ from rocketbufs._consumer import Consumer
 from rocketbufs._control import ControlCallback, check_connection, hand_over_messages
 from rocketbufs._segment import Segment
 from rocketnet import Closed, Connection, ConnectionLost, Error
-from rocketnet._dispatcher import Dispatcher, check_callback, run_callback
-from rocketnet._lifetime import Resource, Stage
-from rocketnet._link import IN
-from rocketnet._payload import BytesLike
+from rocketnet._core import IN, BytesLike, Dispatcher, Resource, Stage, check_callback, run_callback
 
 _log = logging.getLogger("rocketbufs")
 _ARRIVALS, _CONTROL = range(2)

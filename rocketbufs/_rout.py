@@ -12,13 +12,19 @@ from rocketbufs._control import ControlCallback, check_connection, hand_over_mes
 from rocketbufs._producer import Producer
 from rocketbufs._rin import RIn
 from rocketnet import BufferFull, Closed, Config, Connection, ConnectionLost
-from rocketnet._config import resolve_config
-from rocketnet._deadline import Deadline
-from rocketnet._dispatcher import Dispatcher, check_callback, run_callback
-from rocketnet._errors import Timeout, UsageError
-from rocketnet._lifetime import Resource, Stage
-from rocketnet._link import OUT
-from rocketnet._payload import BytesLike
+from rocketnet._core import (
+    OUT,
+    BytesLike,
+    Deadline,
+    Dispatcher,
+    Resource,
+    Stage,
+    Timeout,
+    UsageError,
+    check_callback,
+    resolve_config,
+    run_callback,
+)
 
 _log = logging.getLogger("rocketbufs")
 _BUFFERS = 0
@@ -192,15 +198,15 @@ class ROut(Producer, Resource):
     def _take_stock(self) -> None:
         """It stays alive by itself, and its sources too, while it has work of its own to do."""
         with self._lock:
-            splices, trouble = self._tidy()
+            splices, fault = self._tidy()
             if not splices:
                 self._sources.clear()
             elif len(self._sources) > 2 * splices:
                 self._sources = {rin for rin in self._sources if rin._is_feeding()}
             called_back = bool(self._on_delivered or self._on_control) and bool(self._connections)
             self._dispatcher.keep_owner(bool(splices) or called_back)
-        if trouble:
-            _log.warning("%s", trouble)
+        if fault:
+            _log.warning("%s", fault)
 
     def _on_news(self, token: int | None) -> None:
         if token is not None and token != _BUFFERS:

@@ -1,6 +1,6 @@
 from typing import SupportsIndex, final, overload
 
-from rocketnet._payload import BytesLike
+from rocketnet._core import BytesLike
 
 @final
 class Segment:

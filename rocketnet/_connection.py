@@ -4,9 +4,9 @@ from typing import Self
 
 from rocketnet._address import parse_address
 from rocketnet._config import Config, ConfigLike, resolve_config
-from rocketnet._deadline import Deadline
-from rocketnet._lifetime import Resource, Stage
-from rocketnet._link import Link
+from rocketnet._core.deadline import Deadline
+from rocketnet._core.lifetime import Resource, Stage
+from rocketnet._core.link import Link
 from rocketnet._transports import connect
 
 _LINGER = 0.25

@@ -13,14 +13,6 @@ class MessageTooLarge(Error, ValueError):
     """A message or segment is larger than the buffer or limit that it must pass."""
 
 
-class InvalidTopic(Error, ValueError):
-    """A topic or pattern is malformed."""
-
-
-class InvalidFilter(Error, ValueError):
-    """A `where` is malformed, or past a limit. The message points at the place."""
-
-
 class ConnectionLost(Error, ConnectionError):
     """The peer cannot be reached, went away, fell silent or broke the protocol."""
 
@@ -39,14 +31,6 @@ class BufferFull(Error, BlockingIOError):
 
 class Closed(Error):
     """The object was closed, by this program or cleanly by its peer."""
-
-
-class NoResponders(Error):
-    """No subscriber matches a request."""
-
-
-class LogError(Error):
-    """A log cannot be written, read or changed as asked."""
 
 
 class UsageError(Error, ValueError):

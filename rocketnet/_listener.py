@@ -5,13 +5,13 @@ import threading
 from collections.abc import Callable
 from typing import ClassVar
 
-from rocketnet._acceptor import Acceptor
 from rocketnet._address import parse_address
 from rocketnet._config import ConfigLike, resolve_config
 from rocketnet._connection import Connection
-from rocketnet._dispatcher import Dispatcher, check_callback, run_callback
+from rocketnet._core.acceptor import Acceptor
+from rocketnet._core.dispatcher import Dispatcher, check_callback, run_callback
+from rocketnet._core.lifetime import Resource, Stage
 from rocketnet._errors import Closed, Timeout, UsageError
-from rocketnet._lifetime import Resource, Stage
 from rocketnet._transports import listen
 
 _log = logging.getLogger("rocketnet")

@@ -1,5 +1,8 @@
-from rocketnet._endpoint import Endpoint
+from typing import final
 
+from rocketnet._core.endpoint import Endpoint
+
+@final
 class Context:
     @staticmethod
     def of_client(authorities: bytes | None) -> Context: ...

@@ -125,11 +125,3 @@ def path(value: object) -> str:
     if not isinstance(name, str) or not name.strip() or "\0" in name:
         raise ValueError(f'expected a path such as "data", not {value!r}')
     return os.path.abspath(os.path.join(home.get(), os.path.expanduser(name)))
-
-
-def patterns(value: object) -> tuple[str, ...]:
-    """Read a list of patterns, or one. The broker checks their form."""
-    items = [value] if isinstance(value, str) else value
-    if not isinstance(items, list | tuple) or not all(isinstance(each, str) for each in items):
-        raise ValueError(f'expected a list of patterns such as ["orders.>"], not {value!r}')
-    return tuple(dict.fromkeys(items))

@@ -8,11 +8,8 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rbmq._arrow import events_of
-from rbmq._filter import compile_filter
-from rbmq._matcher import Matcher
-from rocketbufs import InvalidFilter
-from rocketnet._errors import UsageError
+from rbmq import InvalidFilter
+from rbmq._connector import Matcher, UsageError, compile_filter, events_of
 
 # One batch of results has about this many ids at most, however many its events match.
 _MOST_IDS = 1 << 20

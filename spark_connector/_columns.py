@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pyspark.sql import Column, DataFrame, functions, types
 
-from rocketnet._errors import UsageError
+from rbmq._connector import UsageError
 
 _TEXT = (types.StringType, types.CharType, types.VarcharType, types.BinaryType)
 _HEADER = (*_TEXT, types.IntegralType, types.FloatType, types.DoubleType, types.BooleanType)

@@ -12,8 +12,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from rbmq import LogError
-from rbmq._staging import Committer, Staged, id_of
-from rocketnet._errors import UsageError
+from rbmq._connector import Committer, Staged, UsageError, id_of
 from spark_connector._publishers import PATIENCE, Destination, open_stage
 
 __all__ = ["MicroBatch", "Staged", "commit", "current_batch", "stage"]

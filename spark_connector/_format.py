@@ -5,7 +5,7 @@ from typing import ClassVar
 from pyspark.sql import types
 from pyspark.sql.datasource import DataSource
 
-from rocketnet._errors import UsageError
+from rbmq._connector import UsageError
 from spark_connector._log_ranges import Extent, extent_of
 from spark_connector._options import to_read, to_write
 from spark_connector._sink import BatchWriter, StreamWriter

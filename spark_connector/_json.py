@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rocketnet._errors import UsageError
+from rbmq._connector import UsageError
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SHORT_ESCAPES = {"\b": r"\b", "\t": r"\t", "\n": r"\n", "\f": r"\f", "\r": r"\r"}

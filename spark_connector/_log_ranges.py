@@ -12,7 +12,7 @@ import pyarrow as pa
 from pyspark.sql.datasource import InputPartition
 
 from rbmq import LogError
-from rbmq._ranges import RangeReader, Surveyor
+from rbmq._connector import LogOffsets, RangeReader
 from spark_connector._options import ReadOptions
 
 _log = logging.getLogger("spark_connector")
@@ -39,15 +39,17 @@ class Range(InputPartition):
     until: int
 
 
-def connect(options: ReadOptions) -> Surveyor:
-    return Surveyor(options.address, config=options.config, token=options.token, timeout=_PATIENCE)
+def connect(options: ReadOptions) -> LogOffsets:
+    return LogOffsets(
+        options.address, config=options.config, token=options.token, timeout=_PATIENCE
+    )
 
 
-def extent_of(options: ReadOptions, surveyor: Surveyor | None = None) -> Extent:
-    if surveyor is None:
-        with connect(options) as surveyor:
-            return extent_of(options, surveyor)
-    logs = {log["name"]: log for log in surveyor.extents()}
+def extent_of(options: ReadOptions, client: LogOffsets | None = None) -> Extent:
+    if client is None:
+        with connect(options) as client:
+            return extent_of(options, client)
+    logs = {log["name"]: log for log in client.extents()}
     if (log := logs.get(options.log)) is None:
         way_out = f"it has {', '.join(map(repr, logs))}" if logs else "see `rbmq log create`"
         whose = " that this user may read" if options.token else ""

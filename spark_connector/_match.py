@@ -11,7 +11,7 @@ import operator
 from pyspark.sql import Column, DataFrame, types
 from pyspark.sql import functions as f
 
-from rocketnet._errors import UsageError
+from rbmq._connector import UsageError
 from spark_connector._cells import compile_all, match_cells
 from spark_connector._columns import can_be_header, find_column, header_of, numbered
 

@@ -7,14 +7,19 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from rbmq._encoding import check_pattern, check_topic
-from rbmq._interest import check_filter
-from rbmq._protocol import check_name
-from rbmq._token import Token, token_of
-from rocketnet._address import parse_address
-from rocketnet._config import Config, resolve_config
-from rocketnet._errors import UsageError
-from rocketnet._transports.tls import portable
+from rbmq import Config
+from rbmq._connector import (
+    Token,
+    UsageError,
+    check_filter,
+    check_name,
+    check_pattern,
+    check_topic,
+    parse_address,
+    portable,
+    resolve_config,
+    token_of,
+)
 
 _TO_READ = (
     "log",

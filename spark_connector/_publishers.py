@@ -9,9 +9,8 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import rbmq
-from rbmq._staging import StagePublisher
-from rbmq._token import Token
-from rocketnet import Config
+from rbmq import Config
+from rbmq._connector import StagePublisher, Token
 
 # Enough for the writers of one application; each holds a connection and a buffer.
 MAX_IDLE = 8
@@ -39,8 +38,8 @@ def borrow_publisher(destination: Destination) -> Iterator[rbmq.Publisher]:
         config=destination.config,
         name=destination.name,
         token=destination.token,
+        give_up_after=PATIENCE,
     )
-    publisher._session.limit_patience(PATIENCE)
     try:
         yield publisher
         publisher.flush()
@@ -62,8 +61,8 @@ def open_stage(destination: Destination, writer: str) -> Iterator[StagePublisher
         config=destination.config,
         name=destination.name,
         token=destination.token,
+        give_up_after=PATIENCE,
     )
-    publisher._session.limit_patience(PATIENCE)
     try:
         yield publisher
         publisher.close()
@@ -77,7 +76,7 @@ def _take_idle(destination: Destination) -> rbmq.Publisher | None:
         if known == destination:
             del _idle[position]
             # Its broker may have gone, or it may have come to this process through a fork.
-            if (link := publisher._session.link) and not link.is_over:
+            if publisher.connected:
                 return publisher
             _discard(publisher)
             break

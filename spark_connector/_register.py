@@ -5,7 +5,7 @@ import re
 import pyspark
 from pyspark.sql import SparkSession
 
-from rocketnet._errors import UsageError
+from rbmq._connector import UsageError
 
 # The first whose Python sources can limit a micro-batch.
 _LEAST_SPARK = (4, 2)

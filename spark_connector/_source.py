@@ -14,8 +14,7 @@ from pyspark.sql.streaming.datasource import (
 )
 
 from rbmq import LogError
-from rbmq._ranges import Surveyor
-from rocketnet._errors import UsageError
+from rbmq._connector import LogOffsets, UsageError
 from spark_connector import _log_ranges as ranges
 from spark_connector._log_ranges import Extent, Range
 from spark_connector._options import ReadOptions
@@ -79,7 +78,7 @@ class StreamReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow)
         self._at_load = self._newest = at_load
         self._initial: dict[str, Any] | None = None
         self._available: Extent | None = None
-        self._surveyor: Surveyor | None = None
+        self._offsets: LogOffsets | None = None
 
     def initialOffset(self) -> dict[str, Any]:
         if self._initial is None:
@@ -131,10 +130,10 @@ class StreamReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow)
         return ranges.split(self._options, whole, self._look(), self._cores)
 
     def stop(self) -> None:
-        if self._surveyor:
-            self._surveyor.close()
+        if self._offsets:
+            self._offsets.close()
 
     def _look(self) -> Extent:
-        self._surveyor = self._surveyor or ranges.connect(self._options)
-        self._newest = ranges.extent_of(self._options, self._surveyor)
+        self._offsets = self._offsets or ranges.connect(self._options)
+        self._newest = ranges.extent_of(self._options, self._offsets)
         return self._newest

@@ -7,12 +7,15 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from rbmq import LogError
-from rbmq._encoding import check_topic
-from rbmq._token import token_of
-from rocketnet._address import parse_address
-from rocketnet._config import ConfigLike, resolve_config
-from rocketnet._errors import UsageError
-from rocketnet._transports.tls import portable
+from rbmq._connector import (
+    ConfigLike,
+    UsageError,
+    check_topic,
+    parse_address,
+    portable,
+    resolve_config,
+    token_of,
+)
 from spark_connector._columns import select_message_columns
 from spark_connector._exactly_once import MicroBatch, Staged, commit, current_batch, stage
 from spark_connector._publishers import Destination, borrow_publisher

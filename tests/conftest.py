@@ -11,7 +11,7 @@ import hypothesis
 import pytest
 
 from rocketnet import TransportUnavailable
-from rocketnet._transports import rdma
+from rocketnet._core import rdma_addresses
 from tests.support.certificates import Authority
 from tests.support.children import Children
 from tests.support.owner import Owner
@@ -83,7 +83,7 @@ def pytest_configure(config):
 
 def address_of_a_device():
     try:
-        return rdma.local_addresses()[0]
+        return rdma_addresses()[0]
     except (TransportUnavailable, IndexError) as error:
         raise pytest.UsageError(
             f"no RDMA device has an address here ({error}); tools/test-rdma brings its own"

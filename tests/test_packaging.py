@@ -104,7 +104,8 @@ def test_the_wheel_holds_the_four_packages_with_their_types_and_nothing_else(ins
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
     assert {name.split("/")[0] for name in names if ".dist-info/" not in name} == set(PACKAGES)
-    # The core is a plain library; the modules that Python imports all begin with an underscore.
-    stubs = [f"{name.split('.')[0]}.pyi" for name in fnmatch.filter(names, "*/_*.so")]
+    # The core is a plain library; every other compiled file is a module, and has a stub.
+    modules = [name for name in fnmatch.filter(names, "*.so") if "librocketbufs" not in name]
+    stubs = [f"{name.split('.')[0]}.pyi" for name in modules]
     assert stubs
     assert {*stubs, *(f"{package}/py.typed" for package in PACKAGES)} <= set(names)

@@ -15,7 +15,7 @@ BASICS = "bash cut dirname find mkdir rm sha256sum sort touch uname xargs"
 @pytest.fixture
 def checkout(tmp_path):
     folder = tmp_path / "my checkout"
-    for name in ("tools", "cext", "bin"):
+    for name in ("tools", "cext", "rocketnet", "rocketbufs", "rbmq", "bin"):
         (folder / name).mkdir(parents=True)
     for name in ("cext/ring.c", "setup.py", "pyproject.toml"):
         (folder / name).touch()
@@ -70,6 +70,11 @@ def test_it_builds_again_only_for_a_changed_source_new_rdma_headers_or_a_move(ch
     for text in ("int changed;", ""):
         (checkout / "cext" / "ring.c").write_text(text)
         assert builds(checkout)
+    for name in ("rbmq/stream.pyx", "rocketnet/link.pxd"):
+        (checkout / name).touch()
+        assert builds(checkout)
+    (checkout / "rbmq/session.py").touch()
+    assert not builds(checkout)
     (checkout / "setup.py").write_text("# changed")
     assert builds(checkout)
     header.write_text("")

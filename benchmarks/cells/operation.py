@@ -19,7 +19,7 @@ from examples.certificates import make_certificates
 from rbmq._bench.cells import Figures, size_name
 from rbmq._bench.processes import Report, RunFailed, collect, cpu_seconds, worker
 from rbmq._bench.rbmq_system import Rbmq
-from rocketnet._address import parse_address
+from rocketnet._core import parse_address
 
 _SCRAPE_EVERY = 0.1
 # Each subscriber has a thread and six mappings, and a process has about 65,000 mappings.

@@ -22,7 +22,7 @@ from rbmq._bench.cells import SECONDS_TO_DRAIN, Figures
 from rbmq._bench.processes import Report, RunFailed, Worker, collect, worker
 from rbmq._bench.rbmq_system import Rbmq
 from rbmq._bench.system import System
-from rocketnet import Config
+from rocketbufs import Config
 
 CHUNK_BYTES = 500_000
 _MS = 1000 * wire.CHUNK_SECONDS

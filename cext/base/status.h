@@ -15,7 +15,7 @@ enum rb_status {
     RB_SYSTEM,
     RB_UNAVAILABLE,
     RB_EVICTED, /* lost on purpose, so trying again is no cure */
-    RB_LOG,
+    RB_STORAGE, /* what was sent cannot be stored, or read back */
 };
 
 enum {

@@ -27,7 +27,7 @@ static enum rb_status on_frame(struct rb_link *link, const struct rb_frame *fram
     case RB_FRAME_SUBSCRIBE:
     case RB_FRAME_UNSUBSCRIBE:
     case RB_FRAME_CREDIT:
-    case RB_FRAME_TROUBLE:
+    case RB_FRAME_FAULT:
         return rb_subscriptions_on_frame(conn, frame, body);
     case RB_FRAME_SUBSCRIBED:
     case RB_FRAME_END:

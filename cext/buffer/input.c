@@ -31,11 +31,11 @@ void rb_input_report(struct rb_input *input)
     put(input, RB_FRAME_CREDIT, 0, tail);
 }
 
-void rb_input_tell_trouble(struct rb_input *input, const char *trouble)
+void rb_input_tell_fault(struct rb_input *input, const char *fault)
 {
-    struct rb_frame frame = {.type = RB_FRAME_TROUBLE, .bid = input->bid};
-    frame.body_size = trouble ? (uint16_t)strlen(trouble) : 0;
-    rb_link_put(&input->conn->link, frame, trouble);
+    struct rb_frame frame = {.type = RB_FRAME_FAULT, .bid = input->bid};
+    frame.body_size = fault ? (uint16_t)strlen(fault) : 0;
+    rb_link_put(&input->conn->link, frame, fault);
 }
 
 static void on_freed(void *owner)

@@ -47,8 +47,8 @@ enum rb_status rb_input_open(struct rb_conn *conn, uint32_t bid, uint64_t size,
                              struct rb_input **result);
 /* Sends any credit that the sender does not have yet. */
 void rb_input_report(struct rb_input *input);
-/* Tells the sender why nothing can be consumed for now, or with NULL that it can again. */
-void rb_input_tell_trouble(struct rb_input *input, const char *trouble);
+/* Tells the sender why nothing can be consumed, or with NULL that the fault is over. */
+void rb_input_tell_fault(struct rb_input *input, const char *fault);
 /* The consumer lets go. The bid is free again once the sender has answered. */
 void rb_input_cancel(struct rb_input *input);
 

@@ -315,15 +315,15 @@ enum rb_status rb_out_add_feed(struct rb_out *out, uint32_t bid, bool lossy, str
     return RB_OK;
 }
 
-void rb_out_remove_feed(struct rb_feed *feed, const char *trouble)
+void rb_out_remove_feed(struct rb_feed *feed, const char *fault)
 {
     struct rb_out_buffer *buffer = feed->buffer;
     if (!buffer)
         return;
     unfeed(feed);
-    if (trouble)
-        snprintf(buffer->out->trouble, sizeof buffer->out->trouble,
-                 "a splice into buffer %" PRIu32 " has ended: %s", buffer->bid, trouble);
+    if (fault)
+        snprintf(buffer->out->fault, sizeof buffer->out->fault,
+                 "a splice into buffer %" PRIu32 " has ended: %s", buffer->bid, fault);
     if (!buffer->feeds.first)
         close_buffer(buffer);
 }
@@ -351,8 +351,8 @@ enum rb_status rb_out_tidy(struct rb_out *out, size_t *feeds)
     rb_lock();
     *feeds = out->feeds;
     sweep(out, false);
-    enum rb_status status = out->trouble[0] ? rb_fail(RB_LOST, "%s", out->trouble) : RB_OK;
-    out->trouble[0] = '\0';
+    enum rb_status status = out->fault[0] ? rb_fail(RB_LOST, "%s", out->fault) : RB_OK;
+    out->fault[0] = '\0';
     return rb_leave(status);
 }
 

@@ -15,7 +15,7 @@ struct rb_out {
     struct rb_notice notice; /* a buffer's tail has moved, or a splice has ended */
     size_t feeds;
     bool reports_delivery, closed;
-    char trouble[RB_TEXT_MAX];
+    char fault[RB_TEXT_MAX];
 };
 
 /* It exists from the first subscription, which may come before it is created. */
@@ -36,8 +36,8 @@ struct rb_feed {
 
 /* Creates the buffer if need be. */
 enum rb_status rb_out_add_feed(struct rb_out *out, uint32_t bid, bool lossy, struct rb_feed *feed);
-/* The buffer closes with its last feed. `trouble` says why this one ended, if not cleanly. */
-void rb_out_remove_feed(struct rb_feed *feed, const char *trouble);
+/* The buffer closes with its last feed. `fault` says why this one ended, if not cleanly. */
+void rb_out_remove_feed(struct rb_feed *feed, const char *fault);
 /* The feed's source waits for `ring` to be freed up to `position`. A lossy buffer gives way. */
 void rb_out_relieve(struct rb_feed *feed, struct rb_ring *ring, uint64_t position);
 /* Queues one segment of a feed's ring for the current subscribers. */

@@ -122,7 +122,7 @@ static void destroy(struct rb_subscription *subscription)
     rb_timer_cancel(&subscription->ask_timer);
     rb_region_unref(subscription->remote.region);
     rb_fifo_free(&subscription->ranges);
-    free(subscription->trouble);
+    free(subscription->fault);
     free(subscription);
 }
 
@@ -379,12 +379,12 @@ static enum rb_status on_credit(struct rb_subscription *subscription, uint64_t c
     return RB_OK;
 }
 
-static enum rb_status on_trouble(struct rb_subscription *subscription, const uint8_t *body,
-                                 size_t size)
+static enum rb_status on_fault(struct rb_subscription *subscription, const uint8_t *body,
+                               size_t size)
 {
-    free(subscription->trouble);
+    free(subscription->fault);
     rb_fail_quoting("the broker holds the messages back", body, size);
-    subscription->trouble = size ? rb_strdup(rb_failure()) : NULL;
+    subscription->fault = size ? rb_strdup(rb_failure()) : NULL;
     rb_link_wake(&subscription->conn->link);
     return RB_OK;
 }
@@ -400,8 +400,8 @@ enum rb_status rb_subscriptions_on_frame(struct rb_conn *conn, const struct rb_f
         return rb_fail(RB_LOST, "a frame names the unknown buffer %" PRIu32, frame->bid);
     if (frame->type == RB_FRAME_CREDIT)
         return on_credit(subscription, frame->value);
-    if (frame->type == RB_FRAME_TROUBLE)
-        return on_trouble(subscription, body, frame->body_size);
+    if (frame->type == RB_FRAME_FAULT)
+        return on_fault(subscription, body, frame->body_size);
     rb_map_remove(&conn->subscriptions, frame->bid);
     destroy(subscription);
     return RB_OK;

@@ -31,7 +31,7 @@ struct rb_subscription {
     struct rb_remote remote;
     uint64_t asked;
     struct rb_timer ask_timer;
-    char *trouble; /* why the receiver cannot consume, if it has said */
+    char *fault; /* why the receiver cannot consume, if it has said */
 
     struct rb_fifo ranges;
     uint64_t queued, dequeued; /* bytes ever */

@@ -177,8 +177,8 @@ static enum rb_status check(const struct rb_writer *writer)
 /* Yields. A wait that the receiver has said cannot end is an error. */
 static enum rb_status await_credit(struct rb_writer *writer, uint64_t deadline)
 {
-    if (writer->subscription->trouble)
-        return rb_fail(RB_LOG, "%s", writer->subscription->trouble);
+    if (writer->subscription->fault)
+        return rb_fail(RB_STORAGE, "%s", writer->subscription->fault);
     return rb_link_wait(&writer->conn->link, deadline);
 }
 

@@ -7,7 +7,7 @@
 
 /* The end of a large record stays unacknowledged until all of it has been sent on. */
 #define LAST_WORD 8
-#define ECHO_RING_SIZE (1 << 20)
+#define REPLAY_RING_SIZE (1 << 20)
 
 static uint64_t accepted(const struct rb_inlet *inlet)
 {
@@ -104,7 +104,7 @@ static enum rb_step route_some(struct rb_inlet *inlet)
     return step == RB_LARGE && !inlet->overdraft ? start_large(inlet) : step;
 }
 
-static void stop_echo(struct rb_inlet *inlet)
+static void stop_replay(struct rb_inlet *inlet)
 {
     if (inlet->cursor)
         rb_cursor_destroy(inlet->cursor);
@@ -114,7 +114,7 @@ static void stop_echo(struct rb_inlet *inlet)
 static void finish(struct rb_inlet *inlet)
 {
     note_caught_up(inlet);
-    stop_echo(inlet);
+    stop_replay(inlet);
     drop_large(inlet);
     rb_list_remove(&inlet->waiting);
     rb_task_cancel(&inlet->task);
@@ -133,7 +133,7 @@ static void on_task(struct rb_task *task)
     if (step == RB_MALFORMED) {
         if (inlet->input)
             rb_link_reject(&inlet->input->conn->link);
-        inlet->echoing = false;
+        inlet->replaying = false;
     } else if (inlet->overdraft) {
         return;
     } else if (step == RB_WAITING) {
@@ -142,7 +142,7 @@ static void on_task(struct rb_task *task)
         return;
     }
     note_caught_up(inlet);
-    if (!inlet->input && !inlet->echoing) {
+    if (!inlet->input && !inlet->replaying) {
         finish(inlet);
         rb_notice_post(&inlet->notice);
     }
@@ -165,20 +165,20 @@ static void on_ended(void *owner, enum rb_status status)
 
 static const struct rb_input_ops input_ops = {.arrived = on_arrived, .ended = on_ended};
 
-static void on_echoed(void *owner, bool last)
+static void on_replayed(void *owner, bool last)
 {
     struct rb_inlet *inlet = owner;
-    inlet->echoing = !last;
+    inlet->replaying = !last;
     on_arrived(inlet);
 }
 
-static const struct rb_cursor_ops echo_ops = {.wrote = on_echoed};
+static const struct rb_cursor_ops replay_ops = {.wrote = on_replayed};
 
-static void on_troubled(struct rb_source *source, const char *trouble)
+static void on_fault(struct rb_source *source, const char *fault)
 {
     struct rb_inlet *inlet = RB_CONTAINER(source, struct rb_inlet, source);
     if (inlet->input)
-        rb_input_tell_trouble(inlet->input, trouble);
+        rb_input_tell_fault(inlet->input, fault);
 }
 
 static void on_repaid(struct rb_hold *hold)
@@ -193,7 +193,7 @@ void rb_inlet_park(struct rb_inlet *inlet, struct rb_hold *overdraft)
     inlet->overdraft = overdraft;
     overdraft->ended = on_repaid;
     overdraft->owner = inlet;
-    /* An echo's ring refills as it is released, which may have called for another pass. */
+    /* A replay's ring refills as it is released, which may have called for another pass. */
     rb_task_cancel(&inlet->task);
     note_held(inlet);
 }
@@ -225,7 +225,7 @@ enum rb_status rb_inlet_create(struct rb_router *router, struct rb_conn *conn, u
         .router = router,
         .terms = terms,
         .resumption = resumption,
-        .source = {.key = resumption.key, .troubled = on_troubled},
+        .source = {.key = resumption.key, .on_fault = on_fault},
         .limit = UINT64_MAX,
         .task.run = on_task,
     };
@@ -241,18 +241,21 @@ enum rb_status rb_inlet_create(struct rb_router *router, struct rb_conn *conn, u
     return rb_leave(status);
 }
 
-enum rb_status rb_inlet_create_echo(struct rb_router *router, struct rb_log *stage,
-                                    struct rb_inlet **result)
+enum rb_status rb_inlet_create_replay(struct rb_router *router, struct rb_log *stage,
+                                      struct rb_inlet **result)
 {
-    struct rb_ring *ring = rb_ring_create(ECHO_RING_SIZE);
+    struct rb_ring *ring = rb_ring_create(REPLAY_RING_SIZE);
     if (!ring)
         return RB_SYSTEM;
     struct rb_inlet *inlet = rb_alloc(sizeof *inlet);
-    *inlet = (struct rb_inlet){
-        .router = router, .echoing = true, .ring = ring, .limit = UINT64_MAX, .task.run = on_task};
+    *inlet = (struct rb_inlet){.router = router,
+                               .replaying = true,
+                               .ring = ring,
+                               .limit = UINT64_MAX,
+                               .task.run = on_task};
     rb_lock();
     struct rb_span all = {.until = stage->next_offset};
-    enum rb_status status = rb_cursor_create(stage, all, ring, &echo_ops, inlet, &inlet->cursor);
+    enum rb_status status = rb_cursor_create(stage, all, ring, &replay_ops, inlet, &inlet->cursor);
     if (status) {
         rb_ring_unref(ring);
         free(inlet);
@@ -274,7 +277,7 @@ struct rb_inlet_stats rb_inlet_read_stats(struct rb_inlet *inlet, bool watch)
             rb_ring_head(inlet->large) < inlet->large->capacity)
             stats.starved_at = inlet->large_start + rb_ring_head(inlet->large);
     }
-    stats.busy |= inlet->echoing || (inlet->source.appends.first && !inlet->source.troubled_by);
+    stats.busy |= inlet->replaying || (inlet->source.appends.first && !inlet->source.faulted_by);
     if (inlet->held_since) {
         stats.held_for = rb_max(rb_now() - inlet->held_since, 1);
         stats.held_by = holder(inlet);

@@ -215,7 +215,7 @@ struct rb_interest *rb_outlet_add_interest(struct rb_outlet *outlet, struct rb_b
     interest->outlet = outlet;
     rb_lock();
     if (filter)
-        rb_sieve_add(interest, pattern, filter);
+        rb_filter_set_add(interest, pattern, filter);
     else
         rb_trie_add(rb_outlet_trie(outlet), pattern, &interest->in_trie);
     rb_list_append(&outlet->interests, &interest->in_outlet);
@@ -232,8 +232,8 @@ static void remove_interest(struct rb_interest *interest)
 {
     if (interest->group)
         leave(interest);
-    if (interest->sieve)
-        rb_sieve_remove(interest);
+    if (interest->filter_set)
+        rb_filter_set_remove(interest);
     else
         rb_trie_remove(rb_outlet_trie(interest->outlet), &interest->in_trie);
     rb_fifo_clear(&interest->outlet->last_topic);
@@ -291,7 +291,7 @@ void rb_outlet_destroy(struct rb_outlet *outlet)
     if (outlet->cursor)
         rb_cursor_destroy(outlet->cursor);
     rb_fifo_free(&outlet->last_topic);
-    rb_fifo_free(&outlet->last_sieves);
+    rb_fifo_free(&outlet->last_filter_sets);
     rb_ring_unref(outlet->spare);
     rb_writer_clear(&outlet->writer);
     free(outlet);

@@ -11,11 +11,12 @@ static bool matches(struct rb_outlet *outlet, const struct rb_record *record)
         rb_fifo_clear(last);
         rb_fifo_append(last, record->topic.data, record->topic.size);
         rb_trie_match(&outlet->own_trie, record->topic, &router->next_matches);
-        outlet->last_matched = rb_sieves_find(router, &router->next_matches, &outlet->last_sieves);
+        outlet->last_matched =
+            rb_filter_sets_find(router, &router->next_matches, &outlet->last_filter_sets);
     }
-    if (outlet->last_matched || !rb_fifo_size(&outlet->last_sieves))
+    if (outlet->last_matched || !rb_fifo_size(&outlet->last_filter_sets))
         return outlet->last_matched;
-    rb_sieves_sift(router, &outlet->last_sieves, record->headers, &router->next_passed);
+    rb_filter_sets_match(router, &outlet->last_filter_sets, record->headers, &router->next_passed);
     return rb_fifo_size(&router->next_passed);
 }
 

@@ -24,7 +24,7 @@ struct pass {
     struct rb_record record; /* the one at `next` */
     uint8_t topic[RB_MAX_TOPIC];
     size_t topic_size;                /* of the topic that `matches` is for; 0 at first */
-    bool sifts;                       /* some of those patterns have filters */
+    bool has_filters;                 /* some of those patterns have filters */
     struct rb_hold *hold, *overdraft; /* each made when it is first needed */
     uint64_t overdrawn_bytes, overdrawn_runs;
 };
@@ -67,8 +67,8 @@ static enum rb_step match_topic(struct pass *pass)
     rb_trie_match(&router->trie, topic, &router->next_matches);
     bool is_same = !take_if_other(&router->matches, &router->next_matches);
     if (!is_same || is_first) {
-        rb_sieves_find(router, &router->matches, &router->matched_sieves);
-        pass->sifts = rb_fifo_size(&router->matched_sieves);
+        rb_filter_sets_find(router, &router->matches, &router->matched_filter_sets);
+        pass->has_filters = rb_fifo_size(&router->matched_filter_sets);
         rb_fifo_clear(&router->passed);
     }
     return is_same ? RB_SAME_MATCHES : RB_OTHER_MATCHES;
@@ -77,7 +77,8 @@ static enum rb_step match_topic(struct pass *pass)
 static enum rb_step match_filters(struct pass *pass, enum rb_step by_topic)
 {
     struct rb_router *router = pass->router;
-    rb_sieves_sift(router, &router->matched_sieves, pass->record.headers, &router->next_passed);
+    rb_filter_sets_match(router, &router->matched_filter_sets, pass->record.headers,
+                         &router->next_passed);
     return take_if_other(&router->passed, &router->next_passed) ? RB_OTHER_MATCHES : by_topic;
 }
 
@@ -98,7 +99,7 @@ static inline enum rb_step look(struct pass *pass)
     struct rb_bytes last = {pass->topic, pass->topic_size};
     enum rb_step step =
         last.size && rb_bytes_equal(record->topic, last) ? RB_SAME_MATCHES : match_topic(pass);
-    return pass->sifts && step != RB_MALFORMED ? match_filters(pass, step) : step;
+    return pass->has_filters && step != RB_MALFORMED ? match_filters(pass, step) : step;
 }
 
 static void note_debt(struct rb_inlet *inlet, const struct rb_outlet *outlet, uint64_t end)
@@ -326,8 +327,8 @@ void rb_router_unref(struct rb_router *router)
         return;
     rb_map_free(&router->outlets);
     rb_map_free(&router->groups);
-    rb_map_free(&router->sieves);
-    rb_fifo_free(&router->matched_sieves);
+    rb_map_free(&router->filter_sets);
+    rb_fifo_free(&router->matched_filter_sets);
     rb_fifo_free(&router->passed);
     rb_fifo_free(&router->next_passed);
     rb_fifo_free(&router->matches);

@@ -55,16 +55,16 @@ struct rb_router {
     struct rb_account aside[RB_REPLIES + 1]; /* by the outlet's policy */
     struct rb_list waiting; /* inlets: for the budget, or for credit at an `awaited` outlet */
     struct rb_trie trie;
-    struct rb_map outlets; /* by id */
-    struct rb_map groups;  /* by id */
-    struct rb_map sieves;  /* by the list of members, in any trie, that each is in */
+    struct rb_map outlets;     /* by id */
+    struct rb_map groups;      /* by id */
+    struct rb_map filter_sets; /* by the list of members, in any trie, that each is in */
     struct rb_names names;
     struct rb_router_stats stats;
     uint64_t inlets_held, held_since; /* how many are now, and the sum of their `held_since` */
     struct rb_quota staged;
     /* Scratch space for one pass over an inlet, which does not yield. */
     struct rb_fifo matches, next_matches, audience, choices;
-    struct rb_fifo matched_sieves;
+    struct rb_fifo matched_filter_sets;
     struct rb_fifo passed, next_passed; /* interests whose filter holds, each as a uint64_t */
     uint64_t stamp;
 };
@@ -84,7 +84,7 @@ struct rb_outlet {
     struct rb_cursor *cursor;
     struct rb_trie own_trie;
     struct rb_fifo last_topic;
-    struct rb_fifo last_sieves;
+    struct rb_fifo last_filter_sets;
     bool last_matched; /* a pattern without a filter */
     uint64_t stamp, dropped;
     struct rb_traffic traffic;
@@ -100,12 +100,13 @@ struct rb_group {
     int rank;
 };
 
-/* One pattern of one outlet, or of one log. With a filter it is in a sieve, and not in the trie. */
+/* One pattern of one outlet, or of one log. With a filter it is in a filter set, and not in the
+ * trie. */
 struct rb_interest {
     struct rb_node in_trie, in_outlet;
     struct rb_outlet *outlet;
     struct rb_log *log;
-    struct rb_sieve *sieve;
+    struct rb_filter_set *filter_set;
     struct rb_rule *rule;
     struct rb_group *group;
     uint64_t served; /* the stamp of the last record that it got for its group */
@@ -144,9 +145,9 @@ struct rb_inlet {
     struct rb_input *input; /* NULL once no more can arrive */
     struct rb_resumption resumption;
     struct rb_source source;
-    /* An echo brings subscribers what a stage held, once a log has that. It has no connection. */
+    /* A replay brings subscribers what a stage held, once a log has that. It has no connection. */
     struct rb_cursor *cursor;
-    bool echoing;         /* its cursor has more to bring */
+    bool replaying;       /* its cursor has more to bring */
     struct rb_ring *ring; /* NULL once it is done */
     uint64_t routed;      /* the position after the last record that was routed */
     uint64_t limit;       /* what lies past this position is not accepted */
@@ -213,15 +214,16 @@ void rb_outlet_set_aside(struct rb_outlet *outlet, const uint8_t *records, uint6
 /* Applies its policy to messages that it has no room for. */
 void rb_outlet_overflow(struct rb_outlet *outlet, uint64_t messages);
 
-void rb_sieve_add(struct rb_interest *interest, struct rb_bytes pattern,
-                  const struct rb_filter *filter);
-void rb_sieve_remove(struct rb_interest *interest);
-/* Sets `sieves` to those among a trie's matches. Returns whether these have any other member. */
-bool rb_sieves_find(const struct rb_router *router, const struct rb_fifo *matches,
-                    struct rb_fifo *sieves);
-/* Sets `passed` to the interests in `sieves` whose filter holds for these headers. */
-void rb_sieves_sift(struct rb_router *router, const struct rb_fifo *sieves, struct rb_bytes headers,
-                    struct rb_fifo *passed);
+void rb_filter_set_add(struct rb_interest *interest, struct rb_bytes pattern,
+                       const struct rb_filter *filter);
+void rb_filter_set_remove(struct rb_interest *interest);
+/* Sets `filter_sets` to those among a trie's matches. Returns whether these have any other member.
+ */
+bool rb_filter_sets_find(const struct rb_router *router, const struct rb_fifo *matches,
+                         struct rb_fifo *filter_sets);
+/* Sets `passed` to the interests in `filter_sets` whose filter holds for these headers. */
+void rb_filter_sets_match(struct rb_router *router, const struct rb_fifo *filter_sets,
+                          struct rb_bytes headers, struct rb_fifo *passed);
 
 /* The trie that an outlet's patterns are in. */
 static inline struct rb_trie *rb_outlet_trie(struct rb_outlet *outlet)
@@ -242,8 +244,8 @@ void rb_router_remove_log(struct rb_router *router, struct rb_interest *interest
 enum rb_status rb_inlet_create(struct rb_router *router, struct rb_conn *conn, uint32_t bid,
                                uint64_t size, struct rb_terms terms,
                                struct rb_resumption resumption, struct rb_inlet **result);
-enum rb_status rb_inlet_create_echo(struct rb_router *router, struct rb_log *stage,
-                                    struct rb_inlet **result);
+enum rb_status rb_inlet_create_replay(struct rb_router *router, struct rb_log *stage,
+                                      struct rb_inlet **result);
 /* Reading them while it is held sets `watched`, and otherwise clears it, if `watch` is set. */
 struct rb_inlet_stats rb_inlet_read_stats(struct rb_inlet *inlet, bool watch);
 /* Accepts nothing more than has arrived. */

@@ -47,13 +47,13 @@ enum rb_frame_type {
     RB_FRAME_CREDIT,      /* value: the receiver's consumed position */
     RB_FRAME_ASK,         /* value: a consumed position to report as soon as it is reached */
     RB_FRAME_LOSSY,       /* flow control is off: subscribe again with a ring twice the size */
-    RB_FRAME_SYNC,        /* value: a number that SYNCED echoes once all before has arrived */
+    RB_FRAME_SYNC,        /* value: a number that SYNCED repeats once all before has arrived */
     RB_FRAME_SYNCED,
     RB_FRAME_MESSAGE, /* flags: the rb_end that it is for; body: a control message */
     RB_FRAME_HANDLED, /* flags: the rb_end that handled messages; value: their total charge */
     RB_FRAME_DETACH,  /* flags: the rb_end that has closed on the side that sends this */
     RB_FRAME_SKIPPED, /* value: how many of a stream's messages the sender has left out, in all */
-    RB_FRAME_TROUBLE, /* body: why the receiver cannot consume for now; empty once it can again */
+    RB_FRAME_FAULT,   /* body: why the receiver has stopped consuming; empty once it resumes */
 };
 
 /* The body of a SUBSCRIBE over RDMA. Position p lies at address + p % period. */

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection, Pipe, wait
 from multiprocessing.reduction import recv_handle, send_handle
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
-from rocketnet._errors import Error
+from rocketbufs import Error
 
 Report: TypeAlias = Callable[[object], None]
 

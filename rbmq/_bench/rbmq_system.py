@@ -12,7 +12,7 @@ import rbmq
 from rbmq._bench.address import own_address
 from rbmq._bench.processes import Report, collect, worker
 from rbmq._bench.system import END, RequestReply, Server
-from rocketnet import Config
+from rocketbufs import Config
 
 
 @dataclass

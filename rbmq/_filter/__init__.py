@@ -1,14 +1,26 @@
-"""Compiles a `where` for the matcher. Importing this imports lark."""
+"""Filters: the language of `where`, its compiler, and the matcher.
 
-from rbmq._filter.clauses import clauses_of
+The parser is imported on first use, so that only a program with a filter pays for lark.
+"""
+
 from rbmq._filter.condition import Compiled
-from rbmq._filter.parser import parse
-from rbmq._filter.program import program_of
 
-__all__ = ["Compiled", "compile_filter"]
+__all__ = ["Compiled", "check_filter", "compile_filter"]
+
+
+def check_filter(where: str | None) -> None:
+    """Raises `InvalidFilter`."""
+    if where is not None:
+        from rbmq._filter.parser import parse
+
+        parse(where)
 
 
 def compile_filter(where: str) -> Compiled:
     """Raises `InvalidFilter`. The result is made of tuples and scalars, so it travels."""
+    from rbmq._filter.clauses import clauses_of
+    from rbmq._filter.parser import parse
+    from rbmq._filter.program import program_of
+
     condition = parse(where)
     return *program_of(condition), clauses_of(condition)

@@ -4,7 +4,7 @@ import unicodedata
 
 import lark
 
-from rocketbufs import InvalidFilter
+from rbmq._wire.errors import InvalidFilter
 
 _CONTEXT = 40
 _QUOTES = "text goes in 'straight single quotes', and a header's name may go in \"double\" ones"

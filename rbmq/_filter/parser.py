@@ -11,7 +11,7 @@ import lark
 from rbmq._filter import condition as c
 from rbmq._filter.condition import ALWAYS, NEVER, Condition, Junction, Test, Value, sort_of
 from rbmq._filter.errors import invalid, unexpected
-from rbmq._protocol import MAX_WHERE
+from rbmq._wire.protocol import MAX_WHERE
 
 MOST_DEPTH = 64
 MOST_LISTED = 10_000

@@ -13,14 +13,11 @@ from concurrent.futures import Future
 from types import TracebackType
 from typing import Generic, Self, TypeVar
 
-from rbmq._client import CUT_SHORT, GOODBYE_TIME, Client
-from rbmq._session import Job
-from rbmq._turn import Turn
+from rbmq._client.base import CUT_SHORT, GOODBYE_TIME, Client
+from rbmq._client.session import Job
+from rbmq.aio._turn import Turn
 from rocketbufs import Closed, Error
-from rocketnet._deadline import Deadline
-from rocketnet._doorbell import Doorbell
-from rocketnet._errors import Timeout, UsageError
-from rocketnet._lifetime import PATIENCE, is_failure
+from rocketnet._core import PATIENCE, Deadline, Doorbell, Timeout, UsageError, is_failure
 
 _log = logging.getLogger("rbmq")
 _Core = TypeVar("_Core", bound=Client)
@@ -53,6 +50,11 @@ class Driver(Generic[_Core]):
         self._state = _State.NEW
         # Every call asks this first, so until there is a loop it stands in for a check of state.
         self._turn_is_spent: Callable[[], bool] = self._refuse
+
+    @property
+    def connected(self) -> bool:
+        """Whether it has a connection to the broker at this moment."""
+        return self._core.connected
 
     @property
     def reconnects(self) -> int:

@@ -6,21 +6,17 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
-from rbmq import _publisher
-from rbmq._message import Message
+from rbmq._client import publisher as blocking
+from rbmq._wire.message import Message
 from rbmq.aio._driver import Driver, wake
-from rocketnet._config import ConfigLike
-from rocketnet._deadline import Deadline
-from rocketnet._doorbell import Doorbell
-from rocketnet._errors import Timeout
+from rocketnet._core import ConfigLike, Deadline, Doorbell, Timeout
 
 if TYPE_CHECKING:
     import pyarrow
 
-    from rbmq._publishing import BatchItem
-    from rbmq._rows import Rows
-    from rbmq._stream import Headers
-    from rocketnet._payload import BytesLike
+    from rbmq._wire.arguments import BatchItem, Headers
+    from rbmq._wire.rows import Rows
+    from rocketnet._core import BytesLike
 
 # So many messages, and what sends them from the one at an index on, without waiting.
 _Chunk: TypeAlias = tuple[int, Callable[[int], None]]
@@ -44,7 +40,7 @@ def _in_chunks(
         yield len(chunk), partial(put, chunk)
 
 
-class Publisher(Driver[_publisher.Publisher]):
+class Publisher(Driver[blocking.Publisher]):
     """`rbmq.Publisher` for asyncio."""
 
     def __init__(
@@ -55,9 +51,10 @@ class Publisher(Driver[_publisher.Publisher]):
         name: str | None = None,
         token: str | None = None,
         timeout: float | None = 10,
+        give_up_after: float | None = None,
     ) -> None:
-        core, doorbell = _publisher.Publisher.__new__(_publisher.Publisher), Doorbell()
-        core._configure(address, config, name, token, doorbell)
+        core, doorbell = blocking.Publisher.__new__(blocking.Publisher), Doorbell()
+        core._configure(address, config, name, token, give_up_after, doorbell)
         super().__init__(core, doorbell, timeout)
         self._publish_now = core._publish_now
         self._requests: dict[int, asyncio.Future[None]] = {}

@@ -3,15 +3,13 @@
 from functools import partial
 from typing import TYPE_CHECKING, Self
 
-from rbmq import _subscriber
-from rbmq._message import Message
-from rbmq._protocol import OnSlow
-from rbmq._reading import Start
+from rbmq._client import subscriber as blocking
+from rbmq._client.reading import Start
+from rbmq._wire.message import Message
+from rbmq._wire.protocol import OnSlow
 from rbmq.aio._driver import Driver
 from rocketbufs import Closed
-from rocketnet._config import ConfigLike
-from rocketnet._deadline import Deadline
-from rocketnet._doorbell import Doorbell
+from rocketnet._core import ConfigLike, Deadline, Doorbell
 
 if TYPE_CHECKING:
     import pyarrow
@@ -19,7 +17,7 @@ if TYPE_CHECKING:
 _NO_DEADLINE = Deadline(None)
 
 
-class Subscriber(Driver[_subscriber.Subscriber]):
+class Subscriber(Driver[blocking.Subscriber]):
     """`rbmq.Subscriber` for asyncio. `async for` yields messages until it is closed."""
 
     def __init__(
@@ -38,7 +36,7 @@ class Subscriber(Driver[_subscriber.Subscriber]):
         token: str | None = None,
         timeout: float | None = 10,
     ) -> None:
-        core, doorbell = _subscriber.Subscriber.__new__(_subscriber.Subscriber), Doorbell()
+        core, doorbell = blocking.Subscriber.__new__(blocking.Subscriber), Doorbell()
         core._configure(
             address, patterns, group, where, on_slow, copy, config, name, token, doorbell
         )

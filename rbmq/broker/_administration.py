@@ -3,12 +3,12 @@
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeAlias
 
-from rbmq._protocol import AdminRequest, Apply, CreateLog, DeleteLog, Include, Ok, Query
+from rbmq._wire.errors import LogError
+from rbmq._wire.log_settings import LogSettings
+from rbmq._wire.protocol import AdminRequest, Apply, CreateLog, DeleteLog, Include, Ok, Query
 from rbmq.broker._client import Client
-from rbmq.broker._stages import MOST_STAGES
-from rbmq.broker._storage import Storage
-from rocketbufs import LogError
-from rocketnet._config import read_log_settings
+from rbmq.broker._logs.stages import MOST_STAGES
+from rbmq.broker._logs.storage import Storage
 
 Later: TypeAlias = Coroutine[None, None, Ok | None]
 """An answer that has to wait for the disk."""
@@ -26,7 +26,7 @@ def administer(
             return client.announce(stats() if what == "stats" else storage.logs.entries())
         case CreateLog(name, topics, max_age, max_size):
             user.check_admin()
-            settings = read_log_settings(topics=topics, max_age=max_age, max_size=max_size)
+            settings = LogSettings.read(topics=topics, max_age=max_age, max_size=max_size)
             return storage.logs.create(name, settings)
         case DeleteLog(name):
             user.check_admin()

@@ -3,10 +3,10 @@
 import contextlib
 from typing import Any
 
-from rbmq.broker._listeners import listen_on_all, warn_of_exposure
+from rbmq.broker._access.listeners import listen_on_all, warn_of_exposure
+from rbmq.broker._settings import settings_of
 from rocketbufs import Closed
-from rocketnet._config import ConfigLike, resolve_config
-from rocketnet._lifetime import Resource, Stage
+from rocketnet._core import ConfigLike, Resource, Stage, resolve_config
 
 
 class Broker(Resource):
@@ -28,15 +28,15 @@ class Broker(Resource):
             server = Server(settings)
             undo.callback(server.shut_down)
             self._address, listeners = listen_on_all(
-                settings.broker.listen if address is None else address, settings
+                settings_of(settings).listen if address is None else address, settings
             )
             server.listen_on(listeners)
             warn_of_exposure(listeners, settings)
             self._http = None
-            if settings.broker.metrics is not None:
-                from rbmq.broker._monitoring import Monitor, listen_for_monitors
+            if (metrics := settings_of(settings).metrics) is not None:
+                from rbmq.broker._monitoring.pages import Monitor, listen_for_monitors
 
-                self._http = listen_for_monitors(settings.broker.metrics)
+                self._http = listen_for_monitors(metrics)
                 undo.callback(self._http.close)
             self._thread = LoopThread(server, owner=self)
             if self._http:

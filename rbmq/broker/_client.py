@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from rbmq import _protocol
-from rbmq._log import Log
-from rbmq._protocol import PART_SIZE, AnyRequest, Ok, OnSlow, Refused, Role
-from rbmq._routing import Inlet, Outlet
-from rbmq.broker._users import NOBODY, Permission
+from rbmq._wire import protocol
+from rbmq._wire.protocol import PART_SIZE, AnyRequest, Ok, OnSlow, Refused, Role
+from rbmq.broker._access.users import NOBODY, Permission
+from rbmq.broker._logs.log import Log
+from rbmq.broker._routing import Inlet, Outlet
 from rocketbufs import BufferFull, Closed, Connection, ConnectionLost
-from rocketnet._link import IN
+from rocketnet._core import IN
 
 if TYPE_CHECKING:
-    from rbmq.broker._kept_log import KeptLog
+    from rbmq.broker._logs.kept_log import KeptLog
 
 _log = logging.getLogger("rbmq.broker")
 
@@ -75,7 +75,7 @@ class Client:
         try:
             while (data := self.link.take_control(IN)) is not None:
                 try:
-                    yield _protocol.decode_request(data)
+                    yield protocol.decode_request(data)
                 except (ValueError, RecursionError, msgspec.DecodeError) as error:
                     self.link.close(f"protocol error: a request is malformed: {error}")
         except Closed:
@@ -87,7 +87,7 @@ class Client:
     def tell(self, message: msgspec.Struct) -> None:
         try:
             with contextlib.suppress(Closed, ConnectionLost):
-                self.link.send_control(IN, _protocol.encode(message))
+                self.link.send_control(IN, protocol.encode(message))
         except BufferFull:
             self.link.close("it does not read the broker's answers")
 
@@ -102,7 +102,7 @@ class Client:
         self.link.close("the broker failed to serve a request")
 
     def announce(self, document: object) -> Ok:
-        self.document = memoryview(_protocol.encode(document))
+        self.document = memoryview(protocol.encode(document))
         return Ok(size=len(self.document))
 
     def next_part(self) -> Ok:

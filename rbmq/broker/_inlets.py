@@ -5,13 +5,13 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from rbmq._log import Log
-from rbmq._protocol import Held, Open
-from rbmq._router import Router
-from rbmq._routing import Inlet, InletStats
+from rbmq._wire.protocol import Held, Open
+from rbmq.broker._access.limits import check_buffers
 from rbmq.broker._client import Client
-from rbmq.broker._limits import check_buffers
-from rbmq.broker._switchboard import Switchboard
+from rbmq.broker._dispatcher import LoopDispatcher
+from rbmq.broker._logs.log import Log
+from rbmq.broker._router import Router
+from rbmq.broker._routing import Inlet, InletStats
 
 _log = logging.getLogger("rbmq.broker")
 _WARN_AFTER = 5.0
@@ -36,13 +36,13 @@ class Inlets:
     def __init__(
         self,
         router: Router,
-        switchboard: Switchboard,
+        dispatcher: LoopDispatcher,
         name_of: Callable[[int], str | None],
         on_held: Callable[[], None],
         peer_timeout: float,
     ) -> None:
         self._router = router
-        self._switchboard = switchboard
+        self._dispatcher = dispatcher
         self._name_of = name_of
         self._on_held = on_held
         self._peer_timeout = peer_timeout
@@ -56,7 +56,7 @@ class Inlets:
         self._orphaned = 0
         # How far each stream that has no inlet now was synced, and routed, oldest first.
         self._progress: dict[tuple[str, int], tuple[int, int]] = {}
-        self._echoes: set[Inlet] = set()
+        self._replays: set[Inlet] = set()
         self._stopped = False
 
     def open(self, client: Client, request: Open) -> int:
@@ -78,17 +78,17 @@ class Inlets:
             client.may_send.permit,
         )
         self._progress.pop(key, None)
-        token = self._tokens[key] = self._switchboard.add(self._watch)
+        token = self._tokens[key] = self._dispatcher.add(self._watch)
         self._entries[token] = _Entry(client, inlet, request.bid)
         client.inlets[token], client.buffer_sizes[token] = inlet, request.size
-        inlet.bind(self._switchboard.mailbox, token)
+        inlet.bind(self._dispatcher.mailbox, token)
         if self._stopped:
             inlet.stop()
         return base
 
-    async def echo(self, stage: Log) -> None:
+    async def replay(self, stage: Log) -> None:
         """Route all that a stage holds to live subscribers, at their pace."""
-        inlet, done = Inlet.echo(self._router, stage), asyncio.Event()
+        inlet, done = Inlet.replay(self._router, stage), asyncio.Event()
 
         def watch(token: int) -> None:
             if inlet.stats().done:
@@ -96,9 +96,9 @@ class Inlets:
             else:
                 self._on_held()
 
-        token = self._switchboard.add(watch)
-        inlet.bind(self._switchboard.mailbox, token)
-        self._echoes.add(inlet)
+        token = self._dispatcher.add(watch)
+        inlet.bind(self._dispatcher.mailbox, token)
+        self._replays.add(inlet)
         try:
             await done.wait()
             if missed := stage.stats().next_offset - inlet.stats().messages:
@@ -108,8 +108,8 @@ class Inlets:
                     missed,
                 )
         finally:
-            self._switchboard.remove(token)
-            self._echoes.remove(inlet)
+            self._dispatcher.remove(token)
+            self._replays.remove(inlet)
             inlet.close()
 
     def orphan(self, client: Client) -> None:
@@ -142,8 +142,8 @@ class Inlets:
 
     def holders(self) -> set[int]:
         """The ids of the subscribers that hold something back."""
-        echoes = (inlet.stats() for inlet in self._echoes)
-        return {stats.held_by for stats in (*echoes, *(stats for _, stats in self.busy()))}
+        replays = (inlet.stats() for inlet in self._replays)
+        return {stats.held_by for stats in (*replays, *(stats for _, stats in self.busy()))}
 
     def stop(self) -> None:
         """Accept nothing more than has arrived."""
@@ -167,7 +167,7 @@ class Inlets:
             del self._tokens[key]
         del entry.client.inlets[token], entry.client.buffer_sizes[token]
         self._orphaned -= self._orphans.pop(token, 0)
-        self._switchboard.remove(token)
+        self._dispatcher.remove(token)
         if entry.timer:
             entry.timer.cancel()
 
@@ -207,4 +207,4 @@ class Inlets:
         """Whether some inlet is held, or could become so without a word."""
         now = asyncio.get_running_loop().time()
         timers = (entry.timer for entry in self._entries.values())
-        return bool(self._echoes) or any(timer and timer.when() > now for timer in timers)
+        return bool(self._replays) or any(timer and timer.when() > now for timer in timers)

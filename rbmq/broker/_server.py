@@ -10,9 +10,10 @@ from collections.abc import Callable, Coroutine, Iterator
 from functools import partial
 from typing import Any
 
-from rbmq import _protocol
-from rbmq._compiled import Filter
-from rbmq._protocol import (
+from rbmq._filter import compile_filter
+from rbmq._filter.compiled import Filter
+from rbmq._wire import protocol
+from rbmq._wire.protocol import (
     AdminRequest,
     AnyRequest,
     Commit,
@@ -26,28 +27,28 @@ from rbmq._protocol import (
     Unsubscribe,
     Where,
 )
-from rbmq._router import Router
-from rbmq._routing import Outlet
+from rbmq.broker._access.limits import check_connections, check_subscriptions
+from rbmq.broker._access.listeners import BrokerListener
+from rbmq.broker._access.pending import PendingClients
+from rbmq.broker._access.users import Users
 from rbmq.broker._administration import Later, administer
 from rbmq.broker._client import Client
+from rbmq.broker._dispatcher import LoopDispatcher
 from rbmq.broker._inlets import Inlets
-from rbmq.broker._limits import check_connections, check_subscriptions
-from rbmq.broker._lobby import Lobby
+from rbmq.broker._logs.storage import Storage
+from rbmq.broker._monitoring.stats import entries_of
+from rbmq.broker._router import Router
+from rbmq.broker._routing import Outlet
+from rbmq.broker._settings import settings_of
 from rbmq.broker._stalls import StallWatch
-from rbmq.broker._stats import entries_of
-from rbmq.broker._storage import Storage
-from rbmq.broker._switchboard import Switchboard
-from rbmq.broker._users import Users
-from rocketbufs import Closed, Config, ConnectionLost, Error, Listener, NotAuthorized
-from rocketnet._errors import UsageError
-from rocketnet._lifetime import PATIENCE
-from rocketnet._link import IN
+from rocketbufs import Closed, Config, ConnectionLost, Error, NotAuthorized
+from rocketnet._core import IN, PATIENCE, UsageError
 
 _log = logging.getLogger("rbmq.broker")
 _DRAIN_POLL = 0.002
 _LINGER = 0.25
 # How long one client's requests, or new connections, are served before the others have a turn.
-# Binding it again posts its token, behind theirs.
+# What is left over is bound to the mailbox again, which queues it behind the others that wait.
 _TURN = 0.005
 
 
@@ -55,41 +56,42 @@ class Server:
     """Everything from `serve` on runs on the loop. One that never serves is to be `shut_down`."""
 
     def __init__(self, config: Config) -> None:
-        self._listeners: list[Listener] = []
-        self._users = Users(config.broker.users)
-        self._max_connections = config.broker.max_connections
-        self._lobby = Lobby(config.peer_timeout, self._expel)
+        settings = settings_of(config)
+        self._listeners: list[BrokerListener] = []
+        self._users = Users(settings.users)
+        self._max_connections = settings.max_connections
+        self._pending = PendingClients(config.peer_timeout, self._expel)
         self._refused = {"handshake": 0, "token": 0, "max_connections": 0, "permission": 0}
-        self._max_message_size = config.broker.max_message_size
-        self._router = Router(self._max_message_size, config.broker.max_staged)
-        self._switchboard = Switchboard()
+        self._max_message_size = settings.max_message_size
+        self._router = Router(self._max_message_size, settings.max_staged)
+        self._dispatcher = LoopDispatcher()
         self._clients: dict[int, Client] = {}
         self._identities: dict[str, Client] = {}
         self._inlets = Inlets(
-            self._router, self._switchboard, self._name_of, self._on_held, config.peer_timeout
+            self._router, self._dispatcher, self._name_of, self._on_held, config.peer_timeout
         )
         self._stalls: StallWatch | None = None
-        if config.broker.max_stall is not None:
-            self._stalls = StallWatch(config.broker.max_stall, self._clients.values(), self._inlets)
+        if settings.max_stall is not None:
+            self._stalls = StallWatch(settings.max_stall, self._clients.values(), self._inlets)
         self._group_key = os.urandom(16)
         self._tasks: set[asyncio.Task[None]] = set()
-        self._storage = Storage(config, self._router, self._switchboard, self._inlets.echo)
+        self._storage = Storage(config, self._router, self._dispatcher, self._inlets.replay)
 
-    def listen_on(self, listeners: list[Listener]) -> None:
+    def listen_on(self, listeners: list[BrokerListener]) -> None:
         self._listeners = listeners
-        token = self._switchboard.add(self._accept)
+        token = self._dispatcher.add(self._accept)
         for listener in listeners:
-            listener._acceptor.bind(self._switchboard.mailbox, token)
+            listener.bind(self._dispatcher.mailbox, token)
 
     async def serve(self, stopping: asyncio.Event) -> None:
         loop = asyncio.get_running_loop()
-        loop.add_reader(self._switchboard.descriptor, self._switchboard.dispatch)
+        loop.add_reader(self._dispatcher.descriptor, self._dispatcher.dispatch)
         try:
             self._storage.start()
             await stopping.wait()
             await self._drain()
         finally:
-            loop.remove_reader(self._switchboard.descriptor)
+            loop.remove_reader(self._dispatcher.descriptor)
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -98,16 +100,16 @@ class Server:
     def stats(self, most_consumers: int | None = None) -> dict[str, Any]:
         clients = entries_of(self._clients.values(), self._name_of)
         refused = dict(self._refused)
-        refused["handshake"] += sum(listener._refusals for listener in self._listeners)
+        refused["handshake"] += sum(listener.refusals for listener in self._listeners)
         more = {"connections": self._admitted(), "refused": refused}
         logs = self._storage.logs.entries(most_consumers)
         return self._router.stats() | more | clients | {"logs": logs}
 
-    def troubles(self) -> dict[str, str]:
-        return {each.name: why for each in self._storage.logs if (why := each.log.stats().trouble)}
+    def faults(self) -> dict[str, str]:
+        return {each.name: why for each in self._storage.logs if (why := each.log.stats().fault)}
 
     def _admitted(self) -> int:
-        return len(self._clients) - len(self._lobby)
+        return len(self._clients) - len(self._pending)
 
     def _name_of(self, id: int) -> str | None:
         return self._clients[id].label if id in self._clients else None
@@ -121,13 +123,13 @@ class Server:
     def _accept(self, token: int) -> None:
         turn = time.monotonic() + _TURN
         for listener in self._listeners:
-            while connection := listener._poll():
-                client = Client(connection, self._switchboard.add(self._hear))
+            while connection := listener.poll():
+                client = Client(connection, self._dispatcher.add(self._hear))
                 self._clients[client.id] = client
-                self._lobby.enter(client)
-                client.link.bind(self._switchboard.mailbox, IN, client.id)
+                self._pending.enter(client)
+                client.link.bind(self._dispatcher.mailbox, IN, client.id)
                 if time.monotonic() > turn:
-                    listener._acceptor.bind(self._switchboard.mailbox, token)
+                    listener.bind(self._dispatcher.mailbox, token)
                     break
 
     def _expel(self, client: Client, reason: str) -> None:
@@ -157,7 +159,7 @@ class Server:
             if client.gone:
                 break
             if time.monotonic() > turn:
-                client.link.bind(self._switchboard.mailbox, IN, token)
+                client.link.bind(self._dispatcher.mailbox, IN, token)
                 break
         client.note_eviction()
         if client.gone:
@@ -190,10 +192,10 @@ class Server:
 
     def _forget(self, client: Client) -> None:
         client.disconnect()
-        self._lobby.leave(client)
+        self._pending.leave(client)
         del self._clients[client.id]
         self._identities.pop(client.identity, None)
-        self._switchboard.remove(client.id)
+        self._dispatcher.remove(client.id)
         self._inlets.orphan(client)
         if client.stage:
             self._spawn(self._storage.stages.leave(client.stage[0]))
@@ -209,7 +211,7 @@ class Server:
             case Subscribe() if outlet and not (client.log and request.group is not None):
                 self._subscribe(client, outlet, request)
             case Where() if outlet:
-                client.where = (client.where + request.text)[: _protocol.MAX_WHERE + 1]
+                client.where = (client.where + request.text)[: protocol.MAX_WHERE + 1]
             case Unsubscribe() if outlet:
                 outlet.unsubscribe(request.pattern)
             case Read() if client.log:
@@ -231,16 +233,14 @@ class Server:
         check_subscriptions(outlet, len(request.pattern) + len(start) + len(request.where or ""))
         where = compiled = None
         if request.where is not None:
-            from rbmq._filter import compile_filter  # Only a broker that filters pays for lark.
-
             compiled = Filter(compile_filter(where := start + request.where))
         outlet.subscribe(request.pattern, self._group_id(request.group), where, compiled)
 
     def _greet(self, client: Client, hello: Hello) -> Ok | Later:
-        if hello.version != _protocol.VERSION:
+        if hello.version != protocol.VERSION:
             raise ConnectionLost(
                 f"the client speaks RBMQ version {hello.version} and the broker version "
-                f"{_protocol.VERSION}; upgrade the older side"
+                f"{protocol.VERSION}; upgrade the older side"
             )
         with self._or_hang_up(client, "token"):
             client.user = self._users.identify(hello.token)
@@ -248,11 +248,11 @@ class Server:
         if hello.identity in self._identities:
             self._forget(self._identities[hello.identity])
         with self._or_hang_up(client, "max_connections"):
-            others = self._admitted() - (client not in self._lobby)
+            others = self._admitted() - (client not in self._pending)
             is_admin = hello.role == "admin" and client.user.is_admin
             check_connections(others, is_admin, self._max_connections)
         if hello.role == "publisher" and hello.stage is not None:
-            self._lobby.leave(client)
+            self._pending.leave(client)
             return self._greet_at_stage(client, hello, client.user.own(hello.stage))
         return self._admit(client, hello)
 
@@ -282,18 +282,18 @@ class Server:
         return welcome
 
     def _admit(self, client: Client, hello: Hello) -> Ok:
-        make_outlet = partial(Outlet, self._router, client.link, _protocol.INBOX)
+        make_outlet = partial(Outlet, self._router, client.link, protocol.INBOX)
         if hello.role == "subscriber":
             log = None if hello.log is None else self._storage.logs.named(hello.log, client.user)
             client.outlet = make_outlet(client.id, "log" if log else hello.on_slow)
-            client.outlet.bind(self._switchboard.mailbox, client.id)
+            client.outlet.bind(self._dispatcher.mailbox, client.id)
             client.log, client.on_slow = log, None if log else hello.on_slow
         elif hello.role == "publisher" and hello.reply_to is not None:
             client.outlet = make_outlet(hello.reply_to, "replies", client.user.publish.permit)
         client.role, client.name = hello.role, hello.name
         client.identity = hello.identity or client.identity
         self._identities[client.identity] = client
-        self._lobby.leave(client)
+        self._pending.leave(client)
         return client.announce(client.may_send.patterns) if client.may_send.permit else Ok()
 
     def _group_id(self, group: str | None) -> int:
@@ -307,7 +307,7 @@ class Server:
 
     def _stop_listening(self) -> None:
         while self._listeners:
-            self._refused["handshake"] += (listener := self._listeners.pop())._refusals
+            self._refused["handshake"] += (listener := self._listeners.pop()).refusals
             listener.close()
 
     async def _drain(self) -> None:
@@ -333,8 +333,8 @@ class Server:
 
     def shut_down(self) -> None:
         self._stop_listening()
-        self._switchboard.close()
-        self._lobby.close()
+        self._dispatcher.close()
+        self._pending.close()
         if self._stalls:
             self._stalls.stop()
         self._inlets.close()

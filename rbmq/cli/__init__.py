@@ -7,9 +7,11 @@ from typing import NoReturn
 
 import typer
 
+from rbmq._wire.errors import InvalidFilter, InvalidTopic
 from rbmq.cli import _bench, _broker, _doctor, _log, _pub, _request, _sub, _top
 from rbmq.cli._terminal import LogFormatter, fill_closed_streams, say
-from rocketnet._errors import Error, InvalidFilter, InvalidTopic, UsageError
+from rocketbufs import Error
+from rocketnet._core import UsageError
 
 __all__ = ["main"]
 

@@ -6,9 +6,8 @@ import msgspec
 import typer
 
 from rbmq.cli._terminal import printable, say, write
-from rocketnet._config import Config, resolve_config
-from rocketnet._errors import UsageError
-from rocketnet._values import parse_size
+from rocketbufs import Config
+from rocketnet._core import UsageError, resolve_config, values
 
 _REPEATS = 3
 _SECONDS_PER_RUN = 0.5
@@ -70,7 +69,7 @@ def _own_config(path: str | None) -> Config:
 
 def _payload_size(text: str) -> int:
     try:
-        size = parse_size(text)
+        size = values.parse_size(text)
     except ValueError as error:
         raise UsageError(f"--size: {error}") from None
     if not 1 <= size <= 1 << 30:

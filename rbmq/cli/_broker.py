@@ -10,7 +10,7 @@ import rbmq
 from rbmq.cli._options import ConfigOption
 from rbmq.cli._signals import on_stop
 from rbmq.cli._terminal import say
-from rocketnet._config import resolve_config
+from rocketnet._core import resolve_config
 
 
 def broker(

@@ -8,11 +8,11 @@ import msgspec
 import typer
 
 import rbmq
-from rbmq._encoding import check_pattern
+from rbmq._wire.encoding import check_pattern
+from rbmq._wire.log_settings import LogSettings
 from rbmq.cli._options import AddressOption, ConfigOption, token
 from rbmq.cli._terminal import STDOUT, printable, printable_json, say, write
-from rocketnet._address import DEFAULT_ADDRESS
-from rocketnet._config import read_log_settings
+from rocketnet._core import DEFAULT_ADDRESS
 
 app = typer.Typer(help="List, create and delete the broker's logs.", no_args_is_help=True)
 
@@ -73,7 +73,7 @@ def create(
         check_pattern(pattern)
     for key, limit in {"max_age": max_age, "max_size": max_size}.items():
         try:
-            read_log_settings(**{key: limit})
+            LogSettings.read(**{key: limit})
         except rbmq.ConfigError as error:
             raise typer.BadParameter(
                 str(error).removeprefix(f"{key}: "), param_hint=f"--{key.replace('_', '-')}"

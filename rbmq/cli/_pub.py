@@ -12,11 +12,9 @@ import msgspec
 import typer
 
 import rbmq
-from rbmq._encoding import check_topic
+from rbmq._wire.encoding import check_topic
 from rbmq.cli._options import AddressOption, ConfigOption, token
-from rocketnet._address import DEFAULT_ADDRESS
-from rocketnet._errors import UsageError
-from rocketnet._lifetime import PATIENCE
+from rocketnet._core import DEFAULT_ADDRESS, PATIENCE, UsageError
 
 _Headers: TypeAlias = dict[str, str | bytes | int | float | bool]
 _JsonValue: TypeAlias = str | Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | float | bool
@@ -59,9 +57,12 @@ def pub(
 def _impatient_publisher(address: str, config: str | None) -> Iterator[rbmq.Publisher]:
     """It rides out a restart of the broker, but a script must not wait for ever."""
     with rbmq.Publisher(
-        address, config=config, token=token(), name=f"rbmq-pub-{os.getpid()}"
+        address,
+        config=config,
+        token=token(),
+        name=f"rbmq-pub-{os.getpid()}",
+        give_up_after=PATIENCE,
     ) as publisher:
-        publisher._session.limit_patience(PATIENCE)
         try:
             yield publisher
         except rbmq.ConnectionLost:

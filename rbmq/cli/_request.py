@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 import rbmq
-from rbmq._encoding import check_topic
+from rbmq._wire.encoding import check_topic
 from rbmq.cli._options import AddressOption, ConfigOption, token
 from rbmq.cli._terminal import STDOUT, printable_bytes, write
-from rocketnet._address import DEFAULT_ADDRESS
+from rocketnet._core import DEFAULT_ADDRESS
 
 
 def request(

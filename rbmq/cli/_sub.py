@@ -11,12 +11,12 @@ import msgspec
 import typer
 
 import rbmq
-from rbmq._protocol import OnSlow
-from rbmq._reading import Start
+from rbmq._client.reading import Start
+from rbmq._wire.protocol import OnSlow
 from rbmq.cli._options import AddressOption, ConfigOption, token
 from rbmq.cli._signals import on_stop
 from rbmq.cli._terminal import STDOUT, printable_bytes, printable_json, say, write
-from rocketnet._address import DEFAULT_ADDRESS
+from rocketnet._core import DEFAULT_ADDRESS
 
 _BATCH = 4096
 _SECONDS_TO_FINISH_WRITING = 10

@@ -10,8 +10,9 @@ from typing import Protocol, cast
 
 from rocketnet._address import TRANSPORTS, Address
 from rocketnet._config import Config
-from rocketnet._deadline import Deadline
-from rocketnet._endpoint import Endpoint
+from rocketnet._core.deadline import Deadline
+from rocketnet._core.endpoint import Endpoint
+from rocketnet._core.link import Link
 from rocketnet._errors import (
     ConfigError,
     ConnectionLost,
@@ -19,7 +20,6 @@ from rocketnet._errors import (
     SystemRefusal,
     TransportUnavailable,
 )
-from rocketnet._link import Link
 
 __all__ = ["connect", "listen"]
 

@@ -1,36 +1,16 @@
-"""What the transports share: the addresses of a name, trying each in turn, and the handshake."""
+"""What the transports share: trying each address of a name in turn, and the handshake."""
 
-import socket
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
 from rocketnet._address import Address
 from rocketnet._config import Config
-from rocketnet._deadline import Deadline
-from rocketnet._endpoint import Endpoint
+from rocketnet._core.deadline import Deadline
+from rocketnet._core.endpoint import Endpoint
+from rocketnet._core.link import Link
 from rocketnet._errors import Error, Timeout
-from rocketnet._link import Link
+from rocketnet._resolver import Place
 
 PROBE_TIME = 0.5
-
-
-class Place(NamedTuple):
-    family: socket.AddressFamily
-    sockaddr: tuple[Any, ...]
-
-    @property
-    def ip(self) -> str:
-        return str(self.sockaddr[0])
-
-
-def resolve(address: Address) -> list[Place]:
-    found = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
-    return list(dict.fromkeys(Place(family, sockaddr) for family, _, _, _, sockaddr in found))
-
-
-def choose_to_listen(places: list[Place]) -> Place:
-    """The first, or the first in IPv4 if there is one."""
-    return min(places, key=lambda place: place.family != socket.AF_INET)
 
 
 def try_each(

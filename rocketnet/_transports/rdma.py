@@ -4,68 +4,28 @@ import errno
 import ipaddress
 import os
 import socket
-from types import ModuleType
 
 from rocketnet._address import Address
 from rocketnet._config import Config
-from rocketnet._deadline import Deadline
-from rocketnet._endpoint import Endpoint
+from rocketnet._core.deadline import Deadline
+from rocketnet._core.endpoint import Endpoint
+from rocketnet._core.link import Link
 from rocketnet._errors import ConnectionLost, SystemRefusal, TransportUnavailable
-from rocketnet._link import Link
-from rocketnet._transports.ip import PROBE_TIME, Place, choose_to_listen, greet, resolve, try_each
-
-_WAY_OUT = 'set transport = "tcp", or run `rbmq doctor`'
-
-
-def load() -> ModuleType:
-    """The native module, or the reason why RDMA cannot run here."""
-    try:
-        import rocketnet._verbs as verbs
-    except ModuleNotFoundError:
-        raise TransportUnavailable(
-            "this installation was built without RDMA; install libibverbs-dev and librdmacm-dev, "
-            f"and then rocketbufs again; or {_WAY_OUT}"
-        ) from None
-    except ImportError as error:
-        raise TransportUnavailable(
-            f"RDMA cannot load: {error}; install libibverbs1 and librdmacm1; or {_WAY_OUT}"
-        ) from None
-    if not verbs.count_devices():
-        raise TransportUnavailable(f"no RDMA device found; {_WAY_OUT}")
-    return verbs
-
-
-def local_addresses() -> list[str]:
-    """The IPv4 addresses of this machine that an RDMA device serves."""
-    import fcntl
-
-    verbs, found = load(), []
-    get_address, request_size, address_at = 0x8915, 40, slice(20, 24)  # SIOCGIFADDR's ifreq
-    with socket.socket(type=socket.SOCK_DGRAM) as asker:
-        for _, name in socket.if_nameindex():
-            try:
-                answer = fcntl.ioctl(
-                    asker, get_address, os.fsencode(name).ljust(request_size, b"\0")
-                )
-                ip = socket.inet_ntoa(answer[address_at])
-                if not ipaddress.ip_address(ip).is_loopback:
-                    verbs.listen(ip, 0)
-                    found.append(ip)
-            except OSError:
-                continue
-    return found
+from rocketnet._rdma_devices import WAY_OUT, load, rdma_addresses
+from rocketnet._resolver import Place, choose_to_listen, resolve
+from rocketnet._transports.ip import PROBE_TIME, greet, try_each
 
 
 def _usable_places(address: Address, listening: bool) -> list[Place]:
     places = [place for place in resolve(address) if not ipaddress.ip_address(place.ip).is_loopback]
     # As over TCP, the address of a listener on all addresses leads to this machine.
     if not listening and any(ipaddress.ip_address(place.ip).is_unspecified for place in places):
-        places = [Place(socket.AF_INET, (ip, address.port)) for ip in local_addresses()]
+        places = [Place(socket.AF_INET, (ip, address.port)) for ip in rdma_addresses()]
         if not places:
-            raise TransportUnavailable(f"no RDMA device has an IPv4 address; {_WAY_OUT}")
+            raise TransportUnavailable(f"no RDMA device has an IPv4 address; {WAY_OUT}")
     if places:
         return places
-    instead = " or ".join([*local_addresses(), *["0.0.0.0"] * listening]) or "such an address"
+    instead = " or ".join([*rdma_addresses(), *["0.0.0.0"] * listening]) or "such an address"
     raise TransportUnavailable(
         f"RDMA needs the address of an RDMA device, and {address.host} is a loopback address; "
         f'use {instead}, or set transport = "shm" for processes on one machine'

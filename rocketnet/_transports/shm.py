@@ -9,11 +9,12 @@ import struct
 
 from rocketnet._address import Address
 from rocketnet._config import Config
-from rocketnet._deadline import Deadline
-from rocketnet._endpoint import Endpoint
+from rocketnet._core.deadline import Deadline
+from rocketnet._core.endpoint import Endpoint
+from rocketnet._core.link import Link
 from rocketnet._errors import ConnectionLost, NotAuthorized, TransportUnavailable
-from rocketnet._link import Link
-from rocketnet._transports.ip import Place, choose_to_listen, greet, resolve, try_each
+from rocketnet._resolver import Place, choose_to_listen, resolve
+from rocketnet._transports.ip import greet, try_each
 
 _FREE_PORTS = range(32768, 61000)
 _TRIES = 100

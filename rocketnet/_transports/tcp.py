@@ -2,13 +2,14 @@
 
 import socket
 
+from rocketnet import _tls as tls
 from rocketnet._address import Address
 from rocketnet._config import Config
-from rocketnet._deadline import Deadline
-from rocketnet._endpoint import Endpoint
-from rocketnet._link import Link
-from rocketnet._transports import tls
-from rocketnet._transports.ip import PROBE_TIME, Place, choose_to_listen, greet, resolve, try_each
+from rocketnet._core.deadline import Deadline
+from rocketnet._core.endpoint import Endpoint
+from rocketnet._core.link import Link
+from rocketnet._resolver import Place, choose_to_listen, resolve
+from rocketnet._transports.ip import PROBE_TIME, greet, try_each
 
 
 def connect(address: Address, config: Config, deadline: Deadline) -> Link:

@@ -167,7 +167,7 @@ static struct rb_log *open_log(uint64_t *cut)
     enum rb_status status = rb_log_recover(log, false, cut);
     if (!status)
         return log;
-    CHECK(status == RB_LOG && strstr(rb_failure(), folder.path));
+    CHECK(status == RB_STORAGE && strstr(rb_failure(), folder.path));
     rb_draft_clear(&log->draft);
     rb_log_destroy(log);
     return NULL;

@@ -8,7 +8,7 @@ from pathlib import Path
 from struct import pack
 
 BYE, DATA, SUBSCRIBE, SUBSCRIBED, UNSUBSCRIBE, END, CREDIT, ASK, LOSSY = range(2, 11)
-SYNC, SYNCED, MESSAGE, HANDLED, DETACH, SKIPPED, TROUBLE = range(11, 18)
+SYNC, SYNCED, MESSAGE, HANDLED, DETACH, SKIPPED, FAULT = range(11, 18)
 
 HEADERS = b"\1\1s\2\0hi" + b"\2\1b\0\0" + b"\3\1n" + pack("<q", 75) + b"\5\1t\1"
 
@@ -65,7 +65,7 @@ def frames():
     ]  # fmt: skip
     yield "streams", [
         *(b"\1\0\0", data(record(b"a")), act(3, 16), frame(SKIPPED, value=2), act(0, 5000)),
-        *(whole(TROUBLE, body=b"full"), act(1, 99), consume(4096), consume(4096), frame(END, 4)),
+        *(whole(FAULT, body=b"full"), act(1, 99), consume(4096), consume(4096), frame(END, 4)),
     ]  # fmt: skip
     large = record(b"a.b", bytes(400))
     for variant, options in (0, 0), (1, 0), (2, 1), (32, 0), (0, 1):

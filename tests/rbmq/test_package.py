@@ -25,13 +25,15 @@ HEAVY = ["pyarrow", "numpy", "pandas", "pyspark", "typer", "click", "rich", "uvl
         ("NotAuthorized", PermissionError),
         ("BufferFull", BlockingIOError),
         ("Closed", Exception),
+        ("InvalidFilter", ValueError),
         ("LogError", Exception),
+        ("NoResponders", Exception),
         ("Error", Exception),
     ],
 )
 def test_each_error_is_one_class_that_derives_from_error_and_a_built_in(name, built_in):
     error = getattr(rbmq, name)
-    assert error is getattr(rocketbufs, name) is getattr(rocketnet, name)
+    assert error is getattr(rocketbufs, name)
     assert issubclass(error, rocketbufs.Error)
     assert issubclass(error, built_in)
     assert name in rbmq.__all__

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import rocketbufs as rb
-from rocketnet import _lifetime
+from rocketnet._core import lifetime as _lifetime
 from tests.support.children import pause, say
 from tests.support.links import BID, expect_chunks
 from tests.support.waiting import BRIEF, WAIT, Calls, blocked, until

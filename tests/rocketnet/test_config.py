@@ -6,8 +6,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from rbmq._wire.log_settings import LogSettings
+from rbmq.broker._settings import UserSettings
 from rocketnet import Config, ConfigError
-from rocketnet._config import LogSettings, UserSettings, resolve_config
+from rocketnet._config import resolve_config
 
 ROOT = Path(__file__).parents[2]
 TUNED = """\
@@ -59,6 +61,11 @@ topics = "orders"
 """
 
 
+def as_dict(config):
+    keys = [key for key in config.__struct_fields__ if not key.startswith("_")]
+    return {key: msgspec.to_builtins(getattr(config, key)) for key in [*keys, "broker"]}
+
+
 @pytest.fixture
 def save(tmp_path):
     def save(text, encoding="utf-8"):
@@ -70,7 +77,7 @@ def save(tmp_path):
 
 
 def test_a_file_sets_every_key(save):
-    assert msgspec.to_builtins(Config.load(save(TUNED))) == {
+    assert as_dict(Config.load(save(TUNED))) == {
         "transport": "tcp",
         "buffer_size": 16 << 20,
         "flow_control": False,
@@ -127,7 +134,7 @@ def test_the_sample_file_for_rdma_holds_the_defaults_but_for_where_to_listen():
 
 def test_the_manual_describes_every_key():
     manual = (ROOT / "docs/configuration.md").read_text()
-    for name, value in msgspec.to_builtins(Config(tls={})).items():
+    for name, value in as_dict(Config(tls={})).items():
         for key in [f"{name}.{inner}" for inner in value] if isinstance(value, dict) else [name]:
             table = {"broker.logs": LogSettings, "broker.users": UserSettings}.get(key)
             inner = table.__struct_fields__ if table else []

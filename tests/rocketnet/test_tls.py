@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import rocketbufs as rb
-from rocketnet._transports.tls import portable
+from rocketnet._tls import portable
 from tests.support.certificates import Authority
 from tests.support.proxy import Gateway, Proxy, endpoint
 from tests.support.raw_peer import MAGIC, Kind, RawPeer, frame

@@ -5,7 +5,7 @@ import os
 import signal
 
 import rbmq
-from rbmq._staging import Committer, Staged, StagePublisher, id_of
+from rbmq._connector.staging import Committer, Staged, StagePublisher, id_of
 from tests.support.brokers import SMALL_BUFFER, Clients, Embedded, numbered
 from tests.support.children import say
 from tests.support.outages import restart

@@ -62,7 +62,7 @@ static enum rb_status add_append(struct rb_log *log, const struct rb_append *app
         done += record.size;
         if (append->position + done > kept &&
             rb_draft_add_record(&log->draft, &record, append->key, append->position + done))
-            return RB_LOG;
+            return RB_STORAGE;
     }
     return RB_OK;
 }
@@ -79,20 +79,20 @@ static enum rb_status write_group(struct rb_log *log, const struct rb_list *grou
     return status;
 }
 
-static void set_trouble(struct rb_log *log, const char *trouble)
+static void set_fault(struct rb_log *log, const char *fault)
 {
-    if (!trouble != !log->trouble)
+    if (!fault != !log->fault)
         rb_notice_post(&log->notice);
-    free(log->trouble);
-    log->trouble = trouble ? rb_strdup(trouble) : NULL;
+    free(log->fault);
+    log->fault = fault ? rb_strdup(fault) : NULL;
 }
 
 static void tell(struct rb_log *log, struct rb_source *source)
 {
-    if (!source || source->troubled_by != (log->trouble ? NULL : log))
+    if (!source || source->faulted_by != (log->fault ? NULL : log))
         return;
-    source->troubled_by = log->trouble ? log : NULL;
-    source->troubled(source, log->trouble);
+    source->faulted_by = log->fault ? log : NULL;
+    source->on_fault(source, log->fault);
 }
 
 static void finish_all(struct rb_log *log, struct rb_list *appends)
@@ -105,7 +105,7 @@ static void finish_all(struct rb_log *log, struct rb_list *appends)
 }
 
 /* Queues a group that failed again, ahead of the rest. What a source has left behind goes, all of
- * it at once: it was never acknowledged, and would keep its ring for as long as the trouble lasts.
+ * it at once: it was never acknowledged, and would keep its ring for as long as the fault lasts.
  */
 static void put_back(struct rb_log *log, struct rb_list *group)
 {
@@ -131,13 +131,13 @@ static enum rb_status serve_appends(struct rb_log *log)
     }
     enum rb_status status = rb_log_roll(log);
     if (!status && log->quota && log->quota->used + size > log->quota->limit)
-        status = rb_fail(RB_LOG,
+        status = rb_fail(RB_STORAGE,
                          "rows that wait for a commit would take more than %" PRIu64
                          " bytes; make the batches smaller, or raise max_staged under [broker]",
                          log->quota->limit);
     if (!status)
         status = write_group(log, &group);
-    set_trouble(log, status ? rb_failure() : NULL);
+    set_fault(log, status ? rb_failure() : NULL);
     if (status) {
         put_back(log, &group);
     } else {
@@ -162,7 +162,7 @@ static enum rb_status check_topics(struct rb_trie *topics, struct rb_bytes recor
             continue;
         rb_trie_match(topics, last = record.topic, &matches);
         if (!rb_fifo_size(&matches))
-            status = rb_fail(RB_LOG,
+            status = rb_fail(RB_STORAGE,
                              "the log does not keep the topic '%.*s', and exactly once needs one "
                              "log that keeps all the topics of a batch",
                              (int)last.size, (const char *)last.data);
@@ -209,7 +209,7 @@ static enum rb_status write_commit(struct rb_log *log, struct rb_commit *commit)
         status = add_file(log, commit, part.folder, part.file);
     }
     if (!status && log->draft.offset - log->next_offset != commit->count)
-        status = rb_fail(RB_LOG, "%" PRIu64 " rows were staged, and the broker has %" PRIu64,
+        status = rb_fail(RB_STORAGE, "%" PRIu64 " rows were staged, and the broker has %" PRIu64,
                          commit->count, log->draft.offset - log->next_offset);
     if (!status)
         status = rb_draft_commit(&log->draft, commit->mark);
@@ -246,14 +246,14 @@ void *rb_log_run_appender(void *argument)
         else if (!log->sealing && !has_commit)
             rb_signal_wait(&log->work, log->appends.first ? rb_min(due, retry_at) : due);
         rb_tasks_run();
-        if (is_last_try && !log->commits.first && (!log->appends.first || log->trouble))
+        if (is_last_try && !log->commits.first && (!log->appends.first || log->fault))
             break;
     }
     rb_draft_clear(&log->draft);
     log->sealed = true;
     rb_signal_wake(&log->signal);
     /* Either the log is being deleted, or the sources have left and will send these again. */
-    set_trouble(log, NULL);
+    set_fault(log, NULL);
     finish_all(log, &log->appends);
     rb_leave(RB_OK);
     return NULL;

@@ -104,15 +104,15 @@ static enum rb_status check_kept(const struct rb_log *log, struct rb_span span)
 {
     const struct rb_file *oldest = rb_log_file(log, 0);
     if (span.offset < oldest->first_offset)
-        return rb_fail(RB_LOG,
+        return rb_fail(RB_STORAGE,
                        "retention has removed offset %" PRIu64
                        ", and the log now starts at %" PRIu64
                        "; read faster, raise max_age or max_size, or start later",
                        span.offset, oldest->first_offset);
     if (span.offset == RB_ANY_OFFSET && span.time && oldest->first_offset &&
         span.time <= oldest->previous_time)
-        return rb_fail(RB_LOG, "retention has removed messages from that time on; "
-                               "start later, or at \"earliest\"");
+        return rb_fail(RB_STORAGE, "retention has removed messages from that time on; "
+                                   "start later, or at \"earliest\"");
     return RB_OK;
 }
 
@@ -170,7 +170,7 @@ static void advance(struct rb_cursor *cursor, struct rb_fifo *chunk)
     }
     if (status) {
         if (!check_kept(log, *span))
-            rb_fail(RB_LOG, "cannot read offset %" PRIu64 ": %s", span->offset, rb_failure());
+            rb_fail(RB_STORAGE, "cannot read offset %" PRIu64 ": %s", span->offset, rb_failure());
         rb_cursor_fail(cursor, rb_failure());
     }
     if (is_held(cursor)) {
@@ -262,15 +262,15 @@ enum rb_status rb_cursor_create(struct rb_log *log, struct rb_span span, struct 
                                 struct rb_cursor **result)
 {
     if (log->closing)
-        return rb_fail(RB_LOG, "the log has been closed");
+        return rb_fail(RB_STORAGE, "the log has been closed");
     if (check_kept(log, span))
-        return RB_LOG;
+        return RB_STORAGE;
     if (span.offset != RB_ANY_OFFSET && span.offset > log->next_offset)
-        return rb_fail(RB_LOG, "there is no offset %" PRIu64 ": the next one will be %" PRIu64,
+        return rb_fail(RB_STORAGE, "there is no offset %" PRIu64 ": the next one will be %" PRIu64,
                        span.offset, log->next_offset);
     if (!log->has_reader &&
         !(log->has_reader = rb_thread_start(&log->reader, NULL, run_reader, log)))
-        return rb_fail(RB_LOG, "cannot start a thread to read the log: %m; check `ulimit -u`");
+        return rb_fail(RB_STORAGE, "cannot start a thread to read the log: %m; check `ulimit -u`");
     struct rb_cursor *cursor = *result = rb_alloc(sizeof *cursor);
     *cursor = (struct rb_cursor){
         .log = log, .span = span, .ring = ring, .told = span.offset, .ops = ops, .owner = owner};

@@ -133,7 +133,7 @@ enum rb_status rb_draft_add_record(struct rb_draft *draft, const struct rb_recor
 {
     struct rb_batch_header *batch = &draft->batch;
     if (batch->size && (batch->mark.key != key || batch->size >= BATCH_SIZE) && close_batch(draft))
-        return RB_LOG;
+        return RB_STORAGE;
     if (!batch->size)
         open_batch(draft, 0);
     /* Written anew, so that it is plain, and whole whatever its sender does to shared memory. */

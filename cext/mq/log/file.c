@@ -62,13 +62,14 @@ enum rb_status rb_file_cannot(const char *verb, const struct rb_folder *folder,
                              ? "; let the broker's user write to the data directory"
                          : errno == EMFILE ? "; check `ulimit -n`"
                                            : "";
-    return rb_fail(RB_LOG, "cannot %s " PATH ": %m%s", verb, folder->path, first_offset, advice);
+    return rb_fail(RB_STORAGE, "cannot %s " PATH ": %m%s", verb, folder->path, first_offset,
+                   advice);
 }
 
 enum rb_status rb_file_damaged(const struct rb_folder *folder, uint64_t first_offset,
                                uint64_t position, const char *fault)
 {
-    return rb_fail(RB_LOG, PATH " is damaged at byte %" PRIu64 ": %s; restore it from a backup",
+    return rb_fail(RB_STORAGE, PATH " is damaged at byte %" PRIu64 ": %s; restore it from a backup",
                    folder->path, first_offset, position, fault);
 }
 
@@ -154,7 +155,7 @@ static enum rb_status inspect(struct rb_folder *folder, int fd, struct rb_file *
         return rb_file_cannot("read", folder, file->first_offset);
     bool is_log = memcmp(header.magic, RB_LOG_MAGIC, sizeof header.magic) == 0;
     if (is_log && header.version > RB_LOG_VERSION)
-        return rb_fail(RB_LOG,
+        return rb_fail(RB_STORAGE,
                        PATH " has format version %" PRIu32
                             ", and this broker reads up to version %d; upgrade RocketBufs",
                        folder->path, file->first_offset, header.version, RB_LOG_VERSION);
@@ -207,7 +208,7 @@ enum rb_status rb_files_list(const struct rb_folder *folder, struct rb_fifo *fil
 {
     DIR *entries = opendir(folder->path);
     if (!entries)
-        return rb_fail(RB_LOG, "cannot list %.200s: %m", folder->path);
+        return rb_fail(RB_STORAGE, "cannot list %.200s: %m", folder->path);
     uint64_t past_indexes = 0;
     for (struct dirent *entry; (errno = 0, entry = readdir(entries));) {
         uint64_t offset = strtoull(entry->d_name, NULL, 10);
@@ -216,14 +217,15 @@ enum rb_status rb_files_list(const struct rb_folder *folder, struct rb_fifo *fil
         else if (strcmp(entry->d_name, name_of(offset, "index").text) == 0)
             past_indexes = rb_max(past_indexes, offset + 1);
     }
-    enum rb_status status = errno ? rb_fail(RB_LOG, "cannot list %.200s: %m", folder->path) : RB_OK;
+    enum rb_status status =
+        errno ? rb_fail(RB_STORAGE, "cannot list %.200s: %m", folder->path) : RB_OK;
     closedir(entries);
     size_t count = RB_COUNT(files, struct rb_file);
     if (count)
         qsort(rb_fifo_front(files), count, sizeof(struct rb_file), by_offset);
     uint64_t past_files = count ? RB_ITEMS(files, struct rb_file)[count - 1].first_offset + 1 : 0;
     if (!status && past_indexes > past_files)
-        return rb_fail(RB_LOG, PATH " is missing, though its index is there; restore it",
+        return rb_fail(RB_STORAGE, PATH " is missing, though its index is there; restore it",
                        folder->path, past_indexes - 1);
     return status;
 }

@@ -1,5 +1,5 @@
 /* One file of a log, and its index: making, checking and removing them. These touch the disk, so
- * they are called without the lock. Every failure is RB_LOG, and names the file. */
+ * they are called without the lock. Every failure is RB_STORAGE, and names the file. */
 #ifndef RB_LOG_FILE_H
 #define RB_LOG_FILE_H
 

@@ -17,7 +17,7 @@ void rb_log_unref(struct rb_log *log)
     rb_marks_free(&log->marks);
     rb_fifo_free(&log->files);
     free(log->folder.path);
-    free(log->trouble);
+    free(log->fault);
     free(log->overgrown);
     free(log);
 }
@@ -33,7 +33,8 @@ enum rb_status rb_log_open(const char *path, bool create, struct rb_retention re
     enum rb_status status = rb_log_recover(log, create, cut);
     rb_lock();
     if (!status && !rb_thread_start(&log->appender, NULL, rb_log_run_appender, log))
-        status = rb_fail(RB_LOG, "cannot start a thread for %.200s: %m; check `ulimit -u`", path);
+        status =
+            rb_fail(RB_STORAGE, "cannot start a thread for %.200s: %m; check `ulimit -u`", path);
     if (status) {
         rb_draft_clear(&log->draft);
         rb_log_unref(log);
@@ -101,14 +102,14 @@ enum rb_status rb_log_commit(struct rb_log *log, struct rb_commit *commit,
     for (size_t i = 0; i < pattern_count; i++)
         rb_trie_add(&commit->topics, patterns[i], &members[i]);
     rb_lock();
-    enum rb_status status = log->sealing ? rb_fail(RB_LOG, "the log has been closed") : RB_OK;
+    enum rb_status status = log->sealing ? rb_fail(RB_STORAGE, "the log has been closed") : RB_OK;
     if (!status) {
         rb_list_append(&log->commits, &commit->node);
         rb_signal_wake(&log->work);
         while (!commit->done)
             rb_signal_wait(&log->signal, RB_NEVER);
         if (commit->failure)
-            status = rb_fail(RB_LOG, "%s", commit->failure);
+            status = rb_fail(RB_STORAGE, "%s", commit->failure);
     }
     rb_leave(status);
     for (size_t i = 0; i < pattern_count; i++)
@@ -151,11 +152,11 @@ void rb_log_close(struct rb_log *log)
 struct rb_log_stats rb_log_read_stats(struct rb_log *log)
 {
     rb_lock();
-    const char *trouble = log->trouble ? log->trouble : log->overgrown;
+    const char *fault = log->fault ? log->fault : log->overgrown;
     struct rb_log_stats stats = {rb_log_file(log, 0)->first_offset, log->next_offset, log->size,
-                                 trouble};
-    if (trouble)
-        rb_fail(RB_LOG, "%s", trouble);
+                                 fault};
+    if (fault)
+        rb_fail(RB_STORAGE, "%s", fault);
     rb_unlock();
     return stats;
 }

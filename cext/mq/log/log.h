@@ -33,7 +33,7 @@ struct rb_log {
     uint64_t next_offset, last_time;
     uint64_t size; /* of the batches in all its files */
     struct rb_marks marks;
-    char *trouble;           /* why the appender cannot write, until it can again */
+    char *fault;             /* why the appender cannot write, until it can again */
     char *overgrown;         /* likewise, why retention cannot remove a file */
     struct rb_notice notice; /* one of those has come or gone */
     bool sealing, sealed, closing;
@@ -57,9 +57,9 @@ struct rb_log {
 struct rb_source {
     uint64_t key;
     struct rb_list appends; /* those that are not yet synced, oldest first */
-    const struct rb_log *troubled_by;
+    const struct rb_log *faulted_by;
     /* Why its records cannot be written, or NULL once they can. It does not yield. */
-    void (*troubled)(struct rb_source *source, const char *trouble);
+    void (*on_fault)(struct rb_source *source, const char *fault);
 };
 
 struct rb_append {
@@ -85,7 +85,7 @@ struct rb_commit {
 
 struct rb_log_stats {
     uint64_t first_offset, next_offset, size;
-    bool troubled; /* rb_failure() then says how */
+    bool has_fault; /* rb_failure() then says how */
 };
 
 /* Keeps the hold until the records are synced. Those that the log has had before are left out. */

@@ -57,7 +57,7 @@ static enum rb_status judge_fault(const struct rb_walk *walk, uint64_t end, uint
     munmap(bytes, walk->file.end);
     if (torn)
         return RB_OK;
-    return rb_fail(RB_LOG,
+    return rb_fail(RB_STORAGE,
                    "%s, or cut it to %" PRIu64 " bytes to give up the offsets from %" PRIu64 " on",
                    rb_failure(), end, offset);
 }
@@ -100,7 +100,7 @@ static enum rb_status start_afresh(struct rb_log *log)
 {
     uint64_t *id = &log->folder.log_id;
     if (getrandom(id, sizeof *id, 0) != sizeof *id)
-        return rb_fail(RB_LOG, "cannot draw an id for %.200s: %m", log->folder.path);
+        return rb_fail(RB_STORAGE, "cannot draw an id for %.200s: %m", log->folder.path);
     *id |= 1;
     struct rb_file *file = RB_PUSH(&log->files, struct rb_file);
     *file = (struct rb_file){0};
@@ -112,7 +112,7 @@ enum rb_status rb_log_recover(struct rb_log *log, bool create, uint64_t *cut)
     enum rb_status status = rb_files_list(&log->folder, &log->files);
     if (!status && !rb_log_file_count(log))
         status = create ? start_afresh(log)
-                        : rb_fail(RB_LOG,
+                        : rb_fail(RB_STORAGE,
                                   "%.200s has lost all its .log files; restore them, or "
                                   "remove the folder to start the log again",
                                   log->folder.path);

@@ -4,9 +4,10 @@ import os
 
 import typer
 
+from rbmq.broker._settings import settings_of
 from rbmq.cli._options import ConfigOption
 from rbmq.cli._terminal import printable, write
-from rocketnet._config import resolve_config
+from rocketnet._core import resolve_config
 
 
 def doctor(config: ConfigOption = None) -> None:
@@ -34,7 +35,7 @@ def doctor(config: ConfigOption = None) -> None:
     lines += ["", f"The config chooses {choice}, which {outcome} here."]
     lines += [
         f"A broker cannot serve {name} here, which transports under [broker] lists."
-        for name in settings.broker.transports or ()
+        for name in settings_of(settings).transports or ()
         if not checkups[name].works
     ]
     write(os.fsencode("".join(f"{printable(line)}\n" for line in lines)))

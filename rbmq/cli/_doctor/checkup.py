@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 
 import rbmq
-from rocketnet import Config
+from rocketbufs import Config
 
 _TIMEOUT = 10
 # Too long for RDMA to send inline, so that it passes through registered memory.

@@ -5,7 +5,7 @@ import re
 import resource
 from pathlib import Path
 
-from rbmq._protocol import REPLY_BUFFER_SIZE
+from rbmq._wire.protocol import REPLY_BUFFER_SIZE
 
 _PER_CONNECTION = 384 << 10
 _CAP_IPC_LOCK = 1 << 14

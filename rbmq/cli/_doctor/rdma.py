@@ -1,16 +1,14 @@
 """All that RDMA needs, from the module to the locked-memory limit, and the fix for each lack."""
 
-import importlib
 import os
 from pathlib import Path
 from types import ModuleType
 
+from rbmq.broker._settings import settings_of
 from rbmq.cli._doctor import devices, locked_memory
 from rbmq.cli._doctor.checkup import Checkup
-from rocketnet import Config
-from rocketnet._address import Address, parse_address
-from rocketnet._transports import rdma
-from rocketnet._transports.ip import resolve
+from rocketbufs import Config
+from rocketnet._core import Address, import_verbs, parse_address, rdma_addresses, resolve
 
 DEVICE_FILES = Path("/dev/infiniband")
 
@@ -32,14 +30,14 @@ def examine_rdma(config: Config) -> Checkup:
         for host in hosts:
             fix = f"test the device with `rping -s -a {host}` and `rping -c -a {host} -C 1`"
             checkup.try_round_trip(f"rdma://{host}:0", small, fix)
-    if hosts and "rdma" in (config.broker.transports or [config.transport]):
-        _examine_listen(checkup, parse_address(config.broker.listen), hosts, ports)
+    if hosts and "rdma" in (settings_of(config).transports or [config.transport]):
+        _examine_listen(checkup, parse_address(settings_of(config).listen), hosts, ports)
     return checkup
 
 
 def _load(checkup: Checkup) -> ModuleType | None:
     try:
-        return importlib.import_module("rocketnet._verbs")
+        return import_verbs()
     except ModuleNotFoundError:
         checkup.built = False
         checkup.fault(
@@ -95,7 +93,7 @@ def _can_open(checkup: Checkup, verbs: ModuleType) -> bool:
 
 
 def _find_hosts(checkup: Checkup) -> list[str]:
-    hosts = rdma.local_addresses()
+    hosts = rdma_addresses()
     if hosts:
         checkup.note("addresses", ", ".join(hosts))
     else:

@@ -1,12 +1,11 @@
 """Whether this build has TLS, and whether the config's [tls] can be used."""
 
-import importlib
 from collections.abc import Callable
 
+from rbmq.broker._settings import settings_of
 from rbmq.cli._doctor.checkup import Checkup
-from rocketnet import Config, ConfigError
-from rocketnet._config import TlsSettings
-from rocketnet._transports.tls import client_context, server_context
+from rocketbufs import Config, ConfigError
+from rocketnet._core import TlsSettings, client_context, import_openssl, server_context
 
 
 class TlsCheckup(Checkup):
@@ -23,7 +22,7 @@ class TlsCheckup(Checkup):
 def examine_tls(config: Config) -> Checkup:
     checkup = TlsCheckup(works=config.tls is None)
     try:
-        importlib.import_module("rocketnet._openssl")
+        import_openssl()
     except ImportError as error:
         checkup.built = False
         checkup.fault(
@@ -67,6 +66,6 @@ def _examine_transports(checkup: Checkup, config: Config) -> None:
             f"{config.transport} is never encrypted, so clients refuse it in a config with [tls]",
             'set transport = "tcp", or use a config without [tls]',
         )
-    for name in config.broker.transports or ():
+    for name in settings_of(config).transports or ():
         if name not in ("tcp", config.transport):
             checkup.note(name, "never encrypted, so its clients need a config without [tls]")

@@ -9,8 +9,7 @@ import typer
 
 from rbmq.cli._options import AddressOption, ConfigOption, token
 from rbmq.cli._top.samples import Sampler
-from rocketnet._address import DEFAULT_ADDRESS
-from rocketnet._values import duration, within
+from rocketnet._core import DEFAULT_ADDRESS, values
 
 
 def top(
@@ -28,7 +27,7 @@ def top(
 ) -> None:
     """Show live rates, backlog, and who holds whom back."""
     try:
-        seconds = duration(within(duration, "10ms", "1d")(interval))
+        seconds = values.duration(values.within(values.duration, "10ms", "1d")(interval))
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--interval") from None
     # The frames say when the broker is away. A warning would be written across them.

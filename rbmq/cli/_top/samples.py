@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partial
 from typing import NamedTuple
 
 import rbmq
@@ -29,7 +30,8 @@ class _Reading(NamedTuple):
 class Sampler:
     def __init__(self, address: str, config: str | None, token: str | None) -> None:
         self._address = address
-        self._admin = rbmq.Admin(address, config=config, token=token, timeout=_TIMEOUT)
+        self._connect = partial(rbmq.Admin, address, config=config, token=token, timeout=_TIMEOUT)
+        self._admin = self._connect()
         self._last: _Reading | None = None
         self._answered = time.monotonic()
 
@@ -40,9 +42,15 @@ class Sampler:
 
     def take(self) -> Sample:
         last, self._last = self._last, None
-        reconnects, session = self._admin.reconnects, self._admin._session
-        if session.link is None and session.fault is None:
-            return self._missed("the broker is away")
+        if not self._admin.connected:
+            # A call would wait for the broker. A new client says at once whether it is back, and
+            # raises if it now refuses this user.
+            self._admin.close()
+            try:
+                self._admin, last = self._connect(), None
+            except (rbmq.ConnectionLost, TimeoutError):
+                return self._missed("the broker is away")
+        reconnects = self._admin.reconnects
         try:
             stats = self._admin.stats()
         except TimeoutError:

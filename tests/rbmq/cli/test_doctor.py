@@ -177,7 +177,7 @@ def machine(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "rocketnet._verbs", verbs)
     monkeypatch.setattr(devices, "SYSFS", tmp_path / "sys")
     monkeypatch.setattr(rdma, "DEVICE_FILES", tmp_path / "dev")
-    monkeypatch.setattr(rdma.rdma, "local_addresses", lambda: machine.hosts)
+    monkeypatch.setattr(rdma, "rdma_addresses", lambda: machine.hosts)
     monkeypatch.setattr(locked_memory, "limit", lambda: machine.limit)
     return machine
 

@@ -1,9 +1,0 @@
-cimport cython
-
-from c_mq cimport rb_router
-from rocketnet._calls cimport Handle
-
-
-@cython.final
-cdef class Router(Handle):
-    cdef rb_router *router

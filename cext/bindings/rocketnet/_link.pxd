@@ -1,6 +1,0 @@
-from c_buffer cimport rb_conn
-from rocketnet._calls cimport Handle
-
-
-cdef class Link(Handle):
-    cdef rb_conn *conn

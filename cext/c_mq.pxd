@@ -1,0 +1,222 @@
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
+
+from c_base cimport rb_notice, rb_status
+from c_buffer cimport rb_conn
+
+
+cdef extern from "mq/record.h" nogil:
+    enum:
+        RB_MAX_HEADER_NAME
+        RB_MAX_HEADERS
+
+    cdef enum rb_header_type:
+        RB_HEADER_STRING
+        RB_HEADER_BYTES
+        RB_HEADER_INT
+        RB_HEADER_FLOAT
+        RB_HEADER_BOOL
+
+    cdef struct rb_bytes:
+        const uint8_t *data
+        size_t size
+
+    cdef enum rb_kind:
+        RB_PLAIN
+        RB_REQUEST
+        RB_REPLY
+        RB_NO_RESPONDERS
+        RB_PADDING
+        RB_PLACE
+        RB_LOG_END
+        RB_LOG_FAULT
+
+    cdef struct rb_envelope:
+        uint64_t address
+        uint64_t token
+
+    cdef struct rb_record:
+        uint8_t kind
+        rb_envelope envelope
+        rb_bytes topic
+        rb_bytes headers
+        rb_bytes payload
+        uint64_t size
+
+    cdef struct rb_header:
+        rb_header_type type
+        rb_bytes name
+        rb_bytes value
+
+    void rb_fetch_ahead(const uint8_t *, size_t size, bint to_write)
+    uint64_t rb_record_size(size_t topic, size_t headers, size_t payload)
+    uint64_t rb_largest_record(size_t payload)
+    bint rb_record_read(const uint8_t *, uint64_t available, rb_record *)
+    void rb_record_write(uint8_t *, rb_bytes topic, rb_bytes headers, rb_bytes payload)
+    void rb_record_write_as(uint8_t *, rb_kind, rb_envelope, rb_bytes, rb_bytes, rb_bytes)
+    bint rb_bytes_equal(rb_bytes, rb_bytes)
+    bint rb_header_append(uint8_t *headers, size_t *size, const rb_header *)
+    bint rb_header_next(rb_bytes *rest, rb_header *)
+
+
+cdef extern from "mq/topic.h" nogil:
+    const char *rb_topic_fault(rb_bytes, bint is_pattern)
+    uint64_t rb_hash_bytes(uint64_t hash, rb_bytes)
+
+
+cdef extern from "mq/permit.h" nogil:
+    cdef struct rb_permit:
+        pass
+
+    void rb_permit_add(rb_permit *, rb_bytes pattern)
+    void rb_permit_clear(rb_permit *)
+    bint rb_permit_allows(rb_permit *, rb_bytes topic)
+
+
+cdef extern from "mq/column.h" nogil:
+    cdef struct rb_column:
+        rb_header_type type
+        rb_bytes name
+        const uint8_t *validity
+        const uint8_t *offsets
+        bint wide
+        const uint8_t *values
+        size_t first
+
+    bint rb_column_is_null(const rb_column *, size_t row)
+    rb_bytes rb_column_cell(const rb_column *, size_t row)
+    bint rb_columns_to_headers(const rb_column *, size_t count, size_t row, uint8_t *, size_t *size)
+
+
+cdef extern from "mq/log/cursor.h" nogil:
+    const uint64_t RB_ANY_OFFSET
+
+    cdef struct rb_folder:
+        uint64_t log_id
+
+    cdef struct rb_log:
+        rb_folder folder
+        rb_notice notice
+
+    cdef struct rb_quota:
+        pass
+
+    cdef struct rb_retention:
+        uint64_t max_age
+        uint64_t max_size
+
+    cdef struct rb_mark:
+        uint64_t key
+        uint64_t value
+        uint64_t run
+        uint64_t attempt
+
+    cdef struct rb_commit:
+        rb_log **stages
+        size_t stage_count
+        uint64_t count
+        rb_mark mark
+
+    cdef struct rb_log_stats:
+        uint64_t first_offset
+        uint64_t next_offset
+        uint64_t size
+        bint has_fault
+
+    cdef struct rb_span:
+        uint64_t offset
+        uint64_t time
+        uint64_t until
+
+    rb_status rb_log_open(const char *, bint, rb_retention, rb_quota *, rb_log **, uint64_t *cut)
+    rb_status rb_log_commit(rb_log *, rb_commit *, const rb_bytes *patterns, size_t count)
+    void rb_log_seal(rb_log *)
+    void rb_log_close(rb_log *)
+    rb_log_stats rb_log_read_stats(rb_log *)
+    bint rb_log_find_mark(rb_log *, uint64_t key, rb_mark *)
+    void rb_log_destroy(rb_log *)
+
+
+cdef extern from "mq/router.h" nogil:
+    cdef struct rb_router:
+        rb_quota staged
+
+    cdef struct rb_interest
+    cdef struct rb_inlet:
+        rb_notice notice
+
+    cdef struct rb_outlet:
+        rb_notice notice
+
+    cdef enum rb_policy:
+        RB_BLOCK
+        RB_DROP
+        RB_DISCONNECT
+        RB_REPLIES
+        RB_READS_LOG
+
+    cdef struct rb_terms:
+        bint of_replies
+        rb_permit *permit
+        rb_log *stage
+
+    cdef struct rb_resumption:
+        uint64_t key
+        uint64_t base
+        uint64_t repeats
+
+    cdef struct rb_progress:
+        uint64_t settled
+        uint64_t routed
+
+    cdef struct rb_traffic:
+        uint64_t messages
+        uint64_t bytes
+
+    cdef struct rb_router_stats:
+        rb_traffic incoming "in"
+        rb_traffic outgoing "out"
+        uint64_t unmatched
+        uint64_t held
+        uint64_t dropped
+
+    cdef struct rb_inlet_stats:
+        rb_traffic traffic
+        uint64_t backlog
+        uint64_t held_for
+        uint64_t held_by
+        uint64_t starved_at
+        bint busy
+        bint done
+
+    cdef struct rb_outlet_stats:
+        rb_traffic traffic
+        uint64_t backlog
+        uint64_t consumed
+        uint64_t dropped
+        bint full
+        bint evicted
+
+    rb_router *rb_router_create(uint64_t max_payload, uint64_t max_staged)
+    rb_router_stats rb_router_read_stats(rb_router *)
+    void rb_router_destroy(rb_router *)
+    rb_interest *rb_router_add_log(rb_router *, rb_log *, rb_bytes pattern)
+    void rb_router_remove_log(rb_router *, rb_interest *)
+
+    rb_status rb_inlet_create(
+        rb_router *, rb_conn *, uint32_t bid, uint64_t size, rb_terms, rb_resumption, rb_inlet **
+    )
+    rb_status rb_inlet_create_replay(rb_router *, rb_log *stage, rb_inlet **)
+    rb_inlet_stats rb_inlet_read_stats(rb_inlet *, bint watch)
+    void rb_inlet_stop(rb_inlet *)
+    rb_progress rb_inlet_destroy(rb_inlet *)
+
+    rb_status rb_outlet_create(
+        rb_router *, rb_conn *, uint32_t bid, uint64_t id, rb_policy, rb_permit *, rb_outlet **
+    )
+    rb_interest *rb_outlet_add_interest(rb_outlet *, rb_bytes, uint64_t group, const void *filter)
+    void rb_outlet_remove_interest(rb_interest *)
+    rb_outlet_stats rb_outlet_read_stats(rb_outlet *, bint closely)
+    rb_status rb_outlet_read_log(rb_outlet *, rb_log *, rb_span)
+    void rb_outlet_stop_reading(rb_outlet *, const char *reason)
+    void rb_outlet_evict(rb_outlet *)
+    void rb_outlet_destroy(rb_outlet *)

@@ -1,0 +1,168 @@
+"""What a publisher and a subscriber share: a session, streams on it, and the steps of closing."""
+
+import concurrent.futures
+import logging
+import os
+from typing import ClassVar
+
+from rbmq._client.channel import Channel
+from rbmq._client.session import Job, Session
+from rbmq._client.stream import Stream
+from rbmq._wire import protocol
+from rbmq._wire.errors import LogError
+from rbmq._wire.permit import Permit
+from rbmq._wire.protocol import Hello, Open, Role
+from rbmq._wire.token import token_of
+from rocketbufs import Closed, Config, ConnectionLost
+from rocketnet._core import Deadline, Doorbell, Resource, Timeout, parse_address
+
+_log = logging.getLogger("rbmq")
+# How long a close waits for its session's thread, which may be in the middle of dialling.
+GOODBYE_TIME = 0.5
+# What ends the wait of a close, which then goes on without the broker.
+CUT_SHORT = (Timeout, ConnectionLost, Closed, LogError)
+
+
+class Client(Resource):
+    """A subclass is set up by `_configure`, and then `_start`ed. Neither waits, so that the
+    asyncio clients can drive the same object."""
+
+    _role: ClassVar[Role]
+
+    @property
+    def connected(self) -> bool:
+        """Whether it has a connection to the broker at this moment."""
+        link = self._session.link
+        return link is not None and not link.is_over
+
+    @property
+    def reconnects(self) -> int:
+        """How often it has lost its connection and made a new one."""
+        return self._session.reconnects
+
+    def _make_session(
+        self,
+        address: str,
+        config: Config,
+        name: str | None,
+        token: str | None,
+        doorbell: Doorbell | None,
+    ) -> None:
+        parse_address(address)
+        protocol.check_name(name, "a name")
+        label = f"the {self._role}" if name is None else f"the {self._role} {name!r}"
+        self._config = config
+        self._hello = Hello(protocol.VERSION, self._role, name, os.urandom(16).hex())
+        self._hello.token = (secret := token_of(token)) and str(secret)
+        self._permit: Permit | None = None
+        self._session = Session(self, address, config, label, doorbell)
+        self._streams: list[Stream] = []
+
+    def _start(self, timeout: float | None) -> None:
+        self._session.start(Deadline(timeout))
+        self._mark_open()
+
+    def _connect(self, timeout: float | None) -> None:
+        self._start(timeout)
+        try:
+            self._session.ready.result()
+        except BaseException:
+            self._let_go()
+            self._await_goodbye()
+            raise
+
+    def _run(self, job: Job, timeout: float | None = None) -> None:
+        future = self._session.submit(job)
+        try:
+            future.result(timeout)
+        except TimeoutError:
+            raise Timeout("timed out waiting for the broker to answer") from None
+        finally:
+            future.cancel()
+
+    def _resume(self, channel: Channel, streams: list[Stream], *, with_hello: bool) -> int:
+        """Carry on with each stream where the broker left off. Returns its max_message_size."""
+        opens = [Open(stream.bid, stream.capacity, stream.suspend()) for stream in streams]
+        answers = channel.call([self._hello, *opens] if with_hello else opens)
+        if with_hello:
+            welcome = answers.pop(0)
+            self._permit = Permit(channel.fetch(welcome)) if welcome.size else None
+        for stream, answer in zip(streams, answers, strict=True):
+            most = answer.max_message_size
+            if lost := stream.resume(channel.link, answer.position, most, self._permit):
+                _log.error(
+                    "%s dropped %d unsent messages: the broker's max_message_size is now %d",
+                    self._session.label,
+                    lost,
+                    most,
+                )
+        return answers[-1].max_message_size
+
+    def _restore(self, channel: Channel) -> None:
+        raise TypeError(f"{type(self).__name__} does not say what it has on a connection")
+
+    def _tend(self) -> float | None:
+        return None
+
+    def _was_evicted(self) -> bool:
+        return False
+
+    def _mark(self) -> list[tuple[Stream, int]]:
+        """What a flush that starts now has to wait for."""
+        return [(each, end) for each in self._streams.copy() if (end := each.end()) is not None]
+
+    def _await_marks(self, marks: list[tuple[Stream, int]], timeout: float | None) -> None:
+        deadline = Deadline(timeout)
+        for stream, end in marks:
+            stream.await_routed(end, deadline.left())
+
+    # Closing: `_begin_close`, `_drain`, and whatever that raises, `_finish_close`.
+
+    def _begin_close(self) -> None:
+        """Wake whoever waits, and take nothing more."""
+        self._session.begin_closing()
+
+    def _time_to_drain(self, deadline: Deadline) -> Deadline:
+        return deadline
+
+    def _drain(self, timeout: float | None) -> None:
+        self._await_marks(self._mark(), timeout)
+
+    def _let_go(self) -> str | None:
+        """Close at once. Says what that cut off, if anything."""
+        self._mark_closed()
+        left = [stream.close() for stream in self._streams.copy()]
+        self._session.close()
+        if not (messages := sum(count for count, _ in left)):
+            return None
+        return (
+            f"closed {self._session.label} with {messages} messages "
+            f"({sum(size for _, size in left)} bytes) not sent, or not known to be"
+        )
+
+    def _finish_close(self, cause: BaseException | None) -> None:
+        """`cause` is what ended `_drain`, if it was cut short."""
+        if loss := self._let_go():
+            self._report_loss(loss, cause)
+
+    def _report_loss(self, loss: str, cause: BaseException | None) -> None:
+        _log.warning("%s", loss)
+
+    def _await_goodbye(self) -> None:
+        concurrent.futures.wait([self._session.ended], GOODBYE_TIME)
+
+    def _close(self, timeout: float | None) -> None:
+        if not self._is_open():
+            return
+        deadline = self._time_to_drain(Deadline(timeout))
+        self._begin_close()
+        cause = None
+        try:
+            self._drain(deadline.left())
+        except CUT_SHORT as error:
+            cause = error
+        finally:
+            try:
+                self._finish_close(cause)
+            finally:
+                self._await_goodbye()

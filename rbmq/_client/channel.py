@@ -1,0 +1,98 @@
+"""The control conversation on one connection to the broker. One thread uses it."""
+
+import contextlib
+import itertools
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from rbmq._wire import protocol
+from rbmq._wire.protocol import PART_SIZE, Held, More, Ok, Refused, Request
+from rocketbufs import Closed, ConnectionLost
+from rocketnet._core import OUT, Deadline, Link, Mailbox, Timeout
+
+_log = logging.getLogger("rbmq")
+# Requests in flight: well inside the window for control messages.
+_PIPELINE = 128
+
+
+class Channel:
+    """Every call raises `ConnectionLost` once the connection is over, however it ended."""
+
+    def __init__(self, link: Link, mailbox: Mailbox, label: str, deadline: Deadline) -> None:
+        self.link = link
+        self.mailbox = mailbox
+        self.deadline = deadline
+        self._label = label
+        self._ids = itertools.count(1)
+        self._answers: list[Ok | Refused] = []
+        link.bind(mailbox, OUT, 0)
+
+    def call(self, requests: Iterable[Request]) -> list[Ok]:
+        """Send the requests, and wait for their answers. Raises the first refusal."""
+        requests, answers = iter(requests), []
+        while batch := list(itertools.islice(requests, _PIPELINE)):
+            for answer in self._exchange(batch):
+                if isinstance(answer, Refused):
+                    raise answer.as_error()
+                answers.append(answer)
+        return answers
+
+    def fetch(self, announcement: Ok) -> Any:
+        """The JSON document that an answer has announced."""
+        answers = self.call(More() for _ in range(0, announcement.size, PART_SIZE))
+        return msgspec.json.decode(b"".join(answer.part for answer in answers))
+
+    def hear(self) -> None:
+        """Take in what the broker has said."""
+        try:
+            while (data := self.link.take_control(OUT)) is not None:
+                self._take(data)
+        except Closed as ending:
+            raise ConnectionLost(str(ending)) from None
+
+    def _exchange(self, requests: list[Request]) -> list[Ok | Refused]:
+        self._answers = []
+        try:
+            self._send(requests)
+            return self._await_answers(len(requests))
+        except ConnectionLost:
+            # A broker that refuses a hello hangs up, and leaves the rest unanswered.
+            if any(isinstance(answer, Refused) for answer in self._answers):
+                return self._answers
+            raise
+
+    def _send(self, requests: list[Request]) -> None:
+        # If the connection is over, `hear` says so, after the answers that came before.
+        with contextlib.suppress(Closed, ConnectionLost):
+            for request in requests:
+                request.id = next(self._ids)
+                self.link.send_control(OUT, protocol.encode(request))
+
+    def _await_answers(self, count: int) -> list[Ok | Refused]:
+        while True:
+            self.hear()
+            if len(self._answers) >= count:
+                return self._answers
+            if self.mailbox.wait(self.deadline.left()) is None:
+                raise Timeout(
+                    f"timed out waiting for {self.link.peer} to answer; is it an RBMQ broker?"
+                )
+
+    def _take(self, data: bytes) -> None:
+        try:
+            answer = protocol.decode_answer(data)
+        except msgspec.DecodeError as error:
+            _log.debug("ignored a message from the broker: %s", error)
+            return
+        if isinstance(answer, Held):
+            _log.warning(
+                "%s has been held back for %.0f s by the slow subscriber %r",
+                self._label,
+                answer.seconds,
+                answer.subscriber,
+            )
+        else:
+            self._answers.append(answer)

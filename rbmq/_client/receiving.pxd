@@ -1,0 +1,32 @@
+from libc.stdint cimport uint32_t, uint64_t
+
+from c_mq cimport rb_bytes, rb_record
+from rbmq._client.inbox cimport Inbox
+from rbmq._client.payloads cimport Payloads
+from rbmq._wire.message cimport Message
+from rbmq._wire.place cimport Place
+from rocketnet._core.calls cimport Handle
+
+
+cdef class Receiving(Handle):
+    cdef object session
+    cdef object responder
+    cdef bint copies
+    cdef Payloads payloads
+    cdef Place place
+    cdef bint closed
+    cdef uint32_t readable_in  # the generation in which it gives messages, or 0
+    cdef Inbox inbox
+    cdef list later  # the inboxes of newer connections
+    cdef uint64_t skipped_before  # in the inboxes that it is done with
+    # Topics seen lately, by hash, and the last one.
+    cdef list topics
+    cdef str topic
+    cdef rb_bytes encoded_topic
+
+    cdef bint heed(self, const rb_record *note) except -1
+    cdef bint poll(self, rb_record *record) except -1
+    cdef int sleep(self, uint64_t deadline, str awaited) except -1
+    cdef bint wait(self, rb_record *record, uint64_t deadline) except -1
+    cdef int turn_to(self, rb_bytes encoded) except -1
+    cdef Message take(self, const rb_record *record)

@@ -1,0 +1,276 @@
+"""The calls of a subscriber that run for each message, across any number of connections."""
+
+cimport cython
+
+from c_base cimport RB_LOST, RB_NEVER, rb_generation, rb_status
+from c_mq cimport RB_LOG_END, RB_PLACE, RB_REQUEST, rb_bytes_equal, rb_fetch_ahead, rb_hash_bytes
+from rbmq._client.inbox cimport is_next, most_pinned
+from rbmq._client.payloads cimport copy_payload, forget_payloads
+from rbmq._wire.encoding cimport copy_of, decode_text, encode_text, view_of
+from rbmq._wire.message cimport new_message
+from rbmq._wire.rows cimport Columns
+from rocketbufs._streams.reader cimport arrived, release, unread
+from rocketnet._core.calls cimport again, bounded, check_ours, deadline_after, time_left
+
+from rbmq._wire.errors import LogError
+from rocketbufs import Closed, ConnectionLost
+
+cdef enum:
+    TOPIC_SLOTS = 1024
+    MOST_UNREAD_INBOXES = 8
+
+
+cdef inline uint64_t limit_of(object max_messages) except 0:
+    return RB_NEVER if max_messages is None else bounded(max_messages, "max_messages", 1, RB_NEVER)
+
+
+cdef inline void move_to(Receiving self, const rb_record *note) noexcept:
+    self.place = Place(note.envelope.address, note.envelope.token, True)
+    self.inbox.position += note.size
+    self.inbox.overhead += note.size
+
+
+cdef inline bint is_ready(Receiving self, rb_record *record) noexcept:
+    while self.readable_in == rb_generation and is_next(self.inbox, record):
+        if record.kind != RB_PLACE:
+            return record.kind < RB_PLACE
+        move_to(self, record)
+    return False
+
+
+cdef inline int require(Receiving self, rb_record *record, object timeout) except -1:
+    if timeout is None and is_ready(self, record):
+        return 0
+    if not self.wait(record, deadline_after(timeout)):
+        raise Closed("the subscriber is closed")
+    return 0
+
+
+cdef inline Message next_message(Receiving self):
+    cdef rb_record record
+    if not (is_ready(self, &record) or self.wait(&record, RB_NEVER)):
+        raise StopIteration
+    return self.take(&record)
+
+
+@cython.final
+@cython.internal
+cdef class Messages:
+    """A subscriber's iterator. Its Python subclass would look `__next__` up for every message."""
+
+    cdef Receiving source
+
+    def __cinit__(self, Receiving source not None):
+        self.source = source
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        return next_message(self.source)
+
+
+cdef class Receiving(Handle):
+    def __cinit__(self):
+        self.later = []
+        self.topic = ""
+
+    def __dealloc__(self):
+        forget_payloads(&self.payloads)
+
+    cdef bint heed(self, const rb_record *note) except -1:
+        """Acts on a note from a log. One that ends the reading stays, for every later call."""
+        if self.inbox.large is not None:
+            raise ConnectionLost("the broker sent a note that is larger than the buffer")
+        if note.kind == RB_PLACE:
+            move_to(self, note)
+        elif note.kind == RB_LOG_END:
+            self.readable_in = 0
+        else:
+            raise LogError(f"{self.session.label} cannot read on: {decode_text(note.payload)}")
+        return 0
+
+    cdef bint poll(self, rb_record *record) except -1:
+        """Whether there is a next record, in this inbox or a later one."""
+        cdef Inbox done
+        while self.readable_in:
+            if self.inbox.find(record):
+                if record.kind < RB_PLACE:
+                    return True
+                self.heed(record)
+                continue
+            if self.place.is_known:
+                release(self.inbox)
+            if not self.later:
+                break
+            # A later one comes only once this one's connection is over, so no more can arrive.
+            done, self.inbox = self.inbox, self.later.pop(0)
+            self.skipped_before += done.skipped
+            done.close()
+        return False
+
+    cdef int sleep(self, uint64_t deadline, str awaited) except -1:
+        """Until more has come than `poll` has just seen."""
+        cdef Inbox inbox = self.inbox
+        cdef rb_status status = inbox.await_more(deadline)
+        check_ours(self)
+        if not inbox.is_open:
+            return 0
+        if status != RB_LOST:
+            return again(status, deadline, awaited)
+        try:
+            self.session.await_connection(inbox.link, time_left(deadline))
+        except Closed:
+            self.readable_in = 0
+        return 0
+
+    cdef bint wait(self, rb_record *record, uint64_t deadline) except -1:
+        """Finds the next record. False if it is closed."""
+        check_ours(self)
+        while not self.poll(record):
+            if not self.readable_in:
+                return False
+            self.sleep(deadline, "a message")
+        return True
+
+    cdef int turn_to(self, rb_bytes encoded) except -1:
+        cdef size_t slot = rb_hash_bytes(0, encoded) % TOPIC_SLOTS
+        cdef str topic = <str>self.topics[slot]
+        if not rb_bytes_equal(encode_text(topic), encoded):
+            self.topics[slot] = topic = decode_text(encoded)
+        self.encoded_topic, self.topic = encode_text(topic), topic
+        return 0
+
+    cdef Message take(self, const rb_record *record):
+        cdef Inbox inbox = self.inbox
+        if not rb_bytes_equal(record.topic, self.encoded_topic):
+            self.turn_to(record.topic)
+        cdef bytes headers = copy_of(record.headers) if record.headers.size else None
+        if self.copies or inbox.large is not None or record.size > most_pinned(inbox):
+            rb_fetch_ahead(record.payload.data, record.size, False)
+            data = copy_payload(&self.payloads, record.payload)
+        else:
+            data = inbox.pin(record.payload.data, record.payload.size)
+        cdef Message message = new_message(self.topic, data, headers)
+        message.place, message.time = self.place.offset, self.place.time
+        self.place.offset += 1
+        if record.kind:
+            message.kind, message.envelope = record.kind, record.envelope
+            message.responder = self.responder if record.kind == RB_REQUEST else None
+        if inbox.large is None:
+            inbox.position += record.size
+            release(inbox)
+        else:
+            inbox.large = None
+        # Last, because making a memoryview may run the collector, and so anything.
+        if not self.copies:
+            message.data = memoryview(data)
+        return message
+
+    def receive(self, timeout=None):
+        """The next message."""
+        cdef rb_record record
+        require(self, &record, timeout)
+        return self.take(&record)
+
+    def _receive_now(self):
+        """The next message if it has arrived, or None."""
+        cdef rb_record record
+        check_ours(self)
+        return self.take(&record) if is_ready(self, &record) or self.poll(&record) else None
+
+    def __iter__(self):
+        return Messages(self)
+
+    def __next__(self):
+        return next_message(self)
+
+    def receive_many(self, max_messages=None, *, timeout=None):
+        """Wait for one message, then take those that have arrived, as a list."""
+        cdef uint64_t left = limit_of(max_messages)
+        cdef list messages = []
+        cdef rb_record record
+        require(self, &record, timeout)
+        # A list that is kept while the next is asked for must leave room for that one.
+        cdef uint64_t room = RB_NEVER if self.copies else most_pinned(self.inbox)
+        if self.inbox.large is None:
+            self.inbox.head = arrived(self.inbox)
+        while True:
+            room -= min(room, record.size)
+            messages.append(self.take(&record))
+            left -= 1
+            if not (left and is_ready(self, &record) and record.size <= room):
+                return messages
+
+    def _receive_columns(self, max_messages, timeout):
+        """As `receive_many`, but copied straight from the buffer into columns."""
+        cdef uint64_t most = limit_of(max_messages)
+        cdef Columns columns = Columns()
+        cdef rb_record record
+        require(self, &record, timeout)
+        cdef Inbox inbox = self.inbox
+        if inbox.large is not None:
+            columns.fill(view_of(inbox.large), 1, &self.place)
+            inbox.large = None
+            return columns
+        inbox.head = arrived(inbox)
+        cdef rb_bytes records = rb_bytes(unread(inbox), inbox.head - inbox.position)
+        inbox.position += columns.fill(records, most, &self.place)
+        release(inbox)
+        return columns
+
+    @property
+    def _skipped(self):
+        return self.skipped_before + sum([inbox.skipped for inbox in self._inboxes])
+
+    @property
+    def _inboxes(self):
+        return [] if self.inbox is None else [self.inbox, *self.later]
+
+    def _prepare(self, session, responder, bint copies):
+        self.topics = [""] * TOPIC_SLOTS
+        self.session, self.responder, self.copies = session, responder, copies
+
+    def _check_room_for_inbox(self):
+        """Forgets those that brought nothing, and refuses to let unread ones pile up."""
+        cdef Inbox inbox
+        for inbox in list(self.later):
+            if inbox.is_empty and inbox in self.later:
+                self.later.remove(inbox)
+                self.skipped_before += inbox.skipped
+                inbox.close()
+        if len(self.later) >= MOST_UNREAD_INBOXES:
+            raise ConnectionLost("what earlier connections brought has not been received")
+
+    def _add_inbox(self, Inbox inbox not None):
+        if self.closed:
+            inbox.close()
+        elif self.inbox is None:
+            self.inbox = inbox
+            self.readable_in = rb_generation
+        else:
+            self.later.append(inbox)
+
+    def _replace_inbox(self, Inbox inbox not None):
+        """Drops all that has not been received, and returns the offset of that, if it is known."""
+        cdef Inbox old = self.inbox
+        cdef rb_record record
+        if old is not None and not self.closed:
+            # Its notes may say that the reading had passed offsets that retention has now removed.
+            if old.is_open and old.large is None:
+                old.head = arrived(old)
+                is_ready(self, &record)
+            self.inbox = inbox
+        else:
+            self._add_inbox(inbox)
+        offset = self.place.offset if self.place.is_known else None
+        if old is not None:
+            old.close()
+        return offset
+
+    def _close_inboxes(self):
+        self.closed = True
+        self.readable_in = 0
+        forget_payloads(&self.payloads)
+        for inbox in self._inboxes:
+            inbox.close()

@@ -1,0 +1,282 @@
+"""A client's standing with the broker, across any number of connections.
+
+A thread of its own connects, reconnects, and makes every control call. So what the client has asked
+for changes on one thread only, and a new connection restores exactly that.
+"""
+
+import contextlib
+import logging
+import random
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, InvalidStateError
+from typing import Protocol, TypeAlias
+
+from rbmq._client.channel import Channel
+from rbmq._wire.errors import LogError
+from rocketbufs import Closed, Config, Connection, ConnectionLost, Error, NotAuthorized
+from rocketnet._core import Deadline, Doorbell, Link, Mailbox, Timeout
+
+Job: TypeAlias = Callable[[Channel], object]
+
+_log = logging.getLogger("rbmq")
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
+# A connection that lasts this long resets the pause; an outage that does is logged.
+_A_WHILE = 1.0
+_jitter = random.SystemRandom().uniform
+
+
+class Member(Protocol):
+    """What a session asks of its client, always on its own thread."""
+
+    def _restore(self, channel: Channel) -> None:
+        """Set up all that the client has, on a new connection."""
+
+    def _tend(self) -> float | None:
+        """Attend to any news. Returns how soon it wants to be called again."""
+
+    def _was_evicted(self) -> bool: ...
+
+
+class Session:
+    """It does not keep its client alive."""
+
+    def __init__(
+        self, member: Member, address: str, config: Config, label: str, doorbell: Doorbell | None
+    ) -> None:
+        self.label = label
+        self.ready: Future[None] = Future()
+        self.ended: Future[None] = Future()
+        self.reconnects = 0
+        self.fault: Error | None = None
+        """Why it will not connect again, if it has given up."""
+        self._member = weakref.ref(member)
+        self._address, self._config, self._doorbell = address, config, doorbell
+        self._mailbox = Mailbox()
+        self._jobs: deque[tuple[Job, Future[None]]] = deque()
+        self._changed = threading.Condition()
+        self._link: Link | None = None
+        self._lost_at: float | None = time.monotonic()
+        self._why_lost = self._why_not_back = ""
+        self._patience: tuple[float, float] | None = None
+        self._closing = self._closed = False
+
+    @property
+    def link(self) -> Link | None:
+        """The connection, once everything is restored on it."""
+        return self._link if self._lost_at is None else None
+
+    def start(self, deadline: Deadline) -> None:
+        for future in (self.ready, self.ended):
+            future.set_running_or_notify_cancel()
+        threading.Thread(
+            target=self._run, args=(deadline,), name="rbmq-client", daemon=True
+        ).start()
+
+    def submit(self, job: Job) -> Future[None]:
+        """Run `job` on a connection, and again on the next if that one ends under it."""
+        future: Future[None] = Future()
+        if self._mailbox._inherited:
+            raise Closed(f"{self.label} belongs to the process that forked this one")
+        with self._changed:
+            self._check(to_flush=False)
+            self._jobs.append((job, future))
+        self.poke()
+        return future
+
+    def poke(self) -> None:
+        """Have the client's `_tend` called."""
+        self._mailbox.post(0)
+
+    def await_connection(self, old: Link, timeout: float | None, to_flush: bool = False) -> None:
+        """Wait for a connection that is not `old`. Only a flush goes on while it is closing."""
+        deadline = Deadline(timeout)
+        with self._changed:
+            while True:
+                self._check(to_flush)
+                if self.link not in (None, old):
+                    return
+                patience, left = self._patience_left(), deadline.left()
+                self.check_patience()
+                if left == 0:
+                    raise Timeout(f"timed out waiting to reconnect to {self._address}")
+                self._changed.wait(min(filter(None, (patience, left)), default=None))
+
+    def check_patience(self) -> None:
+        with self._changed:
+            if self._patience_left() == 0:
+                raise ConnectionLost(f"the broker has not come back: {self._why_not_back}")
+
+    def limit_patience(self, seconds: float) -> None:
+        """From now on, a wait for a broker that has been gone this long raises `ConnectionLost`."""
+        with self._telling():
+            self._patience = time.monotonic(), seconds
+
+    def begin_closing(self) -> None:
+        with self._telling():
+            self._closing = True
+            self._fail_jobs()
+
+    def close(self) -> None:
+        """Returns at once. `ended` tells when the connection is gone."""
+        with self._telling():
+            self._closing = self._closed = True
+            self._fail_jobs()
+            if self._link:
+                self._link.close()
+        self.poke()
+
+    def ring(self) -> None:
+        if self._doorbell:
+            self._doorbell.ring()
+
+    @contextlib.contextmanager
+    def _telling(self) -> Iterator[None]:
+        with self._changed:
+            yield
+            self._changed.notify_all()
+        self.ring()
+
+    def _check(self, to_flush: bool) -> None:
+        if self._closed or (self._closing and not to_flush):
+            raise Closed(f"{self.label} is closed")
+        if self.fault:
+            raise type(self.fault)(str(self.fault))
+
+    def _patience_left(self) -> float | None:
+        if self._patience is None or self._lost_at is None:
+            return None
+        since, seconds = self._patience
+        return max(0, max(since, self._lost_at) + seconds - time.monotonic())
+
+    def _fail_jobs(self) -> None:
+        while self._jobs:
+            _, future = self._jobs.popleft()
+            _settle(future, self.fault or Closed(f"{self.label} is closed"))
+
+    # The rest runs on the session's thread.
+
+    def _run(self, deadline: Deadline) -> None:
+        try:
+            self._keep_connected(deadline)
+        except BaseException as error:
+            if self.ready.done() and not self._closed:
+                _log.warning("%s has given up: %s", self.label, error)
+            with self._telling():
+                self.fault = error if isinstance(error, Error) else ConnectionLost(repr(error))
+                self._fail_jobs()
+            _settle(self.ready, error)
+        finally:
+            self._mailbox.close()
+            _settle(self.ready, Closed(f"{self.label} is closed"))
+            self.ended.set_result(None)
+
+    def _keep_connected(self, deadline: Deadline) -> None:
+        pause, warned = _FIRST_PAUSE, False
+        while not self._closed:
+            started = time.monotonic()
+            try:
+                with Connection(
+                    self._address, config=self._config, timeout=deadline.left()
+                ) as connection:
+                    channel = self._set_up(connection._link, deadline)
+                    warned = False
+                    self._serve(channel)
+            except Error as error:
+                if self._closed:
+                    return
+                if self._is_final(error):
+                    raise
+                if self._lost_at is None and time.monotonic() - started > _A_WHILE:
+                    pause = _FIRST_PAUSE
+                if self._note_loss(error) > _A_WHILE and not warned:
+                    warned = True
+                    _log.warning("%s is trying to reconnect: %s", self.label, error)
+            self._rest(_jitter(pause / 2, pause))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+            deadline = Deadline(self._config.peer_timeout)
+
+    def _is_final(self, error: Error) -> bool:
+        return (
+            not self.ready.done()
+            or isinstance(error, NotAuthorized | LogError)
+            or (self._link is not None and self._link.unfit)
+            or self._client()._was_evicted()
+        )
+
+    def _client(self) -> Member:
+        if (member := self._member()) is None:
+            self._closed = True
+            raise Closed(f"{self.label} is gone")
+        return member
+
+    def _set_up(self, link: Link, deadline: Deadline) -> Channel:
+        with self._changed:
+            self._check(to_flush=True)
+            self._link = link
+        channel = Channel(link, self._mailbox, self.label, deadline)
+        self._client()._restore(channel)
+        channel.deadline = Deadline(None)
+        if self._doorbell:
+            self._doorbell.attach(link)
+        again = self.ready.done()
+        with self._telling():
+            self.reconnects += again
+            self._lost_at = None
+        if again:
+            _log.warning(
+                "%s has reconnected (%d), after: %s", self.label, self.reconnects, self._why_lost
+            )
+        _settle(self.ready, None)
+        return channel
+
+    def _serve(self, channel: Channel) -> None:
+        while True:
+            channel.hear()
+            while self._run_next_job(channel):
+                pass
+            self._mailbox.wait(self._client()._tend())
+
+    def _run_next_job(self, channel: Channel) -> bool:
+        with self._changed:
+            if not self._jobs:
+                return False
+            entry = job, future = self._jobs[0]
+        error = None
+        try:
+            if not future.cancelled():
+                job(channel)
+        except Error as refusal:
+            if channel.link.is_over:
+                raise
+            error = refusal
+        with self._changed:
+            if self._jobs and self._jobs[0] is entry:
+                self._jobs.popleft()
+        _settle(future, error)
+        return True
+
+    def _note_loss(self, error: Error) -> float:
+        """Returns how long the connection has been gone."""
+        with self._telling():
+            self._why_not_back = str(error)
+            if self._lost_at is None:
+                self._lost_at, self._why_lost = time.monotonic(), str(error)
+            return time.monotonic() - self._lost_at
+
+    def _rest(self, seconds: float) -> None:
+        deadline = Deadline(seconds)
+        while not self._closed and deadline.left():
+            self._mailbox.wait(deadline.left())
+
+
+def _settle(future: Future[None], error: BaseException | None) -> None:
+    """Unless it was settled or cancelled already."""
+    with contextlib.suppress(InvalidStateError):
+        if error is None:
+            future.set_result(None)
+        else:
+            future.set_exception(error)

@@ -1,0 +1,70 @@
+cimport cython
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
+
+from c_base cimport rb_generation
+from c_mq cimport rb_bytes, rb_envelope, rb_kind, rb_permit_allows, rb_record_size, rb_record_write
+from rbmq._wire.permit cimport Permit, core_of
+from rocketbufs._streams.writer cimport Writer, claim, commit, offer
+from rocketnet._core.calls cimport Handle
+from rocketnet._core.link cimport Link
+
+
+# All of a record but its payload.
+cdef struct Label:
+    rb_kind kind
+    rb_envelope envelope
+    rb_bytes topic
+    rb_bytes headers
+    bint in_batch  # more follow at once, and then comes `offer_held`
+
+
+@cython.final
+cdef class Stream(Handle):
+    cdef readonly uint32_t bid
+    cdef readonly uint64_t capacity
+    cdef uint64_t max_payload
+    cdef Permit permit
+    cdef public size_t forbidden  # records that a resume gave up, for want of permission
+    cdef object session
+    cdef uint32_t writable_in  # the generation in which it takes records now, or 0
+    cdef bint stopped
+    cdef bint cut_short  # it was closed with records that were not routed
+    cdef Link link  # the last one that it had
+    cdef Writer writer  # None between connections
+    cdef uint64_t base  # its own position at the start of the writer, or of `unsent`
+    cdef bytes unsent
+    cdef dict moved  # by encoded topic, the streams that have taken some over; or None
+    cdef uint64_t held  # bytes that are committed, and still have to be offered
+
+    cdef void offer_held(self) noexcept
+    cdef int check_open(self) except -1
+    cdef int forbid(self, rb_bytes topic) except -1
+    cdef int check_size(self, rb_bytes topic, rb_bytes payload) except -1
+    cdef bint try_put(self, const Label *label, rb_bytes payload, uint64_t size) except -1
+    cdef int put_moved(self, Label label, rb_bytes payload, uint64_t deadline) except -1
+    cdef int put(self, const Label *label, rb_bytes payload, uint64_t deadline) except -1
+    cdef int put_object(self, const Label *label, object data, uint64_t deadline) except -1
+    cdef int put_with_headers(
+        self, Label label, object headers, object data, uint64_t deadline
+    ) except -1
+    cdef uint64_t end_of_topic(self, rb_bytes topic) noexcept
+    cdef int wait_until_routed(self, uint64_t position, uint64_t deadline) except -1
+
+
+cdef inline int check_permit(Stream stream, rb_bytes topic) except -1:
+    return 0 if rb_permit_allows(core_of(stream.permit), topic) else stream.forbid(topic)
+
+
+cdef inline bint put_at_once(Stream stream, rb_bytes topic, rb_bytes payload) noexcept:
+    """The usual case: a plain message without headers, for which there is room."""
+    cdef uint64_t size = rb_record_size(topic.size, 0, payload.size)
+    if stream.writable_in != rb_generation or payload.size > stream.max_payload:
+        return False
+    cdef Writer writer = stream.writer
+    cdef uint8_t *place = claim(writer, size)
+    if not place:
+        return False
+    rb_record_write(place, topic, rb_bytes(NULL, 0), payload)
+    if commit(writer, size):
+        offer(writer)
+    return True

@@ -1,0 +1,32 @@
+from typing import Self, final
+
+from rbmq._client.session import Session
+from rbmq._wire.arguments import Headers
+from rbmq._wire.permit import Permit
+from rocketnet._core import BytesLike, Handle, Link
+
+REQUEST: int
+REPLY: int
+
+@final
+class Stream(Handle):
+    bid: int
+    capacity: int
+    forbidden: int
+    def __new__(cls, session: Session, bid: int, capacity: int) -> Self: ...
+    def send(
+        self,
+        kind: int,
+        address: int,
+        token: int,
+        topic: str,
+        data: BytesLike | str,
+        headers: Headers,
+        timeout: float | None,
+    ) -> None: ...
+    def end(self) -> int | None: ...
+    def await_routed(self, position: int, timeout: float | None) -> None: ...
+    def suspend(self) -> int: ...
+    def resume(self, link: Link, position: int, max_payload: int, permit: Permit | None) -> int: ...
+    def stop(self) -> None: ...
+    def close(self) -> tuple[int, int]: ...

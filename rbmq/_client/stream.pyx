@@ -1,0 +1,312 @@
+"""A client's records on their way to the broker, across any number of connections.
+
+The GIL is the producer's lock: from the claim to the commit nothing runs that could release it.
+"""
+
+cimport cython
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_CheckBuffer, PyObject_GetBuffer
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy, memset
+
+from c_base cimport RB_LOST, rb_status
+from c_buffer cimport rb_leftover, rb_writer_progress
+from c_mq cimport (
+    RB_MAX_HEADERS,
+    RB_PADDING,
+    RB_REPLY,
+    RB_REQUEST,
+    rb_bytes_equal,
+    rb_record,
+    rb_record_read,
+    rb_record_write_as,
+)
+from rbmq._wire.encoding cimport (
+    copy_of,
+    decode_text,
+    encode_headers,
+    encode_text,
+    encode_topic,
+    next_record,
+    view_of,
+)
+from rocketbufs._streams.writer cimport written_at
+from rocketnet._core.calls cimport again, check_ours, deadline_after, is_ours, time_left
+
+from rocketbufs import Closed, ConnectionLost, MessageTooLarge, NotAuthorized
+
+REQUEST = RB_REQUEST
+REPLY = RB_REPLY
+
+cdef enum:
+    PADDING_SIZE = 2048
+    # The first records of a batch wait for the rest, up to this size, so that all go in one send.
+    MOST_HELD = 65536
+
+
+cdef uint8_t *allocate(size_t size) except NULL:
+    cdef uint8_t *memory = <uint8_t *>malloc(size)
+    if not memory:
+        raise MemoryError(f"no memory for a message of {size} bytes")
+    return memory
+
+
+cdef void pad(uint8_t *place, uint64_t size) noexcept:
+    """Fills the place of a record with some that the broker skips, and that fit any buffer.
+
+    Logs know a resend by its position, so the records after it have to stay where they are.
+    """
+    cdef uint8_t space[2 * PADDING_SIZE]
+    cdef uint8_t *zeros = <uint8_t *>memset(space, 0, sizeof(space))
+    cdef rb_bytes nothing = rb_bytes(zeros, 0)
+    cdef uint64_t part, least = rb_record_size(0, 0, 0) + sizeof(rb_envelope)
+    while size:
+        part = size if size < 2 * PADDING_SIZE else PADDING_SIZE
+        rb_record_write_as(
+            place, RB_PADDING, rb_envelope(0, 0), nothing, nothing, rb_bytes(zeros, part - least)
+        )
+        place += part
+        size -= part
+
+
+@cython.final
+cdef class Stream(Handle):
+    """One buffer. It keeps each record until the broker has acknowledged it.
+
+    Its positions count bytes from its first record, whichever connection carries them.
+    """
+
+    def __cinit__(self, session, uint32_t bid, uint64_t capacity):
+        self.session = session
+        self.bid = bid
+        self.capacity = capacity
+        self.unsent = b""
+
+    cdef void offer_held(self) noexcept:
+        if self.held and self.writer is not None and is_ours(self):
+            offer(self.writer)
+        self.held = 0
+
+    cdef int check_open(self) except -1:
+        check_ours(self)
+        if self.stopped:
+            raise Closed(f"{self.session.label} is closed")
+        return 0
+
+    cdef int forbid(self, rb_bytes topic) except -1:
+        raise NotAuthorized(
+            f"{self.session.label} may not publish on {decode_text(topic)!r}: the publish "
+            f"permission of its user covers {self.permit.summary}"
+        )
+
+    cdef int check_size(self, rb_bytes topic, rb_bytes payload) except -1:
+        if payload.size > self.max_payload:
+            raise MessageTooLarge(
+                f"a message of {payload.size} bytes on {decode_text(topic)!r} is over the broker's "
+                f"limit of {self.max_payload}; split it, or raise max_message_size under [broker]"
+            )
+        return 0
+
+    cdef bint try_put(self, const Label *label, rb_bytes payload, uint64_t size) except -1:
+        cdef bint large = size > self.capacity
+        if self.writable_in != rb_generation:
+            return False
+        if large and self.writer.progress().has_one_off:
+            return False
+        cdef uint8_t *place = allocate(size) if large else claim(self.writer, size)
+        if not place:
+            return False
+        rb_record_write_as(place, label.kind, label.envelope, label.topic, label.headers, payload)
+        if not large:
+            if commit(self.writer, size):
+                self.held += size
+                if not label.in_batch or self.held >= MOST_HELD:
+                    self.offer_held()
+        elif not self.writer.put_one_off(place, size):
+            free(place)
+            return False
+        return True
+
+    cdef int put_moved(self, Label label, rb_bytes payload, uint64_t deadline) except -1:
+        """Returns 1 if the topic has got a stream of its own since the caller chose this one."""
+        cdef Stream heir = self.moved.get(copy_of(label.topic))
+        if heir is None:
+            return 0
+        self.offer_held()
+        label.in_batch = False
+        heir.put(&label, payload, deadline)
+        return 1
+
+    cdef int put(self, const Label *label, rb_bytes payload, uint64_t deadline) except -1:
+        cdef uint64_t size = rb_record_size(label.topic.size, label.headers.size, payload.size)
+        cdef rb_status status
+        cdef Writer writer
+        size += sizeof(rb_envelope) if label.kind else 0
+        while self.moved is None or not self.put_moved(label[0], payload, deadline):
+            if payload.size <= self.max_payload and self.try_put(label, payload, size):
+                break
+            self.offer_held()
+            self.check_open()
+            self.check_size(label.topic, payload)
+            writer, link, status = self.writer, self.link, RB_LOST
+            if writer is not None:
+                status = writer.await_room(size, deadline)
+                self.check_open()
+            if status == RB_LOST:
+                self.session.await_connection(link, time_left(deadline))
+            else:
+                again(status, deadline, "room in the buffer: a slow subscriber holds it back")
+        return 0
+
+    cdef int put_object(self, const Label *label, object data, uint64_t deadline) except -1:
+        cdef Py_buffer view
+        if type(data) is bytes:
+            return self.put(label, view_of(<bytes>data), deadline)
+        if isinstance(data, str):
+            return self.put(label, encode_text(data), deadline)
+        if not PyObject_CheckBuffer(data):
+            raise TypeError(
+                f"a payload is bytes-like or a str, not {type(data).__name__}; serialise it first"
+            )
+        PyObject_GetBuffer(data, &view, PyBUF_SIMPLE)
+        try:
+            return self.put(label, rb_bytes(<uint8_t *>view.buf, view.len), deadline)
+        finally:
+            PyBuffer_Release(&view)
+
+    cdef int put_with_headers(
+        self, Label label, object headers, object data, uint64_t deadline
+    ) except -1:
+        cdef uint8_t space[RB_MAX_HEADERS]
+        label.headers = encode_headers(headers, space)
+        return self.put_object(&label, data, deadline)
+
+    def send(self, rb_kind kind, uint64_t address, uint64_t token, topic, data, headers, timeout):
+        """Queues a REQUEST or a REPLY."""
+        cdef Label label
+        label.kind = kind
+        label.in_batch = False
+        label.envelope = rb_envelope(address, token)
+        label.topic = encode_topic(topic, False)
+        check_permit(self, label.topic)
+        self.put_with_headers(label, headers, data, deadline_after(timeout))
+
+    def end(self):
+        """The position after its last record, or None if the broker has routed them all."""
+        check_ours(self)
+        if self.writer is None:
+            return self.base + len(self.unsent) if self.unsent else None
+        cdef rb_writer_progress progress = self.writer.progress()
+        return self.base + progress.end if progress.consumed < progress.end else None
+
+    cdef uint64_t end_of_topic(self, rb_bytes topic) noexcept:
+        """A position past every message on `topic` that is not yet routed; 0 if none is."""
+        if self.writer is None:
+            return self.base + len(self.unsent) if self.unsent else 0
+        cdef rb_writer_progress progress = self.writer.progress()
+        if progress.has_one_off:
+            return self.base + progress.end
+        cdef uint64_t end = 0, position = progress.consumed
+        cdef rb_record record
+        while rb_record_read(
+            written_at(self.writer, position), progress.end - position, &record
+        ):
+            position += record.size
+            if rb_bytes_equal(record.topic, topic):
+                end = self.base + position
+        return end
+
+    cdef int wait_until_routed(self, uint64_t position, uint64_t deadline) except -1:
+        cdef rb_status status
+        cdef Writer writer
+        cdef uint64_t ahead
+        check_ours(self)
+        self.offer_held()  # This may be a signal's handler, in the middle of a batch.
+        while position > self.base and (end := self.end()) is not None:
+            writer, link, status = self.writer, self.link, RB_LOST
+            if writer is not None:
+                ahead = min(position, <uint64_t>end) - self.base
+                status = writer.await_consumed(ahead, deadline)
+                check_ours(self)
+            if status == RB_LOST:
+                self.session.await_connection(link, time_left(deadline), to_flush=True)
+            elif not again(status, deadline, "the broker: a subscriber or its disk is slow"):
+                return 0
+        if self.cut_short and position > self.base:
+            raise Closed(f"{self.session.label} was closed before all that it had was routed")
+        return 0
+
+    def await_routed(self, uint64_t position, timeout):
+        self.wait_until_routed(position, deadline_after(timeout))
+
+    def suspend(self):
+        """Lets go of the connection. Returns the position of the first record that it keeps."""
+        cdef rb_leftover left
+        cdef rb_bytes rest
+        cdef rb_record record
+        writer, self.writer, self.writable_in = self.writer, None, 0
+        if writer is not None:
+            left = writer.close()
+            rest = rb_bytes(left.bytes, left.size)
+            while rb_record_read(rest.data, left.consumed - left.start, &record):
+                next_record(&rest, &record)
+                left.start += record.size
+            self.base += left.start
+            try:
+                self.unsent = copy_of(rest)
+            finally:
+                free(left.bytes)
+        return self.base
+
+    def resume(self, Link link not None, uint64_t position, uint64_t max_payload, Permit permit):
+        """Sends all from `position` again. Returns how many records are too large for that now."""
+        if not self.base <= position <= self.base + len(self.unsent):
+            raise ConnectionLost("the broker wants to resume at a position that was never sent")
+        cdef Writer writer = Writer(link, self.bid, self.capacity)
+        cdef rb_bytes rest = view_of(self.unsent)
+        cdef uint8_t *kept = allocate(rest.size + 1)
+        cdef size_t size = 0, too_large = 0, forbidden = 0
+        cdef rb_record record
+        rest = rb_bytes(rest.data + (position - self.base), rest.size - (position - self.base))
+        while next_record(&rest, &record):
+            memcpy(kept + size, rest.data - record.size, record.size)
+            if record.kind == RB_PADDING:
+                pass
+            elif record.payload.size > max_payload:
+                too_large += 1
+                pad(kept + size, record.size)
+            elif not rb_permit_allows(core_of(permit), record.topic):
+                forbidden += 1
+                pad(kept + size, record.size)
+            size += record.size
+        if not size or not writer.put_one_off(kept, size):
+            free(kept)
+            if size:
+                raise ConnectionLost("the connection ended as it was made")
+        self.writer, self.link = writer, link
+        self.base, self.unsent, self.max_payload = position, b"", max_payload
+        self.permit = permit
+        self.forbidden += forbidden
+        self.writable_in = 0 if self.stopped else rb_generation
+        return too_large
+
+    def stop(self):
+        """Takes no more records, and wakes those who wait for room."""
+        self.stopped = True
+        self.writable_in = 0
+        if self.writer is not None:
+            self.writer.stop()
+
+    def close(self):
+        """Returns how many messages, and bytes of payload, the broker has not acknowledged."""
+        cdef uint64_t messages = 0, size = 0
+        cdef rb_record record
+        self.stop()
+        self.suspend()
+        unsent, self.unsent = self.unsent, b""
+        self.cut_short = self.cut_short or len(unsent) > 0
+        cdef rb_bytes rest = view_of(unsent)
+        while next_record(&rest, &record):
+            if record.kind != RB_PADDING:
+                messages += 1
+                size += record.payload.size
+        return messages, size

@@ -1,0 +1,58 @@
+"""Finds out which offsets a log has, and reads a fixed range of them."""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from rbmq._client.admin import Admin
+from rbmq._client.reading import Reading, Start
+from rbmq._client.subscriber import Subscriber
+from rocketbufs import Closed
+from rocketnet._core import ConfigLike
+
+if TYPE_CHECKING:
+    import pyarrow
+
+
+class LogOffsets(Admin):
+    def extents(self) -> list[dict[str, Any]]:
+        """The name, id, offsets and bytes of each log that its user, admin or not, may read."""
+        extents: list[dict[str, Any]] = self._query("extents")
+        return extents
+
+
+class RangeReader(Subscriber):
+    """Reads from `start` to before `until`, and is then like a subscriber that is closed.
+
+    With `log_id`, it refuses a log that has been deleted and made again. It gives up on a broker
+    that has been gone for `patience` seconds.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        patterns: Iterable[str],
+        log: str,
+        start: Start,
+        until: int,
+        *,
+        patience: float,
+        where: str | None = None,
+        log_id: str | None = None,
+        config: ConfigLike = None,
+        token: str | None = None,
+    ) -> None:
+        self._configure(address, patterns, None, where, "block", True, config, None, token, None)
+        self._reading = Reading(log, start, None, until)
+        self._reading.request.log_id, self._hello.log = log_id, log
+        self._connect(10)
+        self._session.limit_patience(patience)
+
+    def batches(self) -> "Iterator[pyarrow.RecordBatch]":
+        """All of the range. An error, and never silence, says that some of it is missing."""
+        while True:
+            try:
+                yield self.receive_arrow()
+            except Closed:
+                if not self._is_open():
+                    raise
+                return

@@ -1,0 +1,83 @@
+"""Batches that reach a log whole and once: any number of publishers stage messages at the broker,
+and one commit then appends those of the stages that it names."""
+
+import concurrent.futures
+import hashlib
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from rbmq._client.admin import Admin
+from rbmq._client.channel import Channel
+from rbmq._client.publisher import Publisher
+from rbmq._wire.protocol import Apply, Include, Ok
+from rocketnet._core import ConfigLike
+
+_POLL = 0.25
+
+
+def id_of(*names: str | None) -> str:
+    """The id of a writer or a run that goes by these names. It is the same in every release."""
+    digest = hashlib.blake2b(digest_size=8)
+    for name in names:
+        digest.update(b"-" if name is None else b"%d:%b" % (len(name.encode()), name.encode()))
+    return digest.hexdigest()
+
+
+class Staged(NamedTuple):
+    """A stage that was flushed: how many messages it has, and the topic of one of them."""
+
+    stage: str
+    messages: int
+    topic: str
+
+
+class StagePublisher(Publisher):
+    """Publishes to a new stage of `writer`, which subscribers and readers do not see."""
+
+    def __init__(
+        self,
+        address: str,
+        writer: str,
+        *,
+        config: ConfigLike = None,
+        name: str | None = None,
+        token: str | None = None,
+        give_up_after: float | None = None,
+    ) -> None:
+        self._configure(address, config, name, token, give_up_after, None)
+        self.stage = self._hello.stage = f"{writer}-{os.urandom(16).hex()}"
+        self._connect(10)
+
+
+class Committer(Admin):
+    """Commits stages. It gives up on a broker that has been gone for `patience` seconds."""
+
+    def __init__(
+        self, address: str, patience: float, *, config: ConfigLike = None, token: str | None = None
+    ) -> None:
+        super().__init__(address, config=config, token=token)
+        self._session.limit_patience(patience)
+
+    def commit(self, writer: str, run: str, batch: int, stages: Iterable[Staged]) -> bool:
+        """Returns False if it discarded the stages, because an earlier run committed that batch.
+
+        It returns once the log is synced and the messages are routed to live subscribers. The
+        writer's other stages are discarded. There is one stage at least.
+        """
+        stages = list(stages)
+        total = sum(each.messages for each in stages)
+        apply = Apply(writer, batch, run, os.urandom(8).hex(), stages[0].topic, total)
+        answers: list[Ok] = []
+
+        def send(channel: Channel) -> None:
+            answers[:] = channel.call([*(Include(each.stage) for each in stages), apply])
+
+        done = self._session.submit(send)
+        try:
+            while not concurrent.futures.wait([done], _POLL).done:
+                self._session.check_patience()
+        finally:
+            done.cancel()
+        done.result()
+        return not answers[-1].replayed

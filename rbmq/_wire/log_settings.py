@@ -1,0 +1,25 @@
+"""What defines a log, in the broker's config and in a request to create one."""
+
+from typing import Annotated
+
+from rocketnet._core import Table, values
+
+
+def patterns(value: object) -> tuple[str, ...]:
+    """Read a list of patterns, or one. The broker checks their form."""
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list | tuple) or not all(isinstance(each, str) for each in items):
+        raise ValueError(f'expected a list of patterns such as ["orders.>"], not {value!r}')
+    return tuple(dict.fromkeys(items))
+
+
+class LogSettings(Table, frozen=True):
+    """One of the tables under [broker.logs]."""
+
+    topics: Annotated[tuple[str, ...], patterns] = ()
+    max_age: Annotated[
+        float | None, values.or_none(values.within(values.duration, "10ms", "36500d"))
+    ] = None
+    max_size: Annotated[
+        int | None, values.or_none(values.within(values.parse_size, "4KiB", "4096TiB"))
+    ] = None

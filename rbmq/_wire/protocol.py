@@ -1,0 +1,199 @@
+"""The control messages between a client and the broker: one JSON object each, named by `op`.
+
+Unknown keys are ignored, so a later version can add some. docs/protocol.md is the full account.
+"""
+
+from typing import Annotated, Literal, TypeAlias
+
+import msgspec
+
+from rbmq._wire.errors import error_named
+from rocketbufs import Error
+from rocketnet._core import UsageError
+
+VERSION = 1
+INBOX = 0
+"""The id of the buffer in which a subscriber gets messages, and a publisher replies."""
+MAX_NAME = 255
+MAX_WHERE = 100_000
+REPLY_BUFFER_SIZE = 256 << 10
+REPLY_ADDRESSES = range(1 << 32, 1 << 53)
+"""Above the broker's own ids, and exact in any reader of JSON."""
+
+Role: TypeAlias = Literal["publisher", "subscriber", "admin"]
+OnSlow: TypeAlias = Literal["block", "drop", "disconnect"]
+Document: TypeAlias = Literal["stats", "logs", "extents"]
+_Name: TypeAlias = Annotated[str, msgspec.Meta(max_length=MAX_NAME)]
+_ReplyAddress: TypeAlias = Annotated[
+    int, msgspec.Meta(ge=REPLY_ADDRESSES.start, lt=REPLY_ADDRESSES.stop)
+]
+_Position: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
+_Id: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}\Z")]
+_Stage: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}-[0-9a-f]{32}\Z")]
+"""The id of a writer, and a random part."""
+PART_SIZE = 2048
+
+
+def check_name(name: object, what: str, *, optional: bool = True) -> None:
+    if name is None and optional:
+        return
+    if not isinstance(name, str):
+        raise TypeError(f"{what} is a str, not {type(name).__name__}")
+    if len(name) > MAX_NAME or any("\ud800" <= each <= "\udfff" for each in name):
+        raise UsageError(f"{what} has at most {MAX_NAME} characters, all of them in UTF-8")
+
+
+class _Control(msgspec.Struct, tag_field="op", tag=str.lower, omit_defaults=True):
+    pass
+
+
+class Request(_Control, kw_only=True):
+    """The broker answers each, in order, with `Ok` or `Refused` under the same `id`."""
+
+    id: Annotated[int, msgspec.Meta(gt=-(1 << 63), le=(1 << 63) - 1)] = 0
+
+
+class Hello(Request):
+    version: int
+    role: Role
+    name: _Name | None = None
+    identity: _Name | None = None
+    """A secret that stays the same when the client reconnects."""
+    on_slow: OnSlow = "block"
+    reply_to: _ReplyAddress | None = None
+    log: _Name | None = None
+    """The log that a subscriber reads, in place of live messages."""
+    stage: _Stage | None = None
+    """Where a publisher's messages wait for an `Apply`, in place of being routed."""
+    token: str | None = None
+
+    def __repr__(self) -> str:
+        return f"<Hello of the {self.role} {self.name!r}>"
+
+
+class Open(Request):
+    """A client has a buffer for the broker to subscribe to: messages, or a subscriber's replies."""
+
+    bid: Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
+    size: Annotated[int, msgspec.Meta(ge=4 << 10, le=1 << 30)]
+    position: _Position = 0
+    """Where, in all that the buffer has ever carried, the first record that it keeps starts."""
+
+
+class Subscribe(Request):
+    pattern: str
+    group: _Name | None = None
+    where: str | None = None
+
+
+class Where(Request):
+    """The next piece of a filter that is too long for one message. `Subscribe` has the last."""
+
+    text: str
+
+
+class Unsubscribe(Request):
+    pattern: str
+
+
+class Read(Request):
+    """Starts the reading of a subscriber's log. A consumer's last commit overrides the start."""
+
+    offset: _Position | Literal["earliest", "latest"] = "latest"
+    time: _Position = 0
+    """Microseconds since 1970. Older messages are left out."""
+    until: _Position | None = None
+    consumer: _Name | None = None
+    log_id: _Id | None = None
+    """If given, the reader carries on from `offset`, in that very log."""
+
+
+class Commit(Request):
+    offset: _Position
+    """Where the consumer is to resume."""
+
+
+class Query(Request):
+    """Has a JSON document made, which `More` fetches."""
+
+    what: Document
+
+
+class More(Request):
+    """The next `PART_SIZE` bytes of the document that the last answer announced."""
+
+
+class CreateLog(Request):
+    name: str
+    topics: list[str]
+    max_age: float | None = None
+    max_size: int | None = None
+
+
+class DeleteLog(Request):
+    name: str
+
+
+class Include(Request):
+    """Adds a stage to the next `Apply` on this connection."""
+
+    stage: _Stage
+
+
+class Apply(Request):
+    """Appends the included stages to the log that keeps `topic`, once for each writer and batch."""
+
+    writer: _Id
+    batch: _Position
+    run: _Id
+    attempt: _Id
+    """The same if the request is sent again because its answer was lost."""
+    topic: str
+    messages: _Position
+
+
+class Ok(_Control):
+    id: int = 0
+    position: _Position = 0
+    """For `Open`: where to send from."""
+    max_message_size: _Position = 0
+    """For `Open`: the most bytes in a payload."""
+    offset: _Position | None = None
+    """For `Read`: where it starts, unless that is the oldest message from its time on."""
+    time: _Position = 0
+    log_id: _Id | None = None
+    size: _Position = 0
+    """Of a document. For `Hello` that lists the patterns on which it may send, unless it is 0."""
+    part: bytes = b""
+    replayed: bool = False
+    """For `Apply`: an earlier run had committed the batch, so the stages were discarded."""
+
+
+class Refused(_Control):
+    error: str
+    message: str
+    id: int = 0
+
+    @classmethod
+    def of(cls, error: Error, id: int) -> "Refused":
+        return cls(type(error).__name__, str(error)[:600], id)
+
+    def as_error(self) -> Error:
+        return error_named(self.error)(self.message)
+
+
+class Held(_Control):
+    """To a publisher: a subscriber has been holding it back."""
+
+    subscriber: str
+    seconds: float
+
+
+AdminRequest: TypeAlias = Query | CreateLog | DeleteLog | Include | Apply
+AnyRequest: TypeAlias = (
+    Hello | Open | Subscribe | Where | Unsubscribe | Read | Commit | More | AdminRequest
+)
+
+encode = msgspec.json.Encoder().encode
+decode_request = msgspec.json.Decoder(AnyRequest).decode
+decode_answer = msgspec.json.Decoder(Ok | Refused | Held).decode

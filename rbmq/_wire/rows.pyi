@@ -1,0 +1,25 @@
+from collections.abc import Callable
+from typing import Any, Self, final
+
+LAYOUTS: dict[str, tuple[int, bool]]
+
+@final
+class Rows:
+    count: int
+    def __new__(cls, values: Any, topics: Any, headers: dict[str, Any]) -> Self: ...
+
+@final
+class Cells:
+    offsets: bytes
+    values: bytes
+
+@final
+class Columns:
+    count: int
+    topics: Cells
+    values: Cells
+    offsets: bytes | None
+    times: bytes | None
+    def headers_as_json(
+        self, encode: Callable[[str | bytes | float], bytes]
+    ) -> tuple[bytearray, Cells] | None: ...

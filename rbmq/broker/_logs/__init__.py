@@ -1,0 +1,1 @@
+"""All that the broker keeps on disk: logs, their consumers, and stages."""

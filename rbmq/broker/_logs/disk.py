@@ -1,0 +1,121 @@
+"""The data directory, and the threads on which the control plane waits for the disk."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import shutil
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from pathlib import Path
+from typing import TypeVar
+
+from rbmq._wire.errors import LogError
+from rocketbufs import Error
+
+_T = TypeVar("_T")
+_TRASH = ".deleted"
+# A POSIX lock is not inherited by a forked child, but neither does it keep out this process.
+_locked: dict[tuple[int, int, int], object] = {}
+
+
+@contextlib.contextmanager
+def explained(doing: str) -> Iterator[None]:
+    """Turns the system's refusal into a `LogError`."""
+    try:
+        yield
+    except Error:
+        raise
+    except OSError as error:
+        where = f" ({error.filename})" if error.filename else ""
+        raise LogError(f"cannot {doing}: {error.strerror}{where}") from None
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_folder(path: Path) -> Path:
+    """Durably, with any parents that are missing."""
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(exist_ok=True)
+        sync(path.parent)
+    return path
+
+
+class DataDir:
+    """Locked from when it is made until it is closed."""
+
+    def __init__(self, path: str) -> None:
+        self._threads: set[threading.Thread] = set()
+        with explained(f"use the data directory {path}"), contextlib.ExitStack() as undo:
+            self._lock(make_folder(Path(path)), undo)
+            self.logs = make_folder(Path(path, "logs"))
+            self.stages = make_folder(Path(path, "stages"))
+            for folder in (self.logs, self.stages):
+                for trash in folder.glob(f".*{_TRASH}"):
+                    self._start(lambda path=trash: shutil.rmtree(path, ignore_errors=True))  # type: ignore[misc]
+            self._unlock = undo.pop_all()
+
+    async def wait_for(self, work: Callable[[], _T]) -> _T:
+        # Not the loop's executor, which takes no work once the program's main thread has ended.
+        return await asyncio.wrap_future(self._start(work))
+
+    def trash_in(self, parent: Path) -> Path:
+        """A new name for a folder, which a crash would not leave behind for good."""
+        return parent / f".{os.urandom(8).hex()}{_TRASH}"
+
+    def discard(self, folder: Path) -> None:
+        """The folder is gone at once, and its space is freed soon."""
+        trash = folder.rename(self.trash_in(folder.parent))
+        self._start(lambda: shutil.rmtree(trash, ignore_errors=True))
+
+    def finish(self) -> None:
+        """Wait for all work on the disk."""
+        while threads := self._threads.copy():
+            for thread in threads:
+                thread.join()
+
+    def close(self) -> None:
+        self.finish()
+        self._unlock.close()
+
+    def _lock(self, path: Path, undo: contextlib.ExitStack) -> None:
+        facts = path.stat()
+        key = os.getpid(), facts.st_dev, facts.st_ino
+        taken = LogError(f"another broker is using the data directory {path}; stop it first")
+        if _locked.setdefault(key, self) is not self:
+            raise taken
+        undo.callback(_locked.pop, key)
+        file = undo.enter_context((path / "lock").open("ab"))
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            raise taken from None
+
+    def _start(self, work: Callable[[], _T]) -> Future[_T]:
+        future: Future[_T] = Future()
+        future.set_running_or_notify_cancel()
+
+        def run() -> None:
+            try:
+                future.set_result(work())
+            except BaseException as error:
+                future.set_exception(error)
+            finally:
+                self._threads.discard(thread)
+
+        thread = threading.Thread(target=run, name="rbmq-disk", daemon=True)
+        self._threads.add(thread)
+        try:
+            thread.start()
+        except RuntimeError as error:
+            self._threads.discard(thread)
+            raise LogError(f"cannot wait for the disk: {error}; check `ulimit -u`") from None
+        return future

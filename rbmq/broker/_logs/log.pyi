@@ -1,0 +1,39 @@
+from pathlib import Path
+from typing import NamedTuple, Self, final
+
+from rbmq.broker._router import Router
+from rocketnet._core import Handle, Mailbox
+
+class LogStats(NamedTuple):
+    first_offset: int
+    next_offset: int
+    size: int
+    fault: str | None
+
+class Mark(NamedTuple):
+    key: int
+    value: int
+    run: int
+    attempt: int
+
+@final
+class Log(Handle):
+    cut: int
+    def __new__(
+        cls,
+        router: Router,
+        path: Path,
+        create: bool,
+        max_age: float | None = None,
+        max_size: int | None = None,
+        stage: bool = False,
+    ) -> Self: ...
+    @property
+    def id(self) -> str: ...
+    def bind(self, mailbox: Mailbox, token: int) -> None: ...
+    def keep(self, pattern: str) -> None: ...
+    def stats(self) -> LogStats: ...
+    def find_mark(self, key: int) -> Mark | None: ...
+    def commit(self, stages: tuple[Log, ...], count: int, mark: Mark) -> None: ...
+    def seal(self) -> None: ...
+    def close(self) -> None: ...

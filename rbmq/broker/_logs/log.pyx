@@ -1,0 +1,129 @@
+"""The control plane's handle on a log. Opening, `commit`, `seal` and `close` wait."""
+
+cimport cython
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from libc.stdint cimport uint64_t, uintptr_t
+from libc.string cimport memset
+
+from c_base cimport rb_mailbox_bind, rb_status
+from c_mq cimport (
+    rb_bytes,
+    rb_commit,
+    rb_interest,
+    rb_log_close,
+    rb_log_commit,
+    rb_log_destroy,
+    rb_log_find_mark,
+    rb_log_open,
+    rb_log_read_stats,
+    rb_log_seal,
+    rb_log_stats,
+    rb_mark,
+    rb_quota,
+    rb_retention,
+    rb_router_add_log,
+    rb_router_remove_log,
+)
+from rbmq._wire.encoding cimport encode_topic
+from rocketnet._core.calls cimport check, failure, is_ours
+from rocketnet._core.mailbox cimport Mailbox
+
+import os
+from collections import namedtuple
+
+LogStats = namedtuple("LogStats", "first_offset next_offset size fault")
+Mark = namedtuple("Mark", "key value run attempt")
+
+
+# Outside the collector, so that the router is sure to outlive it.
+@cython.final
+@cython.no_gc
+cdef class Log(Handle):
+    """Opens the log in the folder `path`. A `stage` counts against the router's quota."""
+
+    def __cinit__(
+        self, Router router not None, path, bint create, max_age=None, max_size=None, stage=False
+    ):
+        cdef bytes encoded = os.fsencode(path)
+        cdef const char *name = encoded
+        cdef rb_retention retention = rb_retention(round((max_age or 0) * 1e6), max_size or 0)
+        cdef rb_quota *quota = &router.router.staged if stage else NULL
+        cdef rb_status status
+        cdef uint64_t cut = 0
+        self.router, self.interests = router, {}
+        with nogil:
+            status = rb_log_open(name, create, retention, quota, &self.log, &cut)
+        check(status)
+        self.cut = cut
+
+    def __dealloc__(self):
+        if self.log and is_ours(self):
+            close(self)
+            rb_log_destroy(self.log)
+
+    @property
+    def id(self):
+        return f"{self.log.folder.log_id:016x}"
+
+    def bind(self, Mailbox mailbox not None, uint64_t token):
+        """Posts `token` when it has become unable to write, or able again."""
+        rb_mailbox_bind(mailbox.mailbox, &self.log.notice, token)
+
+    def keep(self, str pattern not None):
+        cdef rb_bytes encoded = encode_topic(pattern, True)
+        if pattern not in self.interests:
+            self.interests[pattern] = <uintptr_t>rb_router_add_log(
+                self.router.router, self.log, encoded
+            )
+
+    def stats(self):
+        cdef rb_log_stats stats = rb_log_read_stats(self.log)
+        fault = failure() if stats.has_fault else None
+        return LogStats(stats.first_offset, stats.next_offset, stats.size, fault)
+
+    def find_mark(self, uint64_t key):
+        cdef rb_mark mark
+        if rb_log_find_mark(self.log, key, &mark):
+            return Mark(mark.key, mark.value, mark.run, mark.attempt)
+
+    def commit(self, tuple stages not None, uint64_t count, mark):
+        """Appends the `count` records of the stages, which are sealed, and the mark."""
+        cdef tuple patterns = tuple(self.interests)
+        cdef size_t index, pattern_count = len(patterns)
+        cdef rb_bytes *encoded = <rb_bytes *>PyMem_Calloc(pattern_count + 1, sizeof(rb_bytes))
+        cdef rb_commit commit
+        cdef rb_status status
+        memset(&commit, 0, sizeof(commit))
+        commit.stages = <rb_log **>PyMem_Calloc(len(stages) + 1, sizeof(rb_log *))
+        try:
+            if not encoded or not commit.stages:
+                raise MemoryError
+            for index in range(pattern_count):
+                encoded[index] = encode_topic(patterns[index], True)
+            for stage in stages:
+                commit.stages[commit.stage_count] = (<Log?>stage).log
+                commit.stage_count += 1
+            commit.count = count
+            commit.mark = rb_mark(mark.key, mark.value, mark.run, mark.attempt)
+            with nogil:
+                status = rb_log_commit(self.log, &commit, encoded, pattern_count)
+            check(status)
+        finally:
+            PyMem_Free(encoded)
+            PyMem_Free(commit.stages)
+
+    def seal(self):
+        """Writes the records that it has taken, if it can, and takes no more."""
+        with nogil:
+            rb_log_seal(self.log)
+
+    def close(self):
+        close(self)
+
+
+cdef void close(Log self) noexcept:
+    while self.interests:
+        _, interest = self.interests.popitem()
+        rb_router_remove_log(self.router.router, <rb_interest *><uintptr_t>interest)
+    with nogil:
+        rb_log_close(self.log)

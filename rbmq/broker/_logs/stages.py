@@ -1,0 +1,206 @@
+"""Stages: small logs of their own, in which messages wait until a commit names them."""
+
+import asyncio
+import contextlib
+import logging
+import time
+import weakref
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from rbmq._wire.errors import LogError
+from rbmq._wire.protocol import Apply, Ok
+from rbmq.broker._logs.catalogue import Catalogue
+from rbmq.broker._logs.disk import DataDir, explained, make_folder
+from rbmq.broker._logs.log import Log, Mark
+from rbmq.broker._router import Router
+
+_log = logging.getLogger("rbmq.broker")
+MOST_STAGES = 100_000
+
+
+@dataclass
+class _Stage:
+    folder: Path
+    log: Log | None = None
+    users: int = 0
+    """Publishers and commits. It expires once it has had none for long enough."""
+    writable: bool = False
+    committing: bool = False
+    idle_since: float = field(default_factory=time.monotonic)
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Stages:
+    """The constructor and `close` wait for the disk. The rest runs on the loop.
+
+    `replay` brings live subscribers what a stage holds.
+    """
+
+    def __init__(
+        self,
+        router: Router,
+        disk: DataDir,
+        catalogue: Catalogue,
+        timeout: float,
+        replay: Callable[[Log], Awaitable[None]],
+    ) -> None:
+        self._router, self._disk, self._catalogue = router, disk, catalogue
+        self._timeout, self._replay = timeout, replay
+        self._stages: dict[str, _Stage] = {}
+        self._writers = weakref.WeakValueDictionary[str, asyncio.Lock]()
+        self._timer: asyncio.TimerHandle | None = None
+        with explained("list the stages"):
+            for folder in disk.stages.glob("[0-9a-f]*"):
+                self._recover(folder)
+
+    async def open(self, name: str) -> Log:
+        """The stage, to write to until `leave`."""
+        if name not in self._stages and len(self._stages) >= MOST_STAGES:
+            raise LogError(f"the broker keeps at most {MOST_STAGES:,} stages; use fewer partitions")
+        stage = self._stages.setdefault(name, _Stage(self._disk.stages / name))
+        stage.users += 1
+        try:
+            async with stage.turn:
+                if stage.log is None or not stage.writable:
+                    if stage.committing:
+                        raise LogError("these messages are being committed, and can take no more")
+                    stage.log = await self._disk.wait_for(partial(self._reopen, stage))
+                    stage.writable = True
+                return stage.log
+        except BaseException:
+            self._let_go(stage)
+            raise
+
+    async def leave(self, name: str) -> None:
+        """A stage that nobody writes to has no thread and no open file."""
+        stage = self._stages[name]
+        try:
+            await self._seal(stage, unless_users=1)
+        finally:
+            self._let_go(stage)
+
+    async def apply(self, request: Apply, names: list[str]) -> Ok:
+        turn = self._writers.setdefault(request.writer, asyncio.Lock())
+        async with turn:
+            mark = Mark(
+                int(request.writer, 16),
+                request.batch,
+                int(request.run, 16) | 1,
+                int(request.attempt, 16),
+            )
+            last = self._last_mark(mark.key)
+            try:
+                if last == mark:
+                    return Ok()
+                if not (replayed := _is_replay(mark, last)):
+                    await self._append(request, mark, names)
+                return Ok(replayed=replayed)
+            finally:
+                # Those of attempts that failed go too.
+                self._discard(each for each in self._stages if each.startswith(request.writer))
+
+    def watch(self) -> None:
+        """Expire what is due, and look again when the next stage is."""
+        if self._timer:
+            self._timer.cancel()
+        limit = time.monotonic() - self._timeout
+        if old := [
+            n for n, each in self._stages.items() if not each.users and each.idle_since < limit
+        ]:
+            _log.warning("discarded %d stages that nobody committed (stage_timeout)", len(old))
+            self._discard(old)
+        self._timer = None
+        if self._stages:
+            self._timer = asyncio.get_running_loop().call_later(self._timeout / 10, self.watch)
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        for stage in self._stages.values():
+            if stage.log:
+                stage.log.close()
+
+    def _last_mark(self, key: int) -> Mark | None:
+        """In any log, since a batch that is run again may have other topics."""
+        marks = filter(None, (each.log.find_mark(key) for each in self._catalogue))
+        return max(marks, key=lambda mark: mark.value, default=None)
+
+    async def _append(self, request: Apply, mark: Mark, names: list[str]) -> None:
+        if (keeper := self._catalogue.keeper_of(request.topic)) is None:
+            raise LogError(
+                f"no log keeps the topic {request.topic!r}, and exactly once needs one log that "
+                "keeps all the topics of a batch; create it first"
+            )
+        if not all(name in self._stages for name in names):
+            raise LogError(
+                f"some rows of batch {request.batch} are no longer staged: they waited for longer "
+                "than stage_timeout, or another run of the query has committed; restart the query"
+            )
+        stages = [self._stages[name] for name in dict.fromkeys(names)]
+        with contextlib.ExitStack() as using:
+            for stage in stages:
+                stage.users += 1
+                stage.committing = True
+                using.callback(self._let_go, stage)
+            for stage in stages:
+                await self._seal(stage)
+            logs = tuple(stage.log for stage in stages if stage.log)
+            await self._disk.wait_for(partial(keeper.log.commit, logs, request.messages, mark))
+            for log in logs:
+                await self._replay(log)
+                log.close()
+
+    async def _seal(self, stage: _Stage, unless_users: int | None = None) -> None:
+        async with stage.turn:
+            if stage.log and stage.writable and unless_users in (None, stage.users):
+                stage.writable = False
+                await self._disk.wait_for(stage.log.seal)
+
+    def _let_go(self, stage: _Stage) -> None:
+        stage.users -= 1
+        stage.idle_since = time.monotonic()
+        if self._timer is None:
+            self.watch()
+
+    def _discard(self, names: Iterable[str]) -> None:
+        for name in list(names):
+            if not (stage := self._stages[name]).users:
+                del self._stages[name]
+                if stage.log:
+                    stage.log.close()
+                with contextlib.suppress(OSError, LogError):  # The next start finds it again.
+                    self._disk.discard(stage.folder)
+
+    def _reopen(self, stage: _Stage) -> Log:
+        if stage.log:
+            stage.log.close()
+        with explained("stage messages"):
+            return Log(self._router, make_folder(stage.folder), True, stage=True)
+
+    def _recover(self, folder: Path) -> None:
+        stage = self._stages[folder.name] = _Stage(folder)
+        try:
+            stage.log = self._reopen(stage)
+            stage.log.seal()
+        except LogError as error:
+            _log.warning("a commit of this stage will fail: %s", error)
+
+
+def _is_replay(mark: Mark, last: Mark | None) -> bool:
+    """Raises if the batch is neither new nor the last one of an earlier run."""
+    if last is None or mark.value > last.value:
+        return False
+    if mark.value < last.value:
+        raise LogError(
+            f"batch {mark.value} is older than batch {last.value}, which this query has committed; "
+            "if its checkpoint has lost its offsets, delete all of the checkpoint to start anew"
+        )
+    if mark.run == last.run:
+        raise LogError(
+            f"batch {mark.value} has been committed in this run already; "
+            "give each writer in one query a name of its own"
+        )
+    return True

@@ -1,0 +1,53 @@
+"""All that the broker keeps on disk."""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+
+from rbmq._wire.errors import LogError
+from rbmq.broker._dispatcher import LoopDispatcher
+from rbmq.broker._logs.catalogue import NO_DATA_DIR, Catalogue, check_configured
+from rbmq.broker._logs.disk import DataDir
+from rbmq.broker._logs.log import Log
+from rbmq.broker._logs.stages import Stages
+from rbmq.broker._router import Router
+from rbmq.broker._settings import settings_of
+from rocketbufs import Config, ConfigError
+
+
+class Storage:
+    """The constructor and `close` wait for the disk."""
+
+    def __init__(
+        self,
+        config: Config,
+        router: Router,
+        dispatcher: LoopDispatcher,
+        replay: Callable[[Log], Awaitable[None]],
+    ) -> None:
+        settings = settings_of(config)
+        configured = check_configured(settings.logs)
+        if configured and settings.data_dir is None:
+            raise ConfigError(f"broker.logs: {NO_DATA_DIR}")
+        self._stages: Stages | None = None
+        with contextlib.ExitStack() as undo:
+            disk = None if settings.data_dir is None else DataDir(settings.data_dir)
+            if disk:
+                undo.callback(disk.close)
+            self.logs = Catalogue(router, dispatcher, disk, configured)
+            undo.callback(self.logs.close)
+            if disk:
+                self._stages = Stages(router, disk, self.logs, settings.stage_timeout, replay)
+                undo.callback(self._stages.close)
+                undo.callback(disk.finish)
+            self.close = undo.pop_all().close
+
+    @property
+    def stages(self) -> Stages:
+        if self._stages is None:
+            raise LogError(f"exactly once needs a log, and {NO_DATA_DIR}")
+        return self._stages
+
+    def start(self) -> None:
+        """On the loop."""
+        if self._stages is not None:
+            self._stages.watch()

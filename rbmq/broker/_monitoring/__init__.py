@@ -1,0 +1,1 @@
+"""What the broker tells about itself: statistics, metrics and the health check."""

@@ -1,0 +1,158 @@
+"""The broker's statistics as Prometheus metrics, in a number of series that no client can raise."""
+
+import heapq
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
+
+from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from rbmq._wire.protocol import MAX_NAME
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+MOST_NAMED = 100
+
+_Entry: TypeAlias = dict[str, Any]
+_Series: TypeAlias = Iterable[tuple[tuple[str, ...], float]]
+
+# An address in its place would be a new series with every connection.
+_UNNAMED = "(unnamed)"
+_TOTALS = {
+    "messages_in": ("messages_in", "Messages routed, matched or not."),
+    "bytes_in": ("bytes_in", "Bytes of payload routed."),
+    "messages_out": ("messages_out", "Messages queued for subscribers, once for each."),
+    "bytes_out": ("bytes_out", "Bytes of payload queued for subscribers."),
+    "unmatched": ("messages_unmatched", "Messages that went to nobody and to no log."),
+    "dropped": ("messages_dropped", "Messages skipped for want of room, once for each subscriber."),
+    "blocked_seconds": ("blocked_seconds", "Time held back, summed over publishers' buffers."),
+}
+_OF_A_LOG: dict[str, tuple[str, Callable[[_Entry], float]]] = {
+    "size_bytes": ("What the log has on disk.", lambda log: log["bytes"]),
+    "first_offset": ("The oldest offset that is kept.", lambda log: log["first_offset"]),
+    "next_offset": ("The offset of the next message.", lambda log: log["next_offset"]),
+    "troubled": ("1 while it cannot write or remove a file.", lambda log: bool(log["error"])),
+    "consumers": ("Consumers that have committed.", lambda log: log["consumer_count"]),
+    "lag_messages": ("The lags of its consumers, summed.", lambda log: log["total_lag"]),
+    "lag_max_messages": ("The largest of those lags.", lambda log: max(_lags(log), default=0)),
+}
+
+
+def exposition(stats: _Entry) -> bytes:
+    """`stats` are those of `Server.stats(MOST_NAMED)`."""
+    registry = CollectorRegistry()
+    registry.register(_Snapshot(stats))
+    ProcessCollector(registry=registry)
+    return generate_latest(registry)
+
+
+def plain(text: str) -> str:
+    """Spell out what is not printable. The format itself escapes too little for a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+class _Snapshot(Collector):
+    def __init__(self, stats: _Entry) -> None:
+        self._stats = stats
+
+    def collect(self) -> Iterator[Metric]:
+        for part in (_totals, _backlogs, _holds, _logs):
+            yield from part(self._stats)
+
+
+def _totals(stats: _Entry) -> Iterator[Metric]:
+    for key, (name, meaning) in _TOTALS.items():
+        yield CounterMetricFamily(f"rbmq_{name}", meaning, stats[key])
+    refusals = CounterMetricFamily("rbmq_refusals", "What was refused.", labels=["reason"])
+    for reason, count in stats["refused"].items():
+        refusals.add_metric([reason], count)
+    yield refusals
+    roles = (((role,), count) for role, count in stats["roles"].items())
+    yield _gauge("connections", "Clients that are connected.", ["role"], roles)
+
+
+def _backlogs(stats: _Entry) -> Iterator[Metric]:
+    backlogs = {
+        (role,): [client["backlog"] for client in stats[f"{role}s"]]
+        for role in ("publisher", "subscriber")
+    }
+    sums = ((role, sum(sizes)) for role, sizes in backlogs.items())
+    yield _gauge("backlog_bytes", "The backlogs of all clients, summed.", ["role"], sums)
+    maxima = ((role, max(sizes, default=0)) for role, sizes in backlogs.items())
+    yield _gauge("backlog_max_bytes", "The largest backlog of one client.", ["role"], maxima)
+    yield _gauge(
+        "subscriber_backlog_bytes",
+        f"What subscribers of this name have yet to take; the {MOST_NAMED} largest.",
+        ["subscriber"],
+        _largest(
+            (((_name(each),), each["backlog"]) for each in stats["subscribers"]), operator.add
+        ),
+    )
+
+
+def _holds(stats: _Entry) -> Iterator[Metric]:
+    names = {each["id"]: _name(each) for each in stats["subscribers"]}
+    holds = [
+        ((_name(each), names.get(each["held_by_id"], _UNNAMED)), each["held_for"])
+        for each in stats["publishers"]
+        if each["held_by"] is not None
+    ]
+    longest = max((seconds for _, seconds in holds), default=0)
+    yield GaugeMetricFamily("rbmq_held_publishers", "Publishers held back now.", len(holds))
+    yield GaugeMetricFamily("rbmq_held_max_seconds", "The longest of those waits.", longest)
+    yield _gauge(
+        "held_seconds",
+        f"How long the subscriber has held the publisher back; the {MOST_NAMED} longest.",
+        ["publisher", "subscriber"],
+        _largest(holds, max),
+    )
+
+
+def _logs(stats: _Entry) -> Iterator[Metric]:
+    logs = stats["logs"]
+    for name, (meaning, figure) in _OF_A_LOG.items():
+        series = (((log["name"],), figure(log)) for log in logs)
+        yield _gauge(f"log_{name}", meaning, ["log"], series)
+    lags = (
+        ((log["name"], consumer["name"]), consumer["lag"])
+        for log in logs
+        for consumer in log["consumers"]
+    )
+    yield _gauge(
+        "consumer_lag_messages",
+        f"Messages after the consumer's last commit; the {MOST_NAMED} largest.",
+        ["log", "consumer"],
+        _largest(lags, max),
+    )
+
+
+def _lags(log: _Entry) -> Iterable[int]:
+    return (consumer["lag"] for consumer in log["consumers"])
+
+
+def _name(client: _Entry) -> str:
+    return client["name"] or _UNNAMED
+
+
+def _gauge(name: str, meaning: str, labels: list[str], series: _Series) -> Metric:
+    family = GaugeMetricFamily(f"rbmq_{name}", meaning, labels=labels)
+    for values, figure in series:
+        family.add_metric(values, figure)
+    return family
+
+
+def _largest(series: _Series, combine: Callable[[float, float], float]) -> _Series:
+    """Names that are equal, or that become so once they are spelt out, share a series."""
+    kept = heapq.nlargest(MOST_NAMED, _merged(series, combine), key=operator.itemgetter(1))
+    spelt = ((tuple(plain(name[:MAX_NAME]) for name in names), figure) for names, figure in kept)
+    return _merged(spelt, combine)
+
+
+def _merged(series: _Series, combine: Callable[[float, float], float]) -> _Series:
+    merged: dict[tuple[str, ...], float] = {}
+    for names, figure in series:
+        merged[names] = combine(merged[names], figure) if names in merged else figure
+    return merged.items()

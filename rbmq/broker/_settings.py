@@ -1,0 +1,43 @@
+"""The [broker] table of a config."""
+
+from typing import Annotated
+
+from rbmq._wire.log_settings import LogSettings, patterns
+from rocketbufs import Config
+from rocketnet._core import DEFAULT_ADDRESS, TRANSPORTS, Table, add_table, values
+
+
+class UserSettings(Table, frozen=True):
+    """One of the tables under [broker.users]. The token itself is never part of a config."""
+
+    token_file: Annotated[str | None, values.or_none(values.path)] = None
+    publish: Annotated[tuple[str, ...], patterns] = ()
+    subscribe: Annotated[tuple[str, ...], patterns] = ()
+    admin: Annotated[bool, values.flag] = False
+
+
+class BrokerSettings(Table, frozen=True):
+    listen: Annotated[str, values.address] = DEFAULT_ADDRESS
+    # None stands for the one that `transport` names.
+    transports: Annotated[tuple[str, ...] | None, values.or_none(values.some_of(TRANSPORTS))] = None
+    max_message_size: Annotated[int, values.within(values.parse_size, "1B", "1GiB")] = 64 << 20
+    max_stall: Annotated[
+        float | None, values.or_none(values.within(values.duration, "10ms", "365d"))
+    ] = None
+    max_connections: Annotated[int, values.within(values.count, 1, 10_000_000)] = 50_000
+    metrics: Annotated[str | None, values.or_none(values.address_with_port)] = None
+    data_dir: Annotated[str | None, values.or_none(values.path)] = None
+    max_staged: Annotated[int, values.within(values.parse_size, "4KiB", "4096TiB")] = 64 << 30
+    stage_timeout: Annotated[float, values.within(values.duration, "10ms", "365d")] = 86400.0
+    # A table in place of a reader stands for any number of those, each under a name.
+    logs: Annotated[tuple[tuple[str, LogSettings], ...], LogSettings] = ()
+    users: Annotated[tuple[tuple[str, UserSettings], ...], UserSettings] = ()
+
+
+add_table("broker", BrokerSettings)
+
+
+def settings_of(config: Config) -> BrokerSettings:
+    """`config.broker`, with its type."""
+    settings: BrokerSettings = config.broker
+    return settings

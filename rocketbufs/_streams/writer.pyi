@@ -1,0 +1,7 @@
+from typing import Self, final
+
+from rocketnet._core import Handle, Link
+
+@final
+class Writer(Handle):
+    def __new__(cls, link: Link, bid: int, size: int) -> Self: ...

@@ -1,0 +1,55 @@
+"""The sending end of a stream. It keeps each byte until the receiver has consumed it.
+
+The GIL is the producer's lock: from `claim` to `commit` nothing may run that could release it.
+"""
+
+cimport cython
+from libc.stdint cimport uint32_t
+
+from c_buffer cimport (
+    rb_writer_await,
+    rb_writer_await_room,
+    rb_writer_close,
+    rb_writer_create,
+    rb_writer_destroy,
+    rb_writer_put_one_off,
+    rb_writer_read_progress,
+    rb_writer_stop,
+)
+from rocketnet._core.calls cimport check, is_ours, next_slice
+from rocketnet._core.link cimport Link
+
+
+@cython.final
+cdef class Writer(Handle):
+    """Feeds the peer's subscription to the stream `bid`.
+
+    A thread that waits on it keeps a reference of its own, because another may close and drop it.
+    """
+
+    def __cinit__(self, Link link not None, uint32_t bid, uint64_t size):
+        check(rb_writer_create(link.conn, bid, size, &self.writer))
+
+    def __dealloc__(self):
+        if self.writer and is_ours(self):
+            rb_writer_destroy(self.writer)
+
+    cdef rb_writer_progress progress(self) noexcept:
+        return rb_writer_read_progress(self.writer)
+
+    cdef bint put_one_off(self, uint8_t *data, uint64_t size) noexcept:
+        return rb_writer_put_one_off(self.writer, data, size)
+
+    cdef rb_status await_room(self, uint64_t size, uint64_t deadline) noexcept:
+        with nogil:
+            return rb_writer_await_room(self.writer, size, next_slice(deadline))
+
+    cdef rb_status await_consumed(self, uint64_t position, uint64_t deadline) noexcept:
+        with nogil:
+            return rb_writer_await(self.writer, position, next_slice(deadline))
+
+    cdef void stop(self) noexcept:
+        rb_writer_stop(self.writer)
+
+    cdef rb_leftover close(self) noexcept:
+        return rb_writer_close(self.writer)

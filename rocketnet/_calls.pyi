@@ -1,3 +1,0 @@
-class Handle:
-    @property
-    def _inherited(self) -> bool: ...

@@ -1,0 +1,64 @@
+"""What the layers above may use, besides the names of `rocketnet` itself.
+
+Cython code also cimports from `calls`, `link` and `mailbox` in this folder.
+"""
+
+from rocketnet import _values as values
+from rocketnet._address import DEFAULT_ADDRESS, TRANSPORTS, Address, parse_address
+from rocketnet._config import ConfigLike, TlsSettings, add_table, find_tables_with, resolve_config
+from rocketnet._core.acceptor import most_handshakes
+from rocketnet._core.calls import Handle, set_storage_error
+from rocketnet._core.deadline import Deadline
+from rocketnet._core.dispatcher import Dispatcher, check_callback, run_callback
+from rocketnet._core.doorbell import Doorbell
+from rocketnet._core.lifetime import PATIENCE, Resource, Stage, is_failure
+from rocketnet._core.link import IN, OUT, Link
+from rocketnet._core.mailbox import Mailbox
+from rocketnet._core.payload import BytesLike
+from rocketnet._errors import SystemRefusal, Timeout, UsageError
+from rocketnet._rdma_devices import import_verbs, rdma_addresses
+from rocketnet._resolver import choose_to_listen, resolve
+from rocketnet._tables import Table
+from rocketnet._tls import client_context, import_openssl, portable, server_context
+
+__all__ = [
+    "DEFAULT_ADDRESS",
+    "IN",
+    "OUT",
+    "PATIENCE",
+    "TRANSPORTS",
+    "Address",
+    "BytesLike",
+    "ConfigLike",
+    "Deadline",
+    "Dispatcher",
+    "Doorbell",
+    "Handle",
+    "Link",
+    "Mailbox",
+    "Resource",
+    "Stage",
+    "SystemRefusal",
+    "Table",
+    "Timeout",
+    "TlsSettings",
+    "UsageError",
+    "add_table",
+    "check_callback",
+    "choose_to_listen",
+    "client_context",
+    "find_tables_with",
+    "import_openssl",
+    "import_verbs",
+    "is_failure",
+    "most_handshakes",
+    "parse_address",
+    "portable",
+    "rdma_addresses",
+    "resolve",
+    "resolve_config",
+    "run_callback",
+    "server_context",
+    "set_storage_error",
+    "values",
+]

@@ -1,0 +1,78 @@
+from libc.stdint cimport uint64_t
+
+from c_base cimport RB_OK, rb_mailbox_bind, rb_status
+from c_buffer cimport rb_conn_make, rb_conn_of
+from c_net cimport (
+    rb_link,
+    rb_link_most_handshakes,
+    rb_link_options,
+    rb_listener,
+    rb_listener_accept,
+    rb_listener_close,
+    rb_listener_create,
+    rb_listener_destroy,
+    rb_listener_take_refusals,
+)
+from rocketnet._core.calls cimport (
+    Handle,
+    again,
+    check,
+    check_ours,
+    deadline_after,
+    failure,
+    is_ours,
+    next_slice,
+)
+from rocketnet._core.endpoint cimport Endpoint
+from rocketnet._core.link cimport Link
+from rocketnet._core.mailbox cimport Mailbox
+
+
+def most_handshakes():
+    """How many connections a listener lets be unfinished at once."""
+    return rb_link_most_handshakes()
+
+
+cdef class Acceptor(Handle):
+    """Takes an endpoint that listens, and greets whoever connects to it."""
+
+    cdef rb_listener *listener
+
+    def __cinit__(self, Endpoint listening not None, config, most_subscriptions):
+        cdef rb_link_options options = listening.options(config)
+        if most_subscriptions is not None:
+            options.most_subscriptions = most_subscriptions
+        check(rb_listener_create(&options, rb_conn_make, listening.take(), &self.listener))
+
+    def __dealloc__(self):
+        if self.listener and is_ours(self):
+            rb_listener_destroy(self.listener)
+
+    def bind(self, Mailbox mailbox not None, uint64_t token):
+        """Posts `token` when a connection is ready, or one has failed."""
+        check_ours(self)
+        rb_mailbox_bind(mailbox.mailbox, &self.listener.notice, token)
+
+    def accept(self, timeout):
+        cdef uint64_t deadline = deadline_after(timeout)
+        cdef Link link = Link.__new__(Link)
+        cdef rb_link *accepted
+        cdef rb_status status
+        while True:
+            check_ours(self)
+            with nogil:
+                status = rb_listener_accept(self.listener, next_slice(deadline), &accepted)
+            if status == RB_OK:
+                link.conn = rb_conn_of(accepted)
+                return link
+            again(status, deadline, "a connection")
+
+    def take_refusals(self):
+        """How many connections failed since the last call, and why the last one did."""
+        check_ours(self)
+        cdef uint64_t count = rb_listener_take_refusals(self.listener)
+        return count, failure()
+
+    def close(self):
+        if is_ours(self):
+            rb_listener_close(self.listener)

@@ -1,0 +1,182 @@
+"""A data directory in each version of the disk format, which every later release must open.
+
+Never write one again. A release with a new format adds its own beside the others, with
+`python -m tests.rbmq.broker.logs.test_fixture tests/rbmq/broker/logs/fixtures/v2`.
+"""
+
+import datetime
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import rbmq
+from rbmq._connector.staging import Staged, id_of
+from tests.support.brokers import numbered
+from tests.support.log_files import files_of, parse, parse_index
+from tests.support.logs import Logged, flush_each
+from tests.support.owner import Owner
+from tests.support.waiting import WAIT
+
+pytestmark = pytest.mark.tcp_only
+
+FIXTURES = Path(__file__).with_name("fixtures")
+SETTINGS = {
+    "events": {"topics": ["events", "events.>", "audit.*"], "max_age": None, "max_size": None},
+    "orders": {"topics": ["orders.>"], "max_age": None, "max_size": 32 << 10},
+}
+HEADERS = {"text": "grüß", "bytes": b"\0\r\n\xff", "int": -(2**63), "float": 0.1, "bool": True}
+# Topics, payloads and headers. Each log's row comes from a stage, as a batch of a writer that has
+# the log's name. The mark of the first is in a batch, and that of the second in a file's header.
+MESSAGES = {
+    "events": [
+        ("events", b"", {}),
+        # The index has no entry for the first 64 KiB of a file.
+        ("events.é", bytes(64 << 10), {}),
+        ("audit.login", b"every type of header", HEADERS),
+        ("events.row", b"staged", {}),
+    ],
+    "orders": [
+        ("orders.row", b"staged", {}),
+        *((f"orders.{n % 3}", bytes([n]) * 101 * n, {"n": n}) for n in range(16)),
+    ],
+}
+BATCH = 7
+COMMITTED = 9
+WAITING = [b"staged, and", b"not committed"]
+
+
+def commit_row(mq, log, batch, run):
+    staged = mq.stage([b"staged"], f"{log}.row", id_of(log))
+    return mq.commit(batch, staged, run=run, writer=id_of(log))
+
+
+def write_fixture(folder):
+    """Makes `data`, and `facts.json` for what differs each time: ids, times and a stage's name."""
+    data_dir = folder / "data"
+    data_dir.mkdir(parents=True)
+    with Owner() as own:
+        mq = Logged("127.0.0.1:0", rbmq.Config(broker={"data_dir": str(data_dir)}), own, data_dir)
+        admin, pub = mq.admin(), mq.publisher()
+        for log, messages in MESSAGES.items():
+            admin.create_log(log, **SETTINGS[log])
+            for topic, payload, headers in messages:
+                if topic.endswith(".row"):
+                    commit_row(mq, log, BATCH, "first run")
+                else:
+                    pub.publish(topic, payload, headers=headers)
+                    pub.flush(WAIT)
+        mq.reader(log="orders", consumer="billing").commit(COMMITTED)
+        mq.reader(log="orders", consumer="idle")
+        facts = {
+            "ids": {entry["name"]: entry["id"] for entry in admin.logs()},
+            "times": {log: [m.timestamp.isoformat() for m in mq.messages(log)] for log in MESSAGES},
+            "stage": mq.stage(WAITING, "events.waiting"),
+        }
+    (folder / "facts.json").write_text(json.dumps(facts, indent=2) + "\n")
+
+
+def typed(topic, payload, headers):
+    return topic, payload, {name: (type(value), value) for name, value in headers.items()}
+
+
+def times_in(facts, log):
+    return [datetime.datetime.fromisoformat(text) for text in facts["times"][log]]
+
+
+@pytest.fixture(params=sorted({"v1", *(path.name for path in FIXTURES.glob("v*"))}))
+def fixture(request):
+    return FIXTURES / request.param
+
+
+@pytest.fixture
+def facts(fixture):
+    return json.loads((fixture / "facts.json").read_text())
+
+
+@pytest.fixture
+def mq(fixture, data_dir, make_logged):
+    """A broker on a copy, with no log in its config."""
+    shutil.copytree(fixture / "data", data_dir)
+    return make_logged({})
+
+
+def test_the_logs_have_their_settings_and_ids(mq, facts):
+    entries = {entry["name"]: entry for entry in mq.admin().logs()}
+    assert entries.keys() == SETTINGS.keys()
+    for log, settings in SETTINGS.items():
+        expected = settings | {"id": facts["ids"][log], "error": None}
+        assert {key: entries[log][key] for key in expected} == expected
+
+
+@pytest.mark.parametrize("log", MESSAGES)
+def test_every_message_is_there_with_its_offset_and_time(mq, facts, log):
+    messages = mq.messages(log)
+    assert [typed(m.topic, m.data, m.headers) for m in messages] == [
+        typed(*each) for each in MESSAGES[log]
+    ]
+    assert [(m.offset, m.timestamp) for m in messages] == list(enumerate(times_in(facts, log)))
+
+
+@pytest.mark.parametrize("log", MESSAGES)
+def test_a_reader_starts_at_any_offset_or_time(mq, facts, log):
+    for offset, time in enumerate(times_in(facts, log)):
+        for start in (offset, time):
+            with mq.reader(log=log, start=start) as reader:
+                assert reader.receive(timeout=WAIT).offset == offset
+
+
+def test_a_consumer_resumes_after_its_commit_and_commits_again(mq):
+    assert [each["name"] for each in mq.entry("orders")["consumers"]] == ["billing"]
+    assert mq.reader(log="orders", consumer="idle").receive(timeout=WAIT).offset == 0
+    for offset in (COMMITTED + 1, COMMITTED + 2):
+        with mq.reader(log="orders", consumer="billing") as reader:
+            assert reader.receive(timeout=WAIT).offset == offset
+            reader.commit(offset)
+        mq.restart()
+
+
+@pytest.mark.parametrize("log", MESSAGES)
+def test_a_replay_of_the_last_batch_does_nothing_and_the_next_is_added(mq, log):
+    assert commit_row(mq, log, BATCH, "second run") is False
+    assert mq.entry(log)["next_offset"] == len(MESSAGES[log])
+    assert commit_row(mq, log, BATCH + 1, "second run") is True
+    assert mq.payloads(log)[len(MESSAGES[log]) :] == [b"staged"]
+
+
+def test_a_stage_that_was_waiting_can_be_committed(mq, facts):
+    assert mq.commit(0, Staged(*facts["stage"]))
+    assert mq.payloads("events")[len(MESSAGES["events"]) :] == WAITING
+
+
+@pytest.mark.parametrize("log", MESSAGES)
+def test_appends_go_on(mq, log):
+    with mq.publisher() as pub:
+        flush_each(pub, range(8), f"{log}.new")
+    mq.restart()
+    old = [payload for _, payload, _ in MESSAGES[log]]
+    assert mq.payloads(log) == old + [numbered(n) for n in range(8)]
+
+
+def test_version_1_is_as_the_manual_says():
+    logs = FIXTURES / "v1" / "data" / "logs"
+    files = {log: [parse(path) for path in files_of(logs / log)] for log in MESSAGES}
+    batches = {log: [batch for file in files[log] for batch in file.batches] for log in MESSAGES}
+    for log, messages in MESSAGES.items():
+        records = [record for batch in batches[log] for record in batch.records]
+        assert [(each.topic, each.data, each.headers) for each in records] == messages
+        stored = json.loads((logs / log / "log.json").read_text())
+        assert stored == {"version": 1, **SETTINGS[log]}
+    *_, indexed, row, commit = batches["events"]
+    (path,) = files_of(logs / "events")
+    assert parse_index(path) == [(indexed.offset, indexed.time, indexed.start)]
+    assert (row.mark, commit.records) == (None, [])
+    assert commit.mark[:2] == (int(id_of("events"), 16), BATCH)
+    assert len(files["orders"]) > 2
+    assert files["orders"][-1].marks[-1][:2] == (int(id_of("orders"), 16), BATCH)
+
+
+if __name__ == "__main__":
+    write_fixture(Path(sys.argv[1]))

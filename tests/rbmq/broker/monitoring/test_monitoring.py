@@ -1,0 +1,334 @@
+"""/metrics and /healthz."""
+
+import contextlib
+import os
+import re
+import resource
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+
+import rbmq
+from rbmq.broker._monitoring import http as _http
+from rbmq.broker._monitoring import metrics as _metrics
+from rbmq.broker._monitoring import pages as _monitoring
+from rbmq.broker._server import Server
+from tests.support.brokers import Embedded, expect_numbered, publish_until_held
+from tests.support.children import pause, say
+from tests.support.logs import Logged, config_with_logs, flush_each
+from tests.support.monitoring import AWKWARD_NAMES, dial, get, scrape, series_of
+from tests.support.resources import holdings, leaks, wake_ups
+from tests.support.snippets import ROOT
+from tests.support.waiting import BRIEF, WAIT, background, until
+
+pytestmark = pytest.mark.tcp_only
+
+ANY_PORT = "127.0.0.1:0"
+MANUAL = ROOT / "docs" / "monitoring.md"
+
+
+@pytest.fixture
+def monitored(make_config):
+    return make_config(broker={"metrics": ANY_PORT})
+
+
+@pytest.fixture
+def mq(listen, make_config, own, tmp_path):
+    config = config_with_logs(make_config, tmp_path / "data", metrics=ANY_PORT)
+    return Logged(listen, config, own, tmp_path / "data")
+
+
+@pytest.fixture
+def address(mq):
+    return mq.broker.metrics_address
+
+
+def promtool(*arguments, text):
+    done = subprocess.run(
+        ["promtool", "check", *arguments], input=text, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def serve(listen):
+    with rbmq.Broker(listen) as broker:
+        say((broker.metrics_address, "prometheus_client" in sys.modules))
+        pause()
+
+
+def test_metrics_are_off_by_default_and_then_load_nothing(spawn, listen):
+    assert spawn(serve, listen).hear() == (None, False)
+
+
+def test_the_totals_count_what_has_happened(mq, address):
+    subscribers, pub, _ = [mq.subscriber("a") for _ in range(2)], mq.publisher(), mq.admin()
+    pub.publish_many("a", [b"12345"] * 3)
+    pub.publish("nobody", b"1")
+    pub.flush(WAIT)
+    for sub in subscribers:
+        sub.receive(timeout=WAIT)
+    expected = {
+        "messages_in_total": 4,
+        "bytes_in_total": 16,
+        "messages_out_total": 6,
+        "bytes_out_total": 30,
+        "messages_unmatched_total": 1,
+        "messages_dropped_total": 0,
+    }
+    metrics = scrape(address)
+    assert {name: metrics[f"rbmq_{name}"][()] for name in expected} == expected
+    assert metrics["rbmq_connections"] == {("publisher",): 1, ("subscriber",): 2, ("admin",): 1}
+    assert metrics["rbmq_refusals_total"][("token",)] == 0
+    assert metrics["process_resident_memory_bytes"][()] > 0
+
+
+def test_brokers_in_one_process_have_metrics_of_their_own(mq, address, listen, monitored, own):
+    other = Embedded(listen, monitored, own)
+    assert other.still_serves()
+    assert scrape(other.broker.metrics_address)["rbmq_messages_in_total"] == {(): 1}
+    assert scrape(address)["rbmq_messages_in_total"] == {(): 0}
+
+
+def test_it_tells_who_holds_whom_back_until_that_ends(mq, address):
+    sub = mq.subscriber("a", name="slow")
+    count = publish_until_held(mq.publisher(name="etl"), "a")
+    metrics = scrape(address)
+    assert list(metrics["rbmq_held_seconds"]) == [("etl", "slow")]
+    assert metrics["rbmq_held_publishers"] == {(): 1}
+    assert metrics["rbmq_blocked_seconds_total"][()] > 0
+    assert metrics["rbmq_subscriber_backlog_bytes"][("slow",)] > 0
+    expect_numbered(sub, range(count))
+    until(lambda: "rbmq_held_seconds" not in scrape(address))
+
+
+def test_it_tells_of_logs_and_of_the_lag_of_consumers(mq, address):
+    flush_each(mq.publisher(), range(5))
+    mq.reader(consumer="behind").commit(0)
+    mq.reader(consumer="ahead").commit(3)
+    metrics = scrape(address)
+    assert metrics["rbmq_consumer_lag_messages"] == {("behind", "t"): 4, ("ahead", "t"): 1}
+    expected = {"next_offset": 5, "lag_messages": 5, "lag_max_messages": 4, "troubled": 0}
+    assert {name: metrics[f"rbmq_log_{name}"][("t",)] for name in expected} == expected
+    assert metrics["rbmq_log_size_bytes"][("t",)] == mq.entry()["bytes"]
+
+
+def test_consumers_that_are_not_named_still_count(mq, address, monkeypatch):
+    monkeypatch.setattr(_monitoring, "MOST_NAMED", 2)
+    flush_each(mq.publisher(), range(5))
+    for name, offset in {"a": 3, "b": 0, "c": 2, "d": 1}.items():
+        mq.reader(consumer=name).commit(offset)
+    metrics = scrape(address)
+    assert metrics["rbmq_consumer_lag_messages"] == {("b", "t"): 4, ("d", "t"): 3}
+    assert metrics["rbmq_log_consumers"] == {("t",): 4}
+    assert metrics["rbmq_log_lag_messages"] == {("t",): 10}
+
+
+def test_awkward_equal_and_missing_names_pass_promtool_and_the_manual_has_each_metric(mq, address):
+    for name in [*AWKWARD_NAMES, "twin", "twin", None, None, "(unnamed)"]:
+        mq.subscriber("a", name=name)
+    flush_each(mq.publisher(), [0])
+    for name in AWKWARD_NAMES:
+        mq.reader(consumer=name, name="twin").commit(0)
+    publish_until_held(mq.publisher(name=AWKWARD_NAMES[0]), "a")
+    _, text = get(address, "/metrics")
+    promtool("metrics", text=text)
+    assert text.replace("\n", "").isprintable()
+    metrics = series_of(text)
+    names = {name for (name,) in metrics["rbmq_subscriber_backlog_bytes"]}
+    assert {'say "hi" \\', r"two\nlines", r"\x1b[2J", "日本語", "twin", "(unnamed)"} <= names
+    documented = set(re.findall(r"\brbmq_\w+", MANUAL.read_text(encoding="utf-8")))
+    assert documented == {name for name in metrics if name.startswith("rbmq_")}
+
+
+def test_the_alert_rules_of_the_manual_pass_promtool(tmp_path):
+    blocks = re.findall(r"```yaml\n(groups:.*?)```", MANUAL.read_text(encoding="utf-8"), re.DOTALL)
+    (tmp_path / "rules.yml").write_text(*blocks)
+    promtool("rules", tmp_path / "rules.yml", text="")
+
+
+def test_a_crowd_gives_the_largest_by_name_and_totals_of_all(mq):
+    stats, crowd = mq.broker.stats(), range(10_000)
+    stats["subscribers"] = [{"id": n, "name": f"s{n}", "backlog": n} for n in crowd]
+    held = {"held_by": "s0", "held_by_id": 0, "backlog": 1}
+    stats["publishers"] = [held | {"name": f"p{n}", "held_for": n} for n in crowd]
+    consumers = [{"name": f"c{n}", "lag": n} for n in crowd]
+    log = stats["logs"][0] | {"consumers": consumers, "consumer_count": 0, "total_lag": 0}
+    stats["logs"] = [log | {"name": name} for name in "ab"]
+    metrics = series_of(_metrics.exposition(stats).decode())
+    assert max(map(len, metrics.values())) == _metrics.MOST_NAMED
+    assert min(metrics["rbmq_subscriber_backlog_bytes"].values()) == 9900
+    assert min(metrics["rbmq_held_seconds"].values()) == 9900
+    assert min(metrics["rbmq_consumer_lag_messages"].values()) == 9950
+    assert metrics["rbmq_backlog_bytes"][("subscriber",)] == sum(crowd)
+    assert metrics["rbmq_backlog_max_bytes"][("subscriber",)] == 9999
+
+
+def test_a_control_plane_that_hangs_is_unhealthy_and_is_asked_once(address, monkeypatch):
+    released, asked = threading.Event(), []
+
+    def hang(server):
+        asked.append(released.wait(WAIT))
+        return {}
+
+    assert get(address, "/healthz") == (200, "ok\n")
+    monkeypatch.setattr(Server, "faults", hang)
+    checks = [background(get, address, "/healthz") for _ in range(3)]
+    answers = {check.result(WAIT) for check in checks}
+    released.set()
+    assert answers == {(503, "the control plane has not answered for 2 s\n")}
+    assert get(address, "/healthz") == (200, "ok\n")
+    assert len(asked) <= 2
+
+
+def test_a_broker_that_drains_is_unhealthy_and_still_has_metrics(mq, address):
+    sub, pub = mq.subscriber("a"), mq.publisher()
+    publish_until_held(pub, "a")
+    closing = background(mq.broker.close)
+    until(lambda: get(address, "/healthz") == (503, "the broker is draining\n"))
+    assert scrape(address)["rbmq_held_publishers"] == {(): 1}
+    sub.close()
+    closing.result(WAIT)
+    with contextlib.suppress(TimeoutError):
+        pub.close(0)
+    with pytest.raises(ConnectionRefusedError):
+        dial(address)
+
+
+@pytest.mark.parametrize(
+    ("request_", "status"),
+    [
+        (b"GET /healthz?verbose HTTP/1.0\n\n", 200),
+        (b"GET / HTTP/1.1\r\n\r\n", 404),
+        (b"POST /metrics HTTP/1.1\r\n\r\n", 405),
+        (b"GET /\xff HTTP/1.1\r\n\r\n", 400),
+        (b"\x16\x03\x01\n\n", 400),
+        pytest.param(b"x" * (16 << 10), 400, id="endless"),
+    ],
+)
+def test_any_request_gets_an_answer_and_no_line_in_the_log(address, caplog, request_, status):
+    caplog.set_level("DEBUG", "rbmq")
+    with dial(address) as client, client.makefile("rb") as answer:
+        client.sendall(request_)
+        assert answer.read().startswith(b"HTTP/1.1 %d " % status)
+    assert caplog.messages == []
+
+
+def test_head_gets_no_body(address):
+    with dial(address) as client, client.makefile("rb") as answer:
+        client.sendall(b"HEAD /metrics HTTP/1.1\r\n\r\n")
+        assert answer.read().endswith(b"\r\n\r\n")
+
+
+def test_silent_and_slow_clients_take_no_threads_few_descriptors_and_delay_nothing(
+    spawn, listen, monitored, own
+):
+    child = spawn(serve, listen, config=monitored)
+    address, _ = child.hear()
+    before = holdings(child.pid)
+    for number in range(5 * _http.MOST_CONNECTIONS):
+        own(dial(address)).sendall(b"GET /met" * (number % 2))
+    assert get(address, "/metrics")[0] == 200
+    now = holdings(child.pid)
+    assert now["threads"] == before["threads"]
+    assert now["descriptors"] <= before["descriptors"] + _http.MOST_CONNECTIONS
+    child.resume()
+    child.ends_cleanly()
+
+
+def test_a_client_that_does_not_read_delays_neither_a_scrape_nor_close(mq, address, monkeypatch):
+    monkeypatch.setattr(_http, "_EXCHANGE_TIME", 10 * WAIT)
+    monkeypatch.setattr(_monitoring, "exposition", lambda stats: b"#" * (16 << 20))
+    with dial(address) as client:
+        client.sendall(b"GET /metrics HTTP/1.1\r\n\r\n")
+        assert client.recv(1)
+        assert get(address, "/metrics")[0] == 200
+        background(mq.broker.close).result(WAIT)
+
+
+def test_a_silent_client_is_hung_up_on(address, monkeypatch):
+    monkeypatch.setattr(_http, "_EXCHANGE_TIME", BRIEF)
+    with dial(address) as client:
+        assert client.recv(1) == b""
+
+
+def test_it_serves_again_once_the_process_has_descriptors_again(spawn, listen, monitored):
+    child = spawn(serve, listen, config=monitored)
+    address, _ = child.hear()
+    _, hard = limits = resource.prlimit(child.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(child.pid, resource.RLIMIT_NOFILE, (3, hard))
+    check = background(get, address, "/healthz")
+    time.sleep(BRIEF)
+    resource.prlimit(child.pid, resource.RLIMIT_NOFILE, limits)
+    assert check.result(WAIT) == (200, "ok\n")
+
+
+@pytest.mark.sleeps_soundly
+def test_it_sleeps_while_nobody_asks(spawn, listen, monitored):
+    child = spawn(serve, listen, config=monitored)
+    scrape(child.hear()[0])
+
+    def sleeps():
+        before = wake_ups(child.pid)
+        time.sleep(10 * BRIEF)
+        return wake_ups(child.pid) == before
+
+    until(sleeps)
+
+
+def test_closing_leaves_nothing_open(listen, monitored):
+    def use():
+        with rbmq.Broker(listen, config=monitored) as broker, dial(broker.metrics_address):
+            scrape(broker.metrics_address)
+            broker.close()
+
+    assert leaks(use, times=10) == {}
+
+
+def test_a_port_in_use_is_an_error_that_leaves_nothing_open(listen, make_config, address, tmp_path):
+    config = config_with_logs(make_config, tmp_path / "other", metrics=address)
+
+    def use():
+        with pytest.raises(OSError, match=f"metrics on {address}: the port is in use; stop"):
+            rbmq.Broker(listen, config=config)
+
+    assert leaks(use, times=10) == {}
+
+
+@pytest.mark.parametrize(("host", "warnings"), [("localhost", 0), ("[::1]", 0), ("0.0.0.0", 1)])
+def test_it_warns_if_other_machines_can_reach_it(make_config, caplog, host, warnings):
+    rbmq.Broker(ANY_PORT, config=make_config(broker={"metrics": f"{host}:0"})).close()
+    assert caplog.text.count("no TLS and no token") == warnings
+
+
+@pytest.mark.forks
+def test_a_forked_child_neither_disturbs_the_port_nor_keeps_it(spawn, listen, monitored):
+    def fork(listen):
+        broker = rbmq.Broker(listen)
+        say(broker.metrics_address)
+        pause()
+        if os.fork() == 0:
+            broker.close()
+            return
+        os.wait()
+        if os.fork() == 0:
+            say("forked")
+        pause()
+        os._exit(0)
+
+    parent = spawn(fork, listen, config=monitored)
+    address = parent.hear()
+    with dial(address) as early:
+        assert get(address, "/healthz")[0] == 200
+        parent.resume()
+        assert parent.hear() == "forked"
+        assert get(address, "/healthz")[0] == 200
+        parent.signal(signal.SIGKILL)
+        parent.wait()
+        assert early.recv(1) == b""
+    socket.create_server(("127.0.0.1", int(address.rpartition(":")[2]))).close()
+    assert parent.stderr == ""
