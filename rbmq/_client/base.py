@@ -53,6 +53,7 @@ class Client(Resource):
         label = f"the {self._role}" if name is None else f"the {self._role} {name!r}"
         self._config = config
         self._hello = Hello(protocol.VERSION, self._role, name, os.urandom(16).hex())
+        self._hello.capabilities = protocol.CAPABILITIES
         self._hello.token = (secret := token_of(token)) and str(secret)
         self._permit: Permit | None = None
         self._session = Session(self, address, config, label, doorbell)

@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 
 from rbmq._wire import protocol
-from rbmq._wire.protocol import PART_SIZE, Held, More, Ok, Refused, Request
+from rbmq._wire.protocol import PART_SIZE, Held, Hello, More, Ok, Refused, Request
 from rocketbufs import Closed, ConnectionLost
-from rocketnet._core import OUT, Deadline, Link, Mailbox, Timeout
+from rocketnet._core import OUT, Deadline, Link, Mailbox, Timeout, UsageError
 
 _log = logging.getLogger("rbmq")
 # Requests in flight: well inside the window for control messages.
@@ -25,6 +25,8 @@ class Channel:
         self.link = link
         self.mailbox = mailbox
         self.deadline = deadline
+        self.capabilities: tuple[str, ...] = ()
+        """The broker's, once it has answered the hello."""
         self._label = label
         self._ids = itertools.count(1)
         self._answers: list[Ok | Refused] = []
@@ -34,9 +36,13 @@ class Channel:
         """Send the requests, and wait for their answers. Raises the first refusal."""
         requests, answers = iter(requests), []
         while batch := list(itertools.islice(requests, _PIPELINE)):
-            for answer in self._exchange(batch):
+            for request in batch:
+                self._check_understood(request)
+            for request, answer in zip(batch, self._exchange(batch), strict=False):
                 if isinstance(answer, Refused):
                     raise answer.as_error()
+                if isinstance(request, Hello):
+                    self.capabilities = answer.capabilities
                 answers.append(answer)
         return answers
 
@@ -52,6 +58,13 @@ class Channel:
                 self._take(data)
         except Closed as ending:
             raise ConnectionLost(str(ending)) from None
+
+    def _check_understood(self, request: Request) -> None:
+        """A broker would hang up on an unknown request, or ignore an unknown key in silence."""
+        if (needed := request.needs()) is not None and needed not in self.capabilities:
+            raise UsageError(
+                f"the broker at {self.link.peer} lacks the capability {needed!r}; upgrade it"
+            )
 
     def _exchange(self, requests: list[Request]) -> list[Ok | Refused]:
         self._answers = []

@@ -1,6 +1,7 @@
 """The control messages between a client and the broker: one JSON object each, named by `op`.
 
-Unknown keys are ignored, so a later version can add some. docs/protocol.md is the full account.
+Unknown keys are ignored, so a later release can add some. Any other addition is a capability,
+which a side uses only if its peer has named it. docs/protocol.md is the full account.
 """
 
 from typing import Annotated, Literal, TypeAlias
@@ -12,6 +13,9 @@ from rocketbufs import Error
 from rocketnet._core import UsageError
 
 VERSION = 1
+"""What every client and broker can do. A broker refuses any other, so additions leave it at 1."""
+CAPABILITIES: tuple[str, ...] = ()
+"""The additions to that version which this release understands, as a client and as a broker."""
 INBOX = 0
 """The id of the buffer in which a subscriber gets messages, and a publisher replies."""
 MAX_NAME = 255
@@ -43,11 +47,13 @@ def check_name(name: object, what: str, *, optional: bool = True) -> None:
         raise UsageError(f"{what} has at most {MAX_NAME} characters, all of them in UTF-8")
 
 
-class _Control(msgspec.Struct, tag_field="op", tag=str.lower, omit_defaults=True):
-    pass
+class Control(msgspec.Struct, tag_field="op", tag=str.lower, omit_defaults=True):
+    def needs(self) -> str | None:
+        """The capability that the peer must have named before it is sent this."""
+        return None
 
 
-class Request(_Control, kw_only=True):
+class Request(Control, kw_only=True):
     """The broker answers each, in order, with `Ok` or `Refused` under the same `id`."""
 
     id: Annotated[int, msgspec.Meta(gt=-(1 << 63), le=(1 << 63) - 1)] = 0
@@ -66,6 +72,7 @@ class Hello(Request):
     stage: _Stage | None = None
     """Where a publisher's messages wait for an `Apply`, in place of being routed."""
     token: str | None = None
+    capabilities: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"<Hello of the {self.role} {self.name!r}>"
@@ -152,7 +159,7 @@ class Apply(Request):
     messages: _Position
 
 
-class Ok(_Control):
+class Ok(Control):
     id: int = 0
     position: _Position = 0
     """For `Open`: where to send from."""
@@ -167,9 +174,11 @@ class Ok(_Control):
     part: bytes = b""
     replayed: bool = False
     """For `Apply`: an earlier run had committed the batch, so the stages were discarded."""
+    capabilities: tuple[str, ...] = ()
+    """For `Hello`: all that the broker has."""
 
 
-class Refused(_Control):
+class Refused(Control):
     error: str
     message: str
     id: int = 0
@@ -182,7 +191,7 @@ class Refused(_Control):
         return error_named(self.error)(self.message)
 
 
-class Held(_Control):
+class Held(Control):
     """To a publisher: a subscriber has been holding it back."""
 
     subscriber: str

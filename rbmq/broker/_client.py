@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from rbmq._wire import protocol
-from rbmq._wire.protocol import PART_SIZE, AnyRequest, Ok, OnSlow, Refused, Role
+from rbmq._wire.protocol import PART_SIZE, AnyRequest, Control, Ok, OnSlow, Refused, Role
 from rbmq.broker._access.users import NOBODY, Permission
 from rbmq.broker._logs.log import Log
 from rbmq.broker._routing import Inlet, Outlet
@@ -33,6 +33,7 @@ class Client:
         self.name: str | None = None
         self.user = NOBODY
         self.role: Role | None = None
+        self.capabilities: tuple[str, ...] = ()
         self.on_slow: OnSlow | None = None
         self.inlets: dict[int, Inlet] = {}
         self.buffer_sizes: dict[int, int] = {}
@@ -84,7 +85,10 @@ class Client:
             _log.warning("%s %r: %s", self.role or "client", self.label, error)
             self.gone = True
 
-    def tell(self, message: msgspec.Struct) -> None:
+    def tell(self, message: Control) -> None:
+        """A client is spared what it would not understand."""
+        if message.needs() not in (None, *self.capabilities):
+            return
         try:
             with contextlib.suppress(Closed, ConnectionLost):
                 self.link.send_control(IN, protocol.encode(message))

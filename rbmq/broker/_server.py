@@ -291,10 +291,13 @@ class Server:
         elif hello.role == "publisher" and hello.reply_to is not None:
             client.outlet = make_outlet(hello.reply_to, "replies", client.user.publish.permit)
         client.role, client.name = hello.role, hello.name
+        client.capabilities = hello.capabilities
         client.identity = hello.identity or client.identity
         self._identities[client.identity] = client
         self._pending.leave(client)
-        return client.announce(client.may_send.patterns) if client.may_send.permit else Ok()
+        welcome = client.announce(client.may_send.patterns) if client.may_send.permit else Ok()
+        welcome.capabilities = protocol.CAPABILITIES
+        return welcome
 
     def _group_id(self, group: str | None) -> int:
         """A keyed hash, so that there is no table of names to keep. 0 is no group."""
