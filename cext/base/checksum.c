@@ -1,6 +1,7 @@
 #include "base/checksum.h"
 
 #include <string.h>
+#include <sys/auxv.h>
 
 #define POLYNOMIAL 0x82f63b78u
 
@@ -35,14 +36,34 @@ uint32_t rb_checksum_by_table(uint32_t before, const void *data, size_t size)
     return ~sum;
 }
 
-#ifdef __x86_64__
-__attribute__((target("sse4.2"))) static uint32_t by_instruction(uint32_t before,
-                                                                 const uint8_t *next, size_t size)
+/* A processor that may have an instruction gives the means to ask for it, to compile it and to
+ * use it, and the type of the sum that it takes: a conversion would lengthen every step. */
+#if defined(__x86_64__)
+#define HAS_INSTRUCTION() __builtin_cpu_supports("sse4.2")
+#define TARGET "sse4.2"
+#define ADD_WORD __builtin_ia32_crc32di
+typedef uint64_t running_sum;
+#elif defined(__aarch64__)
+#define HAS_INSTRUCTION() (getauxval(AT_HWCAP) & HWCAP_CRC32)
+/* Not <arm_acle.h>: clang 14's has the instruction only under a global -march. */
+#ifdef __clang__
+#define TARGET "crc"
+#define ADD_WORD __builtin_arm_crc32cd
+#else
+#define TARGET "+crc"
+#define ADD_WORD __builtin_aarch64_crc32cx
+#endif
+typedef uint32_t running_sum;
+#endif
+
+#ifdef HAS_INSTRUCTION
+__attribute__((target(TARGET))) static uint32_t by_instruction(uint32_t before, const uint8_t *next,
+                                                               size_t size)
 {
-    uint64_t sum = (uint32_t)~before;
+    running_sum sum = (uint32_t)~before;
     for (uint64_t word; size >= sizeof word; next += sizeof word, size -= sizeof word) {
         memcpy(&word, next, sizeof word);
-        sum = __builtin_ia32_crc32di(sum, word);
+        sum = ADD_WORD(sum, word);
     }
     return rb_checksum_by_table(~(uint32_t)sum, next, size);
 }
@@ -50,8 +71,8 @@ __attribute__((target("sse4.2"))) static uint32_t by_instruction(uint32_t before
 
 uint32_t rb_checksum(uint32_t before, const void *data, size_t size)
 {
-#ifdef __x86_64__
-    if (__builtin_cpu_supports("sse4.2"))
+#ifdef HAS_INSTRUCTION
+    if (HAS_INSTRUCTION())
         return by_instruction(before, data, size);
 #endif
     return rb_checksum_by_table(before, data, size);
