@@ -8,6 +8,7 @@ import shutil
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -60,11 +61,10 @@ class DataDir:
             self.stages = make_folder(Path(path, "stages"))
             for folder in (self.logs, self.stages):
                 for trash in folder.glob(f".*{_TRASH}"):
-                    self._start(lambda path=trash: shutil.rmtree(path, ignore_errors=True))  # type: ignore[misc]
+                    self._start(partial(shutil.rmtree, trash, ignore_errors=True))
             self._unlock = undo.pop_all()
 
     async def wait_for(self, work: Callable[[], _T]) -> _T:
-        # Not the loop's executor, which takes no work once the program's main thread has ended.
         return await asyncio.wrap_future(self._start(work))
 
     def trash_in(self, parent: Path) -> Path:
@@ -74,7 +74,7 @@ class DataDir:
     def discard(self, folder: Path) -> None:
         """The folder is gone at once, and its space is freed soon."""
         trash = folder.rename(self.trash_in(folder.parent))
-        self._start(lambda: shutil.rmtree(trash, ignore_errors=True))
+        self._start(partial(shutil.rmtree, trash, ignore_errors=True))
 
     def finish(self) -> None:
         """Wait for all work on the disk."""
@@ -100,7 +100,13 @@ class DataDir:
             raise taken from None
 
     def _start(self, work: Callable[[], _T]) -> Future[_T]:
+        """Each call has a thread of its own, so that one that hangs holds up no other.
+
+        The standard library's pools stop when the main thread ends or `atexit` runs, and a broker
+        works on through both. AnyIO's needs a running loop, and cannot be joined.
+        """
         future: Future[_T] = Future()
+        # A waiter that is cancelled must not cancel the work.
         future.set_running_or_notify_cancel()
 
         def run() -> None:
