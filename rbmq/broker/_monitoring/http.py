@@ -1,16 +1,21 @@
-"""Just enough HTTP for monitoring: one GET on each connection, and one thread for them all."""
+"""The monitors' connections: one GET on each, and one thread for them all. h11 speaks the HTTP.
+
+A whole server, such as aiohttp's, has no bound on its connections and does not let go of them in a
+forked child, so the sockets are kept here.
+"""
 
 import asyncio
 import contextlib
 import logging
 import os
-import re
 import selectors
 import socket
 import threading
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import NamedTuple, TypeAlias
+
+import h11
 
 from rocketnet._core import Address
 
@@ -20,8 +25,6 @@ _log = logging.getLogger("rbmq.broker")
 _EXCHANGE_TIME = 15.0
 _ACCEPT_PAUSE = 0.1
 _MOST_HEAD_BYTES = 16 << 10
-_END_OF_HEAD = re.compile(rb"\n\r?\n")
-_REQUEST_LINE = re.compile(rb"([A-Z]+) (/[!->@-~]*)(?:\?\S*)? HTTP/1\.[01]\r?\n")
 _servers: "set[HttpServer]" = set()
 
 
@@ -33,13 +36,6 @@ class Response(NamedTuple):
     @classmethod
     def saying(cls, status: HTTPStatus, *lines: str) -> "Response":
         return cls(status, "".join(f"{line}\n" for line in lines).encode())
-
-    def head(self) -> bytes:
-        return (
-            f"HTTP/1.1 {self.status.value} {self.status.phrase}\r\n"
-            f"Content-Type: {self.content_type}\r\nContent-Length: {len(self.body)}\r\n"
-            "Allow: GET, HEAD\r\nX-Content-Type-Options: nosniff\r\nConnection: close\r\n\r\n"
-        ).encode()
 
 
 Pages: TypeAlias = Callable[[str], Awaitable[Response]]
@@ -112,34 +108,56 @@ class HttpServer:
     async def _exchange(self, connection: socket.socket, pages: Pages) -> None:
         with contextlib.suppress(OSError):
             async with asyncio.timeout(_EXCHANGE_TIME):
-                head = await self._read_head(connection)
+                http, request = await self._read_request(connection)
                 self._awaiting_page.add(connection)
-                response = await _respond(head, pages)
+                response = await _respond(request, pages)
                 self._awaiting_page.discard(connection)
-                body = b"" if head.startswith(b"HEAD ") else response.body
-                await self._loop.sock_sendall(connection, response.head() + body)
+                await self._loop.sock_sendall(connection, _encode(http, request, response))
 
-    async def _read_head(self, connection: socket.socket) -> bytes:
-        """Empty if it is too long, or ends too soon."""
+    async def _read_request(
+        self, connection: socket.socket
+    ) -> tuple[h11.Connection, h11.Request | None]:
+        """There is no request if it is malformed, is too long, or ends too soon."""
         head = b""
-        while not _END_OF_HEAD.search(head):
-            room = _MOST_HEAD_BYTES - len(head)
-            if not (room and (more := await self._loop.sock_recv(connection, room))):
-                return b""
-            head += more
-        return head
+        # h11 lets out the ValueError of a Content-Length with too many digits for `int`.
+        with contextlib.suppress(h11.RemoteProtocolError, ValueError):
+            while (room := _MOST_HEAD_BYTES - len(head)) and (
+                more := await self._loop.sock_recv(connection, room)
+            ):
+                head += more
+                http = h11.Connection(h11.SERVER)
+                # A simple probe may send no Host, which h11 allows only in HTTP/1.0.
+                http.receive_data(head.replace(b" HTTP/1.1", b" HTTP/1.0", 1))
+                if isinstance(request := http.next_event(), h11.Request):
+                    return http, request
+        return h11.Connection(h11.SERVER), None
 
 
-async def _respond(head: bytes, pages: Pages) -> Response:
-    if not (request := _REQUEST_LINE.match(head)):
+async def _respond(request: h11.Request | None, pages: Pages) -> Response:
+    if request is None:
         return Response.saying(HTTPStatus.BAD_REQUEST, "this port speaks plain HTTP/1.1")
-    if request[1] not in (b"GET", b"HEAD"):
+    if request.method not in (b"GET", b"HEAD"):
         return Response.saying(HTTPStatus.METHOD_NOT_ALLOWED, "use GET")
+    # h11 admits only printable ASCII here.
+    path = request.target.decode().partition("?")[0]
     try:
-        return await pages(request[2].decode())
+        return await pages(path)
     except Exception:
-        _log.exception("failed to serve %s", request[2].decode())
+        _log.exception("failed to serve %s", path)
         return Response.saying(HTTPStatus.INTERNAL_SERVER_ERROR, "see the broker's log")
+
+
+def _encode(http: h11.Connection, request: h11.Request | None, response: Response) -> bytes:
+    status, body, content_type = response
+    headers = [
+        ("Content-Type", content_type),
+        ("Content-Length", str(len(body))),
+        ("Allow", "GET, HEAD"),
+        ("X-Content-Type-Options", "nosniff"),
+        ("Connection", "close"),
+    ]
+    head = http.send(h11.Response(status_code=status, reason=status.phrase, headers=headers))
+    return head if request and request.method == b"HEAD" else head + http.send(h11.Data(body))
 
 
 def _close_inherited_sockets() -> None:

@@ -1,6 +1,9 @@
 """/metrics and /healthz."""
 
+import asyncio
 import contextlib
+import errno
+import logging
 import os
 import re
 import resource
@@ -10,19 +13,22 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import Future
+from http import HTTPStatus
+from types import SimpleNamespace
 
 import pytest
 
 import rbmq
+from rbmq.broker import _server
 from rbmq.broker._monitoring import http as _http
 from rbmq.broker._monitoring import metrics as _metrics
-from rbmq.broker._monitoring import pages as _monitoring
-from rbmq.broker._server import Server
-from tests.support.brokers import Embedded, expect_numbered, publish_until_held
+from rbmq.broker._monitoring.pages import Monitor
+from tests.support.brokers import SMALL_BUFFER, Embedded, expect_numbered, publish_until_held
 from tests.support.children import pause, say
 from tests.support.logs import Logged, config_with_logs, flush_each
 from tests.support.monitoring import AWKWARD_NAMES, dial, get, scrape, series_of
-from tests.support.resources import holdings, leaks, wake_ups
+from tests.support.resources import holdings, leaks, resident_bytes, wake_ups
 from tests.support.snippets import ROOT
 from tests.support.waiting import BRIEF, WAIT, background, until
 
@@ -30,6 +36,13 @@ pytestmark = pytest.mark.tcp_only
 
 ANY_PORT = "127.0.0.1:0"
 MANUAL = ROOT / "docs" / "monitoring.md"
+# The limits that the manual gives.
+MOST_NAMED = 100
+MOST_CONNECTIONS = 32
+MOST_HEAD_BYTES = 16 << 10
+
+HEALTHY = (200, "ok\n")
+UNANSWERED = (503, "the control plane has not answered for 2 s\n")
 
 
 @pytest.fixture
@@ -55,14 +68,31 @@ def promtool(*arguments, text):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def health(address):
+    """The first answer for which the control plane is not too slow."""
+    return until(lambda: (answer := get(address, "/healthz")) != UNANSWERED and answer)
+
+
+def exchange(address, *parts):
+    with dial(address) as client, client.makefile("rb") as answer:
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for part in parts:
+            client.sendall(part)
+        return answer.read()
+
+
+def padded(size):
+    return b"GET /metrics HTTP/1.1\r\nPadding: ".ljust(size - 4, b"x") + b"\r\n\r\n"
+
+
 def serve(listen):
     with rbmq.Broker(listen) as broker:
-        say((broker.metrics_address, "prometheus_client" in sys.modules))
+        say((broker.metrics_address, sorted({"h11", "prometheus_client"} & set(sys.modules))))
         pause()
 
 
 def test_metrics_are_off_by_default_and_then_load_nothing(spawn, listen):
-    assert spawn(serve, listen).hear() == (None, False)
+    assert spawn(serve, listen).hear() == (None, [])
 
 
 def test_the_totals_count_what_has_happened(mq, address):
@@ -84,7 +114,17 @@ def test_the_totals_count_what_has_happened(mq, address):
     assert {name: metrics[f"rbmq_{name}"][()] for name in expected} == expected
     assert metrics["rbmq_connections"] == {("publisher",): 1, ("subscriber",): 2, ("admin",): 1}
     assert metrics["rbmq_refusals_total"][("token",)] == 0
-    assert metrics["process_resident_memory_bytes"][()] > 0
+
+
+def test_it_tells_of_the_memory_of_the_brokers_process(spawn, listen, monitored):
+    child = spawn(serve, listen, config=monitored)
+    address, _ = child.hear()
+
+    def agrees():
+        told = scrape(address)["process_resident_memory_bytes"][()]
+        return told == pytest.approx(resident_bytes(child.pid), rel=0.05)
+
+    until(agrees)
 
 
 def test_brokers_in_one_process_have_metrics_of_their_own(mq, address, listen, monitored, own):
@@ -97,11 +137,15 @@ def test_brokers_in_one_process_have_metrics_of_their_own(mq, address, listen, m
 def test_it_tells_who_holds_whom_back_until_that_ends(mq, address):
     sub = mq.subscriber("a", name="slow")
     count = publish_until_held(mq.publisher(name="etl"), "a")
-    metrics = scrape(address)
+    until(lambda: mq.broker.stats()["subscribers"][0]["backlog"] > SMALL_BUFFER / 2)
+    until(lambda: "rbmq_held_seconds" in scrape(address))
+    before, metrics, after = mq.broker.stats(), scrape(address), mq.broker.stats()
     assert list(metrics["rbmq_held_seconds"]) == [("etl", "slow")]
     assert metrics["rbmq_held_publishers"] == {(): 1}
-    assert metrics["rbmq_blocked_seconds_total"][()] > 0
-    assert metrics["rbmq_subscriber_backlog_bytes"][("slow",)] > 0
+    blocked = metrics["rbmq_blocked_seconds_total"][()]
+    assert before["blocked_seconds"] < blocked < after["blocked_seconds"]
+    least, most = (stats["subscribers"][0]["backlog"] for stats in (before, after))
+    assert least <= metrics["rbmq_subscriber_backlog_bytes"][("slow",)] <= most
     expect_numbered(sub, range(count))
     until(lambda: "rbmq_held_seconds" not in scrape(address))
 
@@ -117,15 +161,17 @@ def test_it_tells_of_logs_and_of_the_lag_of_consumers(mq, address):
     assert metrics["rbmq_log_size_bytes"][("t",)] == mq.entry()["bytes"]
 
 
-def test_consumers_that_are_not_named_still_count(mq, address, monkeypatch):
-    monkeypatch.setattr(_monitoring, "MOST_NAMED", 2)
+def test_consumers_that_are_not_named_still_count(mq, address):
     flush_each(mq.publisher(), range(5))
-    for name, offset in {"a": 3, "b": 0, "c": 2, "d": 1}.items():
-        mq.reader(consumer=name).commit(offset)
+    lags = {"a": 1, **{f"b{number}": 3 + number % 2 for number in range(MOST_NAMED)}, "c": 2}
+    for name, lag in lags.items():
+        with mq.reader(consumer=name) as reader:
+            reader.commit(4 - lag)
     metrics = scrape(address)
-    assert metrics["rbmq_consumer_lag_messages"] == {("b", "t"): 4, ("d", "t"): 3}
-    assert metrics["rbmq_log_consumers"] == {("t",): 4}
-    assert metrics["rbmq_log_lag_messages"] == {("t",): 10}
+    named = {(name, "t"): lag for name, lag in lags.items() if lag > 2}
+    assert metrics["rbmq_consumer_lag_messages"] == named
+    assert metrics["rbmq_log_consumers"] == {("t",): len(lags)}
+    assert metrics["rbmq_log_lag_messages"] == {("t",): sum(lags.values())}
 
 
 def test_awkward_equal_and_missing_names_pass_promtool_and_the_manual_has_each_metric(mq, address):
@@ -135,6 +181,7 @@ def test_awkward_equal_and_missing_names_pass_promtool_and_the_manual_has_each_m
     for name in AWKWARD_NAMES:
         mq.reader(consumer=name, name="twin").commit(0)
     publish_until_held(mq.publisher(name=AWKWARD_NAMES[0]), "a")
+    until(lambda: "rbmq_held_seconds" in scrape(address))
     _, text = get(address, "/metrics")
     promtool("metrics", text=text)
     assert text.replace("\n", "").isprintable()
@@ -160,7 +207,7 @@ def test_a_crowd_gives_the_largest_by_name_and_totals_of_all(mq):
     log = stats["logs"][0] | {"consumers": consumers, "consumer_count": 0, "total_lag": 0}
     stats["logs"] = [log | {"name": name} for name in "ab"]
     metrics = series_of(_metrics.exposition(stats).decode())
-    assert max(map(len, metrics.values())) == _metrics.MOST_NAMED
+    assert max(map(len, metrics.values())) == MOST_NAMED
     assert min(metrics["rbmq_subscriber_backlog_bytes"].values()) == 9900
     assert min(metrics["rbmq_held_seconds"].values()) == 9900
     assert min(metrics["rbmq_consumer_lag_messages"].values()) == 9950
@@ -168,26 +215,52 @@ def test_a_crowd_gives_the_largest_by_name_and_totals_of_all(mq):
     assert metrics["rbmq_backlog_max_bytes"][("subscriber",)] == 9999
 
 
-def test_a_control_plane_that_hangs_is_unhealthy_and_is_asked_once(address, monkeypatch):
-    released, asked = threading.Event(), []
+def test_a_control_plane_that_hangs_is_unhealthy(listen, make_config, own):
+    mq = Embedded(listen, make_config(broker={"metrics": ANY_PORT, "max_connections": 1}), own)
+    address, log = mq.broker.metrics_address, logging.getLogger("rbmq.broker")
+    hanging, released = threading.Event(), threading.Event()
 
-    def hang(server):
-        asked.append(released.wait(WAIT))
-        return {}
+    def hang(record):
+        hanging.set()
+        released.wait()
 
-    assert get(address, "/healthz") == (200, "ok\n")
-    monkeypatch.setattr(Server, "faults", hang)
-    checks = [background(get, address, "/healthz") for _ in range(3)]
-    answers = {check.result(WAIT) for check in checks}
-    released.set()
-    assert answers == {(503, "the control plane has not answered for 2 s\n")}
-    assert get(address, "/healthz") == (200, "ok\n")
-    assert len(asked) <= 2
+    mq.publisher()
+    assert health(address) == HEALTHY
+    log.addFilter(hang)
+    try:
+        # The control plane logs that it refuses this one.
+        refused = background(mq.publisher)
+        assert hanging.wait(WAIT)
+        checks = [background(get, address, "/healthz") for _ in range(3)]
+        assert {check.result(WAIT) for check in checks} == {UNANSWERED}
+    finally:
+        released.set()
+        log.removeFilter(hang)
+    assert health(address) == HEALTHY
+    assert isinstance(refused.exception(WAIT), rbmq.ConnectionLost)
 
 
-def test_a_broker_that_drains_is_unhealthy_and_still_has_metrics(mq, address):
+def test_a_control_plane_that_hangs_is_asked_once():
+    asked = []
+
+    def ask(question):
+        asked.append(Future())
+        return asked[-1]
+
+    async def check():
+        monitor = Monitor(SimpleNamespace(ask=ask, is_stopping=False))
+        overlapping = await asyncio.gather(*(monitor.page("/healthz") for _ in range(3)))
+        return [*overlapping, await monitor.page("/healthz")]
+
+    assert [(page.status, page.body.decode()) for page in asyncio.run(check())] == [UNANSWERED] * 4
+    assert len(asked) == 1
+
+
+def test_a_broker_that_drains_is_unhealthy_and_still_has_metrics(mq, address, monkeypatch):
+    monkeypatch.setattr(_server, "PATIENCE", 2 * WAIT)
     sub, pub = mq.subscriber("a"), mq.publisher()
     publish_until_held(pub, "a")
+    until(lambda: "rbmq_held_seconds" in scrape(address))
     closing = background(mq.broker.close)
     until(lambda: get(address, "/healthz") == (503, "the broker is draining\n"))
     assert scrape(address)["rbmq_held_publishers"] == {(): 1}
@@ -202,26 +275,68 @@ def test_a_broker_that_drains_is_unhealthy_and_still_has_metrics(mq, address):
 @pytest.mark.parametrize(
     ("request_", "status"),
     [
-        (b"GET /healthz?verbose HTTP/1.0\n\n", 200),
+        (b"GET /metrics?verbose HTTP/1.0\n\n", 200),
         (b"GET / HTTP/1.1\r\n\r\n", 404),
+        (b"GET /<script> HTTP/1.1\r\nHost: <script>\r\n\r\n", 404),
         (b"POST /metrics HTTP/1.1\r\n\r\n", 405),
+        (b"CONNECT /metrics HTTP/1.1\r\nUpgrade: websocket\r\n\r\n", 405),
         (b"GET /\xff HTTP/1.1\r\n\r\n", 400),
+        (b"GET /\x1b[2J HTTP/1.1\r\n\r\n", 400),
+        (b"GET /metrics HTTP/1.1\r\n<script>\r\n\r\n", 400),
         (b"\x16\x03\x01\n\n", 400),
-        pytest.param(b"x" * (16 << 10), 400, id="endless"),
+        pytest.param(b"x" * MOST_HEAD_BYTES, 400, id="endless"),
+        pytest.param(padded(MOST_HEAD_BYTES), 200, id="longest"),
+        pytest.param(padded(MOST_HEAD_BYTES + 1)[:-1], 400, id="too long"),
+        pytest.param(b"GET / HTTP/1.1\nContent-Length: %s\n\n" % (b"9" * 5000), 400, id="vast"),
     ],
 )
 def test_any_request_gets_an_answer_and_no_line_in_the_log(address, caplog, request_, status):
     caplog.set_level("DEBUG", "rbmq")
-    with dial(address) as client, client.makefile("rb") as answer:
-        client.sendall(request_)
-        assert answer.read().startswith(b"HTTP/1.1 %d " % status)
+    answer = exchange(address, request_)
+    assert answer.startswith(b"HTTP/1.1 %d " % status)
+    assert not re.search(rb"<script>|[^ -~\r\n]", answer)
     assert caplog.messages == []
 
 
-def test_head_gets_no_body(address):
+def test_the_health_check_ignores_a_query(address):
+    until(lambda: exchange(address, b"GET /healthz?verbose HTTP/1.0\n\n").endswith(b"\r\n\r\nok\n"))
+
+
+def test_a_request_may_come_in_pieces(address):
+    pieces = [bytes([byte]) for byte in b"GET /metrics HTTP/1.1\r\nAccept: */*\r\n\r\n"]
+    assert exchange(address, *pieces).startswith(b"HTTP/1.1 200 ")
+
+
+@pytest.mark.parametrize(("end", "status"), [(b"\r\n", 200), (b"", 400)])
+def test_a_client_that_has_shut_its_own_side_gets_an_answer(address, end, status):
     with dial(address) as client, client.makefile("rb") as answer:
-        client.sendall(b"HEAD /metrics HTTP/1.1\r\n\r\n")
-        assert answer.read().endswith(b"\r\n\r\n")
+        client.sendall(b"GET /metrics HTTP/1.1\r\n" + end)
+        client.shutdown(socket.SHUT_WR)
+        assert answer.read().startswith(b"HTTP/1.1 %d " % status)
+
+
+def test_head_gets_no_body(address):
+    answer = exchange(address, b"HEAD /metrics HTTP/1.1\r\n\r\n")
+    assert answer.startswith(b"HTTP/1.1 200 ")
+    assert answer.endswith(b"\r\n\r\n")
+
+
+def test_it_serves_after_the_main_thread_has_ended(spawn, listen, monitored):
+    def leave_early(listen):
+        def late():
+            threading.main_thread().join()
+            say(broker.metrics_address)
+            pause()
+
+        broker = rbmq.Broker(listen)
+        threading.Thread(target=late).start()
+
+    child = spawn(leave_early, listen, config=monitored)
+    address = child.hear()
+    assert health(address) == HEALTHY
+    assert scrape(address)["rbmq_messages_in_total"] == {(): 0}
+    child.resume()
+    child.ends_cleanly()
 
 
 def test_silent_and_slow_clients_take_no_threads_few_descriptors_and_delay_nothing(
@@ -230,24 +345,38 @@ def test_silent_and_slow_clients_take_no_threads_few_descriptors_and_delay_nothi
     child = spawn(serve, listen, config=monitored)
     address, _ = child.hear()
     before = holdings(child.pid)
-    for number in range(5 * _http.MOST_CONNECTIONS):
+    for number in range(5 * MOST_CONNECTIONS):
         own(dial(address)).sendall(b"GET /met" * (number % 2))
     assert get(address, "/metrics")[0] == 200
     now = holdings(child.pid)
     assert now["threads"] == before["threads"]
-    assert now["descriptors"] <= before["descriptors"] + _http.MOST_CONNECTIONS
+    assert now["descriptors"] <= before["descriptors"] + MOST_CONNECTIONS
     child.resume()
     child.ends_cleanly()
 
 
-def test_a_client_that_does_not_read_delays_neither_a_scrape_nor_close(mq, address, monkeypatch):
+def test_a_client_that_does_not_read_delays_neither_another_nor_close(monkeypatch, own):
+    async def more_than_sockets_hold(path):
+        return _http.Response(HTTPStatus.OK, b"#" * (16 << 20))
+
     monkeypatch.setattr(_http, "_EXCHANGE_TIME", 10 * WAIT)
-    monkeypatch.setattr(_monitoring, "exposition", lambda stats: b"#" * (16 << 20))
-    with dial(address) as client:
+    server = own(_http.HttpServer(socket.create_server(("127.0.0.1", 0))))
+    server.serve(more_than_sockets_hold)
+    with dial(str(server.address)) as client:
         client.sendall(b"GET /metrics HTTP/1.1\r\n\r\n")
-        assert client.recv(1)
-        assert get(address, "/metrics")[0] == 200
+        assert client.recv(1) == b"H"
+        status, text = get(str(server.address), "/metrics")
+        assert (status, len(text)) == (200, 16 << 20)
+        background(server.close).result(WAIT)
+
+
+def test_a_broker_that_closes_hangs_up_on_a_silent_client(mq, address, monkeypatch):
+    monkeypatch.setattr(_http, "_EXCHANGE_TIME", 10 * WAIT)
+    with dial(address) as client:
+        # Connections are accepted in order.
+        assert health(address) == HEALTHY
         background(mq.broker.close).result(WAIT)
+        assert client.recv(1) == b""
 
 
 def test_a_silent_client_is_hung_up_on(address, monkeypatch):
@@ -257,14 +386,27 @@ def test_a_silent_client_is_hung_up_on(address, monkeypatch):
 
 
 def test_it_serves_again_once_the_process_has_descriptors_again(spawn, listen, monitored):
-    child = spawn(serve, listen, config=monitored)
-    address, _ = child.hear()
+    def serve_and_tell_of_failures(listen):
+        def accept(listening, accept=socket.socket.accept):
+            try:
+                return accept(listening)
+            except OSError as error:
+                say(error.errno)
+                raise
+
+        socket.socket.accept = accept
+        with rbmq.Broker(listen) as broker:
+            say(broker.metrics_address)
+            pause()
+
+    child = spawn(serve_and_tell_of_failures, listen, config=monitored)
+    address = child.hear()
     _, hard = limits = resource.prlimit(child.pid, resource.RLIMIT_NOFILE)
     resource.prlimit(child.pid, resource.RLIMIT_NOFILE, (3, hard))
-    check = background(get, address, "/healthz")
-    time.sleep(BRIEF)
+    check = background(health, address)
+    assert child.hear() == errno.EMFILE
     resource.prlimit(child.pid, resource.RLIMIT_NOFILE, limits)
-    assert check.result(WAIT) == (200, "ok\n")
+    assert check.result(WAIT) == HEALTHY
 
 
 @pytest.mark.sleeps_soundly
@@ -323,10 +465,10 @@ def test_a_forked_child_neither_disturbs_the_port_nor_keeps_it(spawn, listen, mo
     parent = spawn(fork, listen, config=monitored)
     address = parent.hear()
     with dial(address) as early:
-        assert get(address, "/healthz")[0] == 200
+        assert health(address) == HEALTHY
         parent.resume()
         assert parent.hear() == "forked"
-        assert get(address, "/healthz")[0] == 200
+        assert health(address) == HEALTHY
         parent.signal(signal.SIGKILL)
         parent.wait()
         assert early.recv(1) == b""
