@@ -85,7 +85,7 @@ enum rb_status rb_input_open(struct rb_conn *conn, uint32_t bid, uint64_t size,
                              enum rb_input_mode mode, const struct rb_input_ops *ops, void *owner,
                              struct rb_input **result)
 {
-    const struct rb_hello *limits = &conn->link.peer_hello;
+    const struct rb_greeting *limits = &conn->link.peer_greeting;
     enum rb_status status = rb_link_check(&conn->link);
     if (status)
         return status;

@@ -1,4 +1,4 @@
-/* The bytes on a link: one hello each way, then frames. All integers are little-endian.
+/* The bytes on a link: one greeting each way, then frames. All integers are little-endian.
  * docs/protocol.md is the full account. */
 #ifndef RB_FRAME_H
 #define RB_FRAME_H
@@ -19,7 +19,7 @@ enum {
 };
 
 /* Each side sends this at once, and the link speaks the newest version that both know. */
-struct rb_hello {
+struct rb_greeting {
     char magic[8];
     uint16_t newest_version;
     uint16_t oldest_version;

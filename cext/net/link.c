@@ -148,7 +148,7 @@ void rb_link_end(struct rb_link *link, enum rb_status verdict)
 
 static void part(struct rb_link *link, enum rb_status verdict)
 {
-    /* A stranger gets the hello, which says what this is, and no frame. */
+    /* A stranger gets the greeting, which says what this is, and no frame. */
     if (link->state == RB_LINK_OPEN) {
         bool fault = verdict == RB_LOST;
         struct rb_frame bye = {.type = RB_FRAME_BYE, .flags = fault};
@@ -179,7 +179,8 @@ void rb_link_reject(struct rb_link *link)
  * idle ones wake their worker a few dozen times an interval, and not each by itself. */
 static uint64_t heartbeat_time(const struct rb_link *link)
 {
-    uint64_t interval = rb_max(link->peer_hello.peer_timeout * RB_MILLISECOND / 3, LEAST_HEARTBEAT);
+    uint64_t interval =
+        rb_max(link->peer_greeting.peer_timeout * RB_MILLISECOND / 3, LEAST_HEARTBEAT);
     uint64_t grain = interval / HEARTBEAT_SLOTS;
     return (link->last_spoke + interval) / grain * grain;
 }
@@ -249,7 +250,7 @@ static void on_ready(struct rb_watch *watch, uint32_t events)
 
 void rb_link_greet(struct rb_link *link)
 {
-    struct rb_hello hello = {
+    struct rb_greeting greeting = {
         .newest_version = RB_VERSION,
         .oldest_version = RB_VERSION,
         .peer_timeout = (uint32_t)rb_min(link->options.peer_timeout / RB_MILLISECOND, UINT32_MAX),
@@ -258,8 +259,8 @@ void rb_link_greet(struct rb_link *link)
     };
     if (rb_link_is_over(link))
         return;
-    memcpy(hello.magic, RB_MAGIC, sizeof hello.magic);
-    rb_fifo_append(&link->frames, &hello, sizeof hello);
+    memcpy(greeting.magic, RB_MAGIC, sizeof greeting.magic);
+    rb_fifo_append(&link->frames, &greeting, sizeof greeting);
     rb_link_send(link);
 }
 

@@ -54,7 +54,7 @@ struct rb_link {
     char *reason;
     _Atomic bool unfit; /* it failed for a lack on this side, which a new link would meet too */
     char peer[96];
-    struct rb_hello peer_hello;
+    struct rb_greeting peer_greeting;
     struct rb_watch watch;
     struct rb_signal signal;
     void (*on_wake)(void *owner); /* optional; it does not yield */
@@ -93,7 +93,7 @@ struct rb_link {
     } landing;
 };
 
-/* Takes the endpoint, and sends the hello. Zeroed `link` gets one reference
+/* Takes the endpoint, and sends the greeting. Zeroed `link` gets one reference
  * for the caller; a failure shows in its verdict. */
 void rb_link_start(struct rb_link *link, const struct rb_link_ops *ops,
                    const struct rb_link_options *options, struct rb_endpoint endpoint);
@@ -139,7 +139,7 @@ void rb_link_parse(struct rb_link *link, const uint8_t *bytes, size_t size);
 void rb_link_landed(struct rb_link *link, uint64_t size);
 /* The same as a DATA frame, from a transport that does not carry data. */
 void rb_link_placed(struct rb_link *link, uint32_t bid, uint64_t size);
-/* Sends the hello. */
+/* Sends the greeting. */
 void rb_link_greet(struct rb_link *link);
 /* Has the transport's `send` called, even with nothing in the batch. */
 void rb_link_send_own(struct rb_link *link);

@@ -1,4 +1,4 @@
-/* Turns the bytes that arrive on a link into its hello and its frames. */
+/* Turns the bytes that arrive on a link into its greeting and its frames. */
 #include "base/clock.h"
 #include "net/link.h"
 
@@ -8,18 +8,18 @@ enum {
     TLS_HANDSHAKE = 22
 };
 
-static void take_hello(struct rb_link *link, const uint8_t *bytes)
+static void take_greeting(struct rb_link *link, const uint8_t *bytes)
 {
-    struct rb_hello *hello = &link->peer_hello;
-    memcpy(hello, bytes, sizeof *hello);
-    if (hello->oldest_version <= RB_VERSION && hello->newest_version >= RB_VERSION) {
+    struct rb_greeting *greeting = &link->peer_greeting;
+    memcpy(greeting, bytes, sizeof *greeting);
+    if (greeting->oldest_version <= RB_VERSION && greeting->newest_version >= RB_VERSION) {
         rb_link_opened(link);
         return;
     }
     rb_fail(RB_LOST,
             "it speaks protocol version %u (back to %u) and this side version %u; "
             "upgrade the older side",
-            hello->newest_version, hello->oldest_version, RB_VERSION);
+            greeting->newest_version, greeting->oldest_version, RB_VERSION);
     rb_link_reject(link);
 }
 
@@ -62,13 +62,13 @@ static void take_frame(struct rb_link *link, const uint8_t *bytes)
     }
 }
 
-/* The size of the hello or frame that starts with these bytes, as far as they tell. 0 if they
+/* The size of the greeting or frame that starts with these bytes, as far as they tell. 0 if they
  * cannot start one. */
 static size_t unit_size(const struct rb_link *link, const uint8_t *bytes, size_t size)
 {
     if (link->state == RB_LINK_GREETING) {
         if (memcmp(bytes, RB_MAGIC, rb_min(size, sizeof RB_MAGIC - 1)) == 0)
-            return sizeof(struct rb_hello);
+            return sizeof(struct rb_greeting);
         rb_fail(RB_LOST, "%s",
                 bytes[0] == TLS_ALERT || bytes[0] == TLS_HANDSHAKE
                     ? "it uses TLS, and this side does not; give both a [tls] table, or neither"
@@ -92,7 +92,7 @@ static size_t try_unit(struct rb_link *link, const uint8_t *bytes, size_t size)
     if (!needed)
         rb_link_reject(link);
     else if (needed <= size)
-        (link->state == RB_LINK_GREETING ? take_hello : take_frame)(link, bytes);
+        (link->state == RB_LINK_GREETING ? take_greeting : take_frame)(link, bytes);
     return needed;
 }
 

@@ -1,7 +1,7 @@
 /* Fuzzes the link's parser and all above it. Two peers are connected to a scene, and the input is
  * what they send, how that is cut into reads, and what the program does in between.
  *
- *     scene | variant | options | a hello, with OWN_HELLO | steps
+ *     scene | variant | options | a greeting, with OWN_GREETING | steps
  *
  * A step's first byte has the peer in its top bit. */
 #include "buffer/control.h"
@@ -9,7 +9,7 @@
 
 enum option {
     SHARES_RINGS = 1, /* as over shared memory and RDMA */
-    OWN_HELLO = 2,
+    OWN_GREETING = 2,
 };
 
 enum step {
@@ -102,15 +102,15 @@ static void take_step(struct rb_bytes *input, const struct scene *scene, struct 
 
 static void greet(struct peer *peer, struct rb_bytes *input, bool own)
 {
-    struct rb_hello hello = {.newest_version = RB_VERSION,
-                             .oldest_version = RB_VERSION,
-                             .peer_timeout = UINT32_MAX,
-                             .max_buffers = RB_MAX_BUFFERS,
-                             .max_buffer_size = RB_MAX_BUFFER_SIZE};
-    memcpy(hello.magic, RB_MAGIC, sizeof hello.magic);
+    struct rb_greeting greeting = {.newest_version = RB_VERSION,
+                                   .oldest_version = RB_VERSION,
+                                   .peer_timeout = UINT32_MAX,
+                                   .max_buffers = RB_MAX_BUFFERS,
+                                   .max_buffer_size = RB_MAX_BUFFER_SIZE};
+    memcpy(greeting.magic, RB_MAGIC, sizeof greeting.magic);
     peer->read_size = own ? take_number(input, 1) : 0;
-    peer_send(peer, own ? take_bytes(input, sizeof hello)
-                        : (struct rb_bytes){(const uint8_t *)&hello, sizeof hello});
+    peer_send(peer, own ? take_bytes(input, sizeof greeting)
+                        : (struct rb_bytes){(const uint8_t *)&greeting, sizeof greeting});
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -122,7 +122,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct peer peers[2];
     for (int i = 0; i < 2; i++) {
         peer_connect(&peers[i], !(options & SHARES_RINGS));
-        greet(&peers[i], &input, !i && options & OWN_HELLO);
+        greet(&peers[i], &input, !i && options & OWN_GREETING);
     }
     if (peers[0].conn->link.state == RB_LINK_OPEN) {
         scene->start(peers, variant);

@@ -17,7 +17,7 @@ static void on_close(struct rb_endpoint *endpoint)
 static void check_frames(struct peer *peer, struct rb_bytes frames)
 {
     if (!peer->was_greeted)
-        CHECK(take_bytes(&frames, sizeof(struct rb_hello)).size == sizeof(struct rb_hello));
+        CHECK(take_bytes(&frames, sizeof(struct rb_greeting)).size == sizeof(struct rb_greeting));
     peer->was_greeted = true;
     while (frames.size) {
         struct rb_frame frame;

@@ -1,5 +1,5 @@
 /* The RDMA transport, on a reliable connection. Data is written from its ring straight into the
- * receiver's, with the bid as the immediate. The hello and the frames are a stream of sends.
+ * receiver's, with the bid as the immediate. The greeting and the frames are a stream of sends.
  *
  * Every write with an immediate, and every send, uses up one of the peer's posted receives. Those
  * are a second kind of credit: each side starts with RB_RDMA_RECEIVES, and the immediate of a send
