@@ -259,9 +259,10 @@ cdef class Stream(Handle):
 
     def resume(self, Link link not None, uint64_t position, uint64_t max_payload, Permit permit):
         """Sends all from `position` again. Returns how many records are too large for that now."""
+        # First, because making an object may run the collector, and so let another thread close.
+        cdef Writer writer = Writer(link, self.bid, self.capacity)
         if not self.base <= position <= self.base + len(self.unsent):
             raise ConnectionLost("the broker wants to resume at a position that was never sent")
-        cdef Writer writer = Writer(link, self.bid, self.capacity)
         cdef rb_bytes rest = view_of(self.unsent)
         cdef uint8_t *kept = allocate(rest.size + 1)
         cdef size_t size = 0, too_large = 0, forbidden = 0

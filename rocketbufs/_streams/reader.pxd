@@ -1,3 +1,4 @@
+cimport cython
 from libc.stdint cimport uint8_t, uint64_t
 
 from c_base cimport rb_region, rb_status
@@ -15,6 +16,7 @@ cdef struct Pin:
     bint listed
 
 
+@cython.no_gc
 cdef class Reader(Handle):
     cdef rb_reader *reader
     cdef Link link
