@@ -3,7 +3,6 @@
 This layer defines the keys that connections need. A layer above adds tables of its own.
 """
 
-import functools
 import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
@@ -105,9 +104,11 @@ class Config(Table, frozen=True, kw_only=True, metaclass=_Validating):
             raise AttributeError(f"'Config' object has no attribute {name!r}")
         return dict(self._added).get(name) or _added_tables[name]()
 
-    def __reduce__(self) -> tuple[Callable[[], "Config"], tuple[()]]:
+    def __reduce__(self) -> tuple[Callable[..., "Config"], tuple[object, ...]]:
+        import pickle
+
         settings = {key: getattr(self, key) for key in fields_of(Config)} | dict(self._added)
-        return functools.partial(Config, **settings), ()
+        return _unpickle, (_finders, list(settings), pickle.dumps(settings))
 
     def __repr__(self) -> str:
         settings = (f"{key}={getattr(self, key)!r}" for key in _known_keys())
@@ -137,6 +138,15 @@ def _known_keys(*wanted: str) -> dict[str, Any]:
         for finder in _finders:
             finder()
     return fields_of(Config) | _added_tables
+
+
+def _unpickle(finders: object, keys: list[str], settings: bytes) -> Config:
+    """Unpickling `finders` has imported their modules. They now add the tables, which must happen
+    before pickle imports those by itself: two threads could take the import locks in two orders."""
+    import pickle
+
+    _known_keys(*keys)
+    return Config(**pickle.loads(settings))
 
 
 def _read_config(settings: Mapping[str, object], base: Config | None = None) -> dict[str, Any]:
