@@ -133,7 +133,8 @@ class Publisher(Publishing, Client):
                 raise UsageError(
                     f"give_up_after is None or seconds from 0 up, not {give_up_after!r}"
                 )
-            self._session.limit_patience(give_up_after)
+            if Deadline(give_up_after).left() is not None:
+                self._session.limit_patience(give_up_after)
         self._address = self._hello.reply_to = random.SystemRandom().choice(REPLY_ADDRESSES)
         self._replies = Replies()
         self._replies._prepare(self._session, None, True)

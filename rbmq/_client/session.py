@@ -100,20 +100,18 @@ class Session:
                 if self.link not in (None, old):
                     return
                 patience, left = self._patience_left(), deadline.left()
-                self.check_patience()
+                if patience == 0:
+                    raise self._not_back()
                 if left == 0:
                     raise Timeout(f"timed out waiting to reconnect to {self._address}")
                 self._changed.wait(min(filter(None, (patience, left)), default=None))
 
-    def check_patience(self) -> None:
-        with self._changed:
-            if self._patience_left() == 0:
-                raise ConnectionLost(f"the broker has not come back: {self._why_not_back}")
-
     def limit_patience(self, seconds: float) -> None:
-        """From now on, a wait for a broker that has been gone this long raises `ConnectionLost`."""
+        """From now on, a wait for a broker that has been gone this long raises `ConnectionLost`.
+        A shorter limit that is in force stays."""
         with self._telling():
-            self._patience = time.monotonic(), seconds
+            shortest = min(seconds, self._patience[1]) if self._patience else seconds
+            self._patience = time.monotonic(), shortest
 
     def begin_closing(self) -> None:
         with self._telling():
@@ -152,10 +150,13 @@ class Session:
         since, seconds = self._patience
         return max(0, max(since, self._lost_at) + seconds - time.monotonic())
 
-    def _fail_jobs(self) -> None:
+    def _not_back(self) -> ConnectionLost:
+        return ConnectionLost(f"the broker has not come back: {self._why_not_back}")
+
+    def _fail_jobs(self, error: Error | None = None) -> None:
         while self._jobs:
             _, future = self._jobs.popleft()
-            _settle(future, self.fault or Closed(f"{self.label} is closed"))
+            _settle(future, error or self.fault or Closed(f"{self.label} is closed"))
 
     # The rest runs on the session's thread.
 
@@ -265,6 +266,8 @@ class Session:
             self._why_not_back = str(error)
             if self._lost_at is None:
                 self._lost_at, self._why_lost = time.monotonic(), str(error)
+            if self._patience_left() == 0:
+                self._fail_jobs(self._not_back())
             return time.monotonic() - self._lost_at
 
     def _rest(self, seconds: float) -> None:

@@ -1,7 +1,6 @@
 """Batches that reach a log whole and once: any number of publishers stage messages at the broker,
 and one commit then appends those of the stages that it names."""
 
-import concurrent.futures
 import hashlib
 import os
 from collections.abc import Iterable
@@ -12,8 +11,6 @@ from rbmq._client.channel import Channel
 from rbmq._client.publisher import Publisher
 from rbmq._wire.protocol import Apply, Include, Ok
 from rocketnet._core import ConfigLike
-
-_POLL = 0.25
 
 
 def id_of(*names: str | None) -> str:
@@ -73,11 +70,5 @@ class Committer(Admin):
         def send(channel: Channel) -> None:
             answers[:] = channel.call([*(Include(each.stage) for each in stages), apply])
 
-        done = self._session.submit(send)
-        try:
-            while not concurrent.futures.wait([done], _POLL).done:
-                self._session.check_patience()
-        finally:
-            done.cancel()
-        done.result()
+        self._run(send)
         return not answers[-1].replayed

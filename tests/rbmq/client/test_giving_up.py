@@ -33,6 +33,8 @@ def test_a_publisher_gives_up_on_a_broker_that_stays_away_and_goes_on_once_it_is
     with pytest.raises(rbmq.ConnectionLost, match="the broker has not come back"):
         pub.publish("t", b"refused", timeout=WAIT)
     assert time.monotonic() - before_the_outage >= BRIEF
+    with pytest.raises(rbmq.ConnectionLost, match="the broker has not come back"):
+        pub.create_topic("u", timeout=WAIT)
 
     own(rbmq.Broker(mq.address, config=mq.config))
     sub = mq.subscriber("t")
@@ -47,6 +49,25 @@ def test_a_publisher_never_gives_up_on_a_broker_that_holds_it_back(mq):
     flushing = blocked(pub.flush)
     sub.close()
     assert flushing.result(WAIT) is None
+
+
+def test_close_gives_up_as_soon_as_the_other_calls_do(mq, monkeypatch):
+    monkeypatch.setattr("rbmq._client.publisher.PATIENCE", 10 * WAIT)
+    mq.subscriber("t", on_slow="block")
+    pub = mq.publisher(give_up_after=BRIEF)
+    publish_until_held(pub)
+    monkeypatch.setattr("rbmq.broker._server.PATIENCE", 0)
+    mq.broker.close()
+    with pytest.raises(TimeoutError, match=r"not sent.*the broker has not come back"):
+        pub.close(WAIT)
+
+
+def test_an_infinite_give_up_after_is_no_limit(mq):
+    pub = mq.publisher(give_up_after=float("inf"))
+    mq.broker.close()
+    until(lambda: not pub.connected)
+    with pytest.raises(TimeoutError, match="waiting to reconnect"):
+        pub.publish("t", b"", timeout=BRIEF)
 
 
 @pytest.mark.parametrize("seconds", [-1, float("nan")])
