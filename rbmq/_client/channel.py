@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -16,6 +16,20 @@ from rocketnet._core import OUT, Deadline, Link, Mailbox, Timeout, UsageError
 _log = logging.getLogger("rbmq")
 # Requests in flight: well inside the window for control messages.
 _PIPELINE = 128
+
+
+def _batches(requests: Iterable[Request]) -> Iterator[list[Request]]:
+    """A request that needs a capability waits for the answer to a hello that is before it."""
+    batch: list[Request] = []
+    for request in requests:
+        if len(batch) == _PIPELINE or (
+            request.needs() is not None and any(isinstance(each, Hello) for each in batch)
+        ):
+            yield batch
+            batch = []
+        batch.append(request)
+    if batch:
+        yield batch
 
 
 class Channel:
@@ -34,8 +48,8 @@ class Channel:
 
     def call(self, requests: Iterable[Request]) -> list[Ok]:
         """Send the requests, and wait for their answers. Raises the first refusal."""
-        requests, answers = iter(requests), []
-        while batch := list(itertools.islice(requests, _PIPELINE)):
+        answers = []
+        for batch in _batches(requests):
             for request in batch:
                 self._check_understood(request)
             for request, answer in zip(batch, self._exchange(batch), strict=False):

@@ -53,6 +53,13 @@ def test_a_broker_tells_news_that_needs_a_capability_only_to_clients_that_have_i
     assert ask(older, op="more", id=9) == {"op": "ok", "id": 9}
 
 
+@pytest.mark.usefixtures("later_release")
+def test_what_a_client_sends_with_its_hello_may_need_a_capability(mq, monkeypatch):
+    for request in (protocol.Open, protocol.Subscribe):
+        monkeypatch.setattr(request, "needs", lambda _: "tidy")
+    assert mq.still_serves()
+
+
 @pytest.fixture
 def answer_hello(listen, config, own):
     """Plays a broker that has these capabilities. Returns an admin, its hello, and the socket."""
