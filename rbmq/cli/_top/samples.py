@@ -1,9 +1,10 @@
 """The broker's statistics at intervals, through outages and restarts."""
 
+import contextlib
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import UTC, datetime
-from functools import partial
 from typing import NamedTuple
 
 import rbmq
@@ -30,8 +31,9 @@ class _Reading(NamedTuple):
 class Sampler:
     def __init__(self, address: str, config: str | None, token: str | None) -> None:
         self._address = address
-        self._connect = partial(rbmq.Admin, address, config=config, token=token, timeout=_TIMEOUT)
-        self._admin = self._connect()
+        self._admin = rbmq.Admin(address, config=config, token=token, timeout=_TIMEOUT)
+        self._background = ThreadPoolExecutor(1)
+        self._probe: Future[Entry] | None = None
         self._last: _Reading | None = None
         self._answered = time.monotonic()
 
@@ -42,15 +44,10 @@ class Sampler:
 
     def take(self) -> Sample:
         last, self._last = self._last, None
-        if not self._admin.connected:
-            # A call would wait for the broker. A new client says at once whether it is back, and
-            # raises if it now refuses this user.
-            self._admin.close()
-            try:
-                self._admin, last = self._connect(), None
-            except (rbmq.ConnectionLost, TimeoutError):
-                return self._missed("the broker is away")
         reconnects = self._admin.reconnects
+        if not self._admin.connected:
+            self._raise_if_refused()
+            return self._missed("the broker is away")
         try:
             stats = self._admin.stats()
         except TimeoutError:
@@ -65,6 +62,16 @@ class Sampler:
 
     def close(self) -> None:
         self._admin.close()
+        self._background.shutdown()
+
+    def _raise_if_refused(self) -> None:
+        """Only a call tells whether the admin has given up, and a call may wait for the broker."""
+        if self._probe and not self._probe.done():
+            return
+        if self._probe:
+            with contextlib.suppress(TimeoutError):
+                self._probe.result()
+        self._probe = self._background.submit(self._admin.stats)
 
     def _missed(self, why: str) -> Sample:
         error = f"{why}; it last answered {time.monotonic() - self._answered:.0f} s ago"
