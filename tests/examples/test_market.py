@@ -152,8 +152,10 @@ def test_over_udp_an_empty_and_an_overlong_datagram_are_skipped(bench, own):
     longest = xdp.pack(102, 1, 0, [message])
     for channel, datagram in [(A, b""), (A, longest + bytes(500)), (B, longest), (A, packet(2))]:
         sender.sendto(datagram, channels[channel].getsockname())
-    counts = bench.gateway.counts
-    background(bench.gateway.serve, channels, lambda: counts.datagrams < 4).result(WAIT)
+    # This one reads the real clock, and must wait for the first packet however late that is read.
+    gateway = Gateway(bench.publisher, patience=WAIT)
+    counts = gateway.counts
+    background(gateway.serve, channels, lambda: counts.datagrams < 4).result(WAIT)
     assert (bench.published(), counts.malformed) == ([1, 2], 2)
 
 

@@ -23,6 +23,7 @@ from examples.video.host import Ingest
 from examples.video.shelf import Shelf, Stream
 from examples.video.web import make_app
 from rocketbufs import Config
+from tests.support.constants import set_constants
 from tests.support.waiting import WAIT, until
 
 ROOT = Path(__file__).parents[2]
@@ -146,7 +147,7 @@ def test_streams_start_and_end_while_others_go_on(site):
 
 
 def test_a_stream_that_has_ended_is_forgotten(site, monkeypatch):
-    monkeypatch.setattr(feed, "LINGER_SECONDS", 0.01)
+    set_constants(monkeypatch, {"examples.video.feed.LINGER_SECONDS": 0.01})
     staying = site.start("staying")
     for number in range(20):
         site.dial(f"brief{number}").close()

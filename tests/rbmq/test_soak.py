@@ -70,17 +70,21 @@ def publish_until(stop, pub, publisher):
     return number
 
 
-def ask_until(stop, pub, timeout):
-    """Returns how many were answered, and how many not. A cut may lose a reply, but swaps none."""
-    answered = lost = 0
-    while not stop.wait(0.002):
-        data = payload(0, answered + lost)
-        try:
-            assert pub.request("echo", data, timeout=timeout).data == data
-            answered += 1
-        except TimeoutError:
-            lost += 1
-    return answered, lost
+class Asker:
+    """A cut may lose a reply, but swaps none."""
+
+    def __init__(self, pub, timeout):
+        self.pub, self._timeout = pub, timeout
+        self.answered = self.lost = 0
+
+    def ask_until(self, stop):
+        while not stop.wait(0.002):
+            data = payload(0, self.answered + self.lost)
+            try:
+                assert self.pub.request("echo", data, timeout=self._timeout).data == data
+                self.answered += 1
+            except TimeoutError:
+                self.lost += 1
 
 
 def echo(sub):
@@ -100,6 +104,8 @@ class Reader:
         self.done = background(self._read, step, batch, rest)
 
     def _read(self, step, batch, rest):
+        # One that rests is to fall behind, however slow the publishers are.
+        until(lambda: not rest or self.sub.dropped)
         with contextlib.suppress(rbmq.Closed):
             while True:
                 for message in self.sub.receive_many(batch):
@@ -136,16 +142,28 @@ class Soak:
         self.readers = self.uncut + self.exposed
         self.service = background(echo, mq.subscriber("echo"))
         self.pubs = [(via() if each else mq).publisher() for each in PUBLISHERS]
-        self.askers = {mq.publisher(): WAIT, via().publisher(): SILENCE}
+        self.askers = [Asker(mq.publisher(), WAIT), Asker(via().publisher(), SILENCE)]
         self.memory = {"self": [], mq.process.pid: []}
         self.holdings = {pid: [] for pid in self.memory}
 
-    def run(self, seconds):
+    def is_under_way(self):
+        readers = [self.dropper, *self.exposed]
+        all_have_read = all(self.whole.counts) and all(any(each.counts) for each in readers)
+        return all_have_read and self.askers[0].answered
+
+    def has_been_cut(self):
+        subs = [reader.sub for reader in self.exposed]
+        return all(any(client.reconnects for client in kind) for kind in (self.pubs, subs))
+
+    def run(self, seconds, *awaited):
+        """The seconds count from when every kind of client is at work, and `awaited` are true."""
         stop = threading.Event()
         sending = [background(publish_until, stop, self.pubs[each], each) for each in PUBLISHERS]
-        asking = [background(ask_until, stop, *each) for each in self.askers.items()]
+        asking = [background(each.ask_until, stop) for each in self.askers]
         tasks = [*sending, *asking, self.service, *(reader.done for reader in self.readers)]
         try:
+            for event in (self.is_under_way, *awaited):
+                until(lambda event=event: event() or any(task.done() for task in tasks))
             for _ in range(SAMPLES):
                 for ended in wait(tasks, seconds / SAMPLES, FIRST_COMPLETED).done:
                     raise ended.exception() or AssertionError("a client stopped by itself")
@@ -155,9 +173,9 @@ class Soak:
         finally:
             stop.set()
         self.sent = [each.result(WAIT) for each in sending]
-        assert min(self.sent) > 0
-        (answered, lost), _ = (each.result(WAIT) for each in asking)
-        assert (answered > 0, lost) == (True, 0)
+        for each in asking:
+            each.result(WAIT)
+        assert self.askers[0].lost == 0
 
     def settles(self, count, expected):
         with contextlib.suppress(AssertionError):
@@ -174,7 +192,6 @@ class Soak:
         self.settles(lambda: sum(self.odd.counts), sum(count // 2 for count in self.sent))
         assert self.odd.gaps == none
         self.settles(lambda: sum(self.dropper.counts) + self.dropper.sub.dropped, total)
-        assert self.dropper.sub.dropped > 0
         self.settles(lambda: sum(sum(member.counts) for member in self.members), total)
         shares = zip(*(member.squares for member in self.members), strict=True)
         assert [sum(share) for share in shares] == self.whole.squares
@@ -182,7 +199,6 @@ class Soak:
             assert (reader.repeats, reader.sub.reconnects) == (none, 0)
             assert reader is self.dropper or reader.sub.dropped == 0
         for reader in self.exposed:
-            assert sum(reader.counts) > 0
             for gaps, repeats in zip(reader.gaps, reader.repeats, strict=True):
                 # The count rises a moment after the first message of a new connection can come.
                 until(lambda breaks=gaps + repeats, sub=reader.sub: breaks <= sub.reconnects)
@@ -202,7 +218,7 @@ class Soak:
             assert growth(self.holdings[pid]) < 60, (pid, self.holdings[pid])
 
     def __str__(self):
-        cut = [*self.pubs, *self.askers, *(reader.sub for reader in self.exposed)]
+        cut = [*self.pubs, self.askers[1].pub, *(reader.sub for reader in self.exposed)]
         clients, broker = (
             " ".join(f"{size / 2**20:.1f}" for size in samples[3::4])
             for samples in self.memory.values()
@@ -244,15 +260,13 @@ def test_order_counts_and_memory_hold_while_connections_are_cut(mq, own):
     soak = Soak(mq, via)
     cutting = background(cut_until, stop, gateways)
     try:
-        soak.run(SECONDS)
+        soak.run(SECONDS, soak.has_been_cut)
     finally:
         stop.set()
     cutting.result(WAIT)
     print(soak)
     soak.check_counts()
     soak.check_memory()
-    assert sum(pub.reconnects for pub in soak.pubs) > 0
-    assert sum(reader.sub.reconnects for reader in soak.exposed) > 0
 
 
 @pytest.mark.every_transport

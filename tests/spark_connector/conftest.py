@@ -1,6 +1,7 @@
 import pytest
 
 import rbmq
+from tests.support.brokers import receive_until
 
 
 @pytest.fixture
@@ -19,9 +20,6 @@ def arrived(broker):
 
         def take():
             publisher.publish("marker", b"")
-            messages = []
-            while (message := subscriber.receive(timeout=60)).topic != "marker":
-                messages.append(message)
-            return messages
+            return receive_until(subscriber, "marker")
 
         yield take

@@ -1,6 +1,7 @@
 """Jobs under spark-submit, with executors in processes of their own."""
 
 import contextlib
+import itertools
 import json
 import os
 import subprocess
@@ -118,9 +119,10 @@ def test_all_flights_reach_the_log_once_though_a_task_the_broker_and_the_driver_
     job.go_on("before commit 0", "after commit 0")
     job.reach("after commit 0")
     first = logged()
+    assert first in {sum(map(len, four)) for four in itertools.combinations(files, 4)}
     job.reach("before commit 1")
     job.close()
-    assert logged() == first > 0
+    assert logged() == first
 
     job = own(Job("cluster_job.py", tmp_path, address))
     job.reach("after commit 1")

@@ -2,7 +2,7 @@
 
 import rbmq
 from tests.support.children import pause, say
-from tests.support.waiting import BRIEF, WAIT
+from tests.support.waiting import BRIEF, WAIT, until
 
 SMALL_BUFFER = 64 * 1024
 # The max_message_size of tests that exceed it.
@@ -13,6 +13,11 @@ FLOOD = 1500
 
 def numbered(number, size=1000):
     return number.to_bytes(8, "little") * (size // 8)
+
+
+def record_size(size):
+    """What a message with a short topic and no headers takes of a buffer."""
+    return 16 + size + -size % 8
 
 
 def publish_numbered(pub, numbers, topic="t", size=1000):
@@ -36,6 +41,24 @@ def publish_until_held(pub, topic="t"):
             assert number >= sure
             return number
     raise AssertionError("nothing holds the publisher back")
+
+
+def await_backlog(source, count, size):
+    """Waits until so many messages of the newest publisher are held back in the broker.
+
+    `source` is a `Broker` or an `Admin`. Each has `size` bytes, a short topic and no headers.
+    """
+
+    def are_there():
+        newest = source.stats()["publishers"][-1]
+        return newest["held_by"] and newest["backlog"] >= count * record_size(size)
+
+    until(are_there)
+
+
+def await_holder(source):
+    """Waits until a subscriber holds a publisher back. `source` is a `Broker` or an `Admin`."""
+    until(lambda: any(each["held_by"] for each in source.stats()["publishers"]))
 
 
 def receive_until(sub, topic):
@@ -66,6 +89,9 @@ class Clients:
     def subscriber(self, *patterns, **options):
         options = {"config": self.config, "timeout": WAIT, **options}
         return self._own(rbmq.Subscriber(self.address, *patterns, **options))
+
+    def admin(self):
+        return self._own(rbmq.Admin(self.address, config=self.config, timeout=WAIT))
 
     def still_serves(self):
         with self.subscriber("probe") as sub, self.publisher() as pub:

@@ -36,9 +36,6 @@ def flush_each(pub, numbers, topic="t", size=1000):
 
 
 class LogClients(Clients):
-    def admin(self):
-        return self._own(rbmq.Admin(self.address, config=self.config, timeout=WAIT))
-
     def reader(self, *patterns, log="t", start="earliest", **options):
         return self.subscriber(*(patterns or [">"]), log=log, start=start, **options)
 

@@ -7,6 +7,8 @@ from tests.support.brokers import (
     FLOOD,
     SMALL_BUFFER,
     Separate,
+    await_backlog,
+    await_holder,
     expect_numbered,
     numbered,
     publish_numbered,
@@ -14,7 +16,7 @@ from tests.support.brokers import (
     receive_until,
 )
 from tests.support.resources import peak_resident_bytes, resident_bytes
-from tests.support.waiting import BRIEF, WAIT, background, blocked, until
+from tests.support.waiting import BRIEF, WAIT, background, blocked
 
 pytestmark = pytest.mark.every_transport
 
@@ -187,8 +189,9 @@ def test_a_flooding_publisher_does_not_starve_another(mq):
     sub = mq.subscriber("t", "rare")
     flooder = mq.publisher()
     background(publish_numbered, flooder, range(10**9))
-    until(lambda: mq.broker.stats()["publishers"][0]["held_by"])
+    await_holder(mq.broker)
     mq.publisher().publish("rare", bytes(30_000))
+    await_backlog(mq.broker, 1, size=30_000)
     assert any(sub.receive(timeout=WAIT).topic == "rare" for _ in range(10 * FLOOD))
 
 

@@ -1,5 +1,7 @@
 """Starting, statistics and closing."""
 
+import time
+
 import pytest
 
 import rbmq
@@ -7,10 +9,12 @@ import rocketbufs
 from tests.support.brokers import (
     FLOOD,
     Clients,
+    await_backlog,
     expect_numbered,
     numbered,
     publish_numbered,
     publish_until_held,
+    record_size,
 )
 from tests.support.owner import abandon
 from tests.support.waiting import BRIEF, WAIT, background, blocked, until
@@ -120,7 +124,7 @@ def test_clients_that_leave_vanish_from_stats_and_their_totals_stay(mq):
 def test_stats_tell_who_holds_whom_back(mq, size):
     mq.subscriber("other", name="innocent")
     slow, pub = mq.subscriber("t", name="slow ✈"), mq.publisher()
-    numbers = range(FLOOD * 1000 // size)
+    numbers, began = range(FLOOD * 1000 // size), time.monotonic()
     publishing = background(publish_numbered, pub, numbers, size=size)
 
     def state():
@@ -129,8 +133,10 @@ def test_stats_tell_who_holds_whom_back(mq, size):
         return stats["publishers"][0]["held_by"], behind
 
     until(lambda: state() == ("slow ✈", ["slow ✈"]))
-    before = mq.broker.stats()["blocked_seconds"]
-    until(lambda: mq.broker.stats()["blocked_seconds"] > before > 0)
+    stats = mq.broker.stats()
+    before = stats["blocked_seconds"]
+    assert stats["publishers"][0]["held_for"] <= before <= time.monotonic() - began
+    until(lambda: mq.broker.stats()["blocked_seconds"] > before)
     expect_numbered(slow, numbers, size)
     publishing.result(WAIT)
     until(lambda: state() == (None, []))
@@ -141,8 +147,9 @@ def test_closing_the_broker_first_hands_over_what_it_accepted(mq, make_config):
     sub, pub = mq.subscriber("t", config=make_config(buffer_size=4096)), mq.publisher()
     pub.publish_many("t", map(numbered, range(40)))
     # All of it fits the broker's buffer, and little of it the subscriber's.
+    await_backlog(mq.broker, 40 - 4096 // record_size(1000), size=1000)
     with pytest.raises(TimeoutError):
-        pub.flush(timeout=3 * BRIEF)
+        pub.flush(timeout=0)
     closing = blocked(mq.broker.close)
     expect_numbered(sub, range(40))
     closing.result(WAIT)

@@ -8,8 +8,8 @@ import logging
 import pytest
 
 import rbmq
-from tests.support.brokers import Embedded, numbered, publish_until_held
-from tests.support.waiting import BRIEF, WAIT, background, until
+from tests.support.brokers import Embedded, await_backlog, numbered, publish_until_held
+from tests.support.waiting import WAIT, background, until
 
 
 def flood(pub, topic):
@@ -54,9 +54,10 @@ def test_what_departed_publishers_leave_behind_is_bounded(listen, make_config, o
     for count in range(1, 7):
         pub = mq.publisher()
         pub.publish_many("t", itertools.repeat(bytes(1 << 20), 60))
-        pub._session.link.await_flush(pub._session.link.start_flush(), WAIT)
+        # The subscriber has room for one of them.
+        await_backlog(mq.broker, 59, size=1 << 20)
         with pytest.raises(TimeoutError, match="not sent"):
-            pub.close(timeout=BRIEF)
+            pub.close(timeout=0)
         until(lambda: not mq.names("publishers"))
         drops = [each for each in caplog.records if "dropping" in each.message]
         assert len(drops) == max(0, count - 4)

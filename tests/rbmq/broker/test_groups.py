@@ -151,17 +151,23 @@ def test_any_member_with_room_frees_a_held_publisher(mq, relief):
     pool, pub = members(mq, 3), mq.publisher()
     publishing = blocked(publish_numbered, pub, range(FLOOD))
     reader = pool[1] if relief == "a member reads" else members(mq, 1)[0]
-    background(list, reader)
+    reader.subscribe("over")
+    reading = background(receive_until, reader, "over")
     publishing.result(WAIT)
-    pub.flush(timeout=WAIT)
+    pub.publish("over", b"")
+    done = numbers_of(reading.result(WAIT))
+    stalled = [member for member in pool if member is not reader]
+    assert_shared_out([done, *gather(stalled, FLOOD - len(done))], FLOOD)
 
 
 def test_a_held_publisher_goes_on_when_the_last_member_leaves(mq):
     (member,), pub = members(mq, 1), mq.publisher()
-    publish_until_held(pub)
+    count = publish_until_held(pub)
     flushing = blocked(pub.flush)
     member.close()
     flushing.result(WAIT)
+    stats = mq.broker.stats()
+    assert stats["messages_in"] == stats["messages_out"] + stats["unmatched"] == count
 
 
 def test_a_full_group_of_droppers_holds_nobody_and_counts_each_message_once(mq):

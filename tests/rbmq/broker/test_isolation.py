@@ -6,6 +6,7 @@ import pytest
 
 import rbmq
 from tests.support.brokers import SMALL_BUFFER, Embedded, numbered, publish_until_held
+from tests.support.tasks import fill, soon
 from tests.support.waiting import BRIEF, SILENCE, WAIT, background, blocked, until
 
 MIB = 1 << 20
@@ -52,13 +53,22 @@ def test_a_flush_fails_if_a_close_gives_up_on_its_messages(mq):
     mq.subscriber("t")
     pub = mq.publisher()
     publish_until_held(pub)
-    marks, flushing = pub._mark(), blocked(pub.flush)
+    flushing = blocked(pub.flush)
     with pytest.raises(TimeoutError, match="not sent"):
         pub.close(timeout=BRIEF)
     assert isinstance(flushing.exception(WAIT), rbmq.Closed)
-    # An asyncio flush looks again only after the close is complete.
-    with pytest.raises(rbmq.Closed):
-        pub._await_marks(marks, 0)
+
+
+@pytest.mark.asyncio
+async def test_a_flush_fails_though_it_looks_again_only_after_that_close_is_complete(aio):
+    await aio.subscriber("t")
+    pub = await aio.publisher()
+    await fill(pub)
+    (flushing,) = await aio.blocked(pub.flush())
+    with pytest.raises(TimeoutError, match="not sent"):
+        await pub.close(timeout=0)
+    with pytest.raises(rbmq.Closed, match="before all that it had was routed"):
+        await soon(flushing)
 
 
 def test_max_stall_spares_a_busy_worker_that_holds_nobody_back(listen, make_config, own):

@@ -8,6 +8,7 @@ from tests.support.brokers import (
     Clients,
     Embedded,
     Separate,
+    await_holder,
     expect_numbered,
     numbered,
     publish_numbered,
@@ -87,6 +88,10 @@ def test_every_blocked_call_outlasts_a_lost_broker(listen, impatient, own, spawn
     mq = Separate(listen, impatient, own, spawn)
     stalled, idle, pub = mq.subscriber("t"), mq.subscriber("u"), mq.publisher()
     publish_until_held(pub)
+    with mq.admin() as admin:
+        await_holder(admin)
+    # The answer follows the messages that the broker has sent it.
+    stalled.unsubscribe("other")
     receiving, iterating = background(idle.receive), background(next, idle)
     sending = [background(pub.flush), blocked(publish_numbered, pub, range(FLOOD), "unheard")]
     getattr(mq.process, fate)()

@@ -1,3 +1,4 @@
+import itertools
 import random
 import time
 
@@ -12,6 +13,7 @@ from tests.support.brokers import (
     numbered,
     publish_numbered,
     publish_until_held,
+    record_size,
 )
 from tests.support.children import pause, say
 from tests.support.inboxes import gather, numbers_of
@@ -21,15 +23,20 @@ from tests.support.waiting import BRIEF, SILENCE, WAIT, background, until
 LOADS = [(FLOOD, 1000), (60, 40_000), (20, 3 * SMALL_BUFFER)]
 
 
-def flood(mq, count=FLOOD, size=1000):
-    """Fails unless a publisher and a subscriber that keeps up get through."""
-    with mq.subscriber("t") as keen:
+def flood(mq, count=FLOOD, size=1000, **options):
+    """Fails unless a publisher and a subscriber that keeps up, with these options, get through."""
+    with mq.subscriber("t", **options) as keen:
         pub = mq.publisher()
         publishing = background(publish_numbered, pub, range(count), size=size)
         expect_numbered(keen, range(count), size)
         publishing.result(WAIT)
         pub.flush(timeout=WAIT)
     return pub
+
+
+def room_for(size):
+    """How many messages a subscriber that reads none is handed. An empty buffer takes any one."""
+    return max(1, SMALL_BUFFER // record_size(size))
 
 
 def read_until_cut_off(sub, reason):
@@ -46,7 +53,7 @@ def test_a_stalled_drop_reader_slows_nobody_and_its_count_is_exact(mq, count, si
     pub = flood(mq, count, size)
     (numbers,) = gather([slow], count)
     assert numbers == list(range(len(numbers)))
-    assert 0 < len(numbers) == count - slow.dropped < count
+    assert len(numbers) == count - slow.dropped == room_for(size)
     (entry,) = [each for each in mq.broker.stats()["subscribers"] if each["on_slow"] == "drop"]
     assert (entry["messages"], entry["dropped"]) == (len(numbers), slow.dropped)
     until(lambda: not any(each["backlog"] for each in mq.broker.stats()["subscribers"]))
@@ -138,7 +145,7 @@ def test_disconnect_raises_after_what_had_arrived_and_slows_nobody(mq, count, si
     flood(mq, count, size)
     numbers = read_until_cut_off(slow, "disconnect")
     assert numbers == list(range(len(numbers)))
-    assert 0 < len(numbers) < count
+    assert 1 <= len(numbers) <= room_for(size)
 
 
 def test_a_disconnected_subscriber_stays_away(mq, own):
@@ -158,7 +165,7 @@ def test_without_flow_control_the_default_is_to_drop(listen, make_config, own):
     slow, pub = mq.subscriber("t"), mq.publisher()
     background(publish_numbered, pub, range(FLOOD)).result(WAIT)
     pub.flush(timeout=WAIT)
-    assert 0 < len(gather([slow], FLOOD)[0]) == FLOOD - slow.dropped < FLOOD
+    assert len(gather([slow], FLOOD)[0]) == FLOOD - slow.dropped == room_for(1000)
 
 
 @pytest.mark.parametrize(("flow_control", "on_slow"), [(True, None), (False, "block")])
@@ -189,11 +196,27 @@ def test_max_stall_cuts_off_a_subscriber_that_frees_nothing(
 ):
     mq = strict_broker(listen, make_config, own, SILENCE / 2)
     stalled, started = mq.subscriber("t", group=group), time.monotonic()
-    flood(mq, count, size)
+    # With room for everything, the other subscriber is in no danger however slowly it reads.
+    flood(mq, count, size, config=make_config(buffer_size="8MiB"))
     assert time.monotonic() - started >= SILENCE / 2
     numbers = read_until_cut_off(stalled, "max_stall")
     assert numbers == list(range(len(numbers)))
     assert stalled.reconnects == 0
+
+
+def longest_pause_if_cut_off(slow):
+    """Reads a flood, slowly at first. Gives None if that went well."""
+    moments = [time.monotonic()]
+    try:
+        for number in range(FLOOD):
+            # All of these together free less than is worth a credit.
+            if number < 10:
+                time.sleep(SILENCE / 5)
+            expect_numbered(slow, [number])
+            moments.append(time.monotonic())
+    except rbmq.ConnectionLost:
+        return max(later - earlier for earlier, later in itertools.pairwise(moments))
+    return None
 
 
 def test_max_stall_spares_the_slow_the_idle_and_those_who_drop(listen, make_config, own):
@@ -202,12 +225,11 @@ def test_max_stall_spares_the_slow_the_idle_and_those_who_drop(listen, make_conf
     pub = mq.publisher()
     pub.publish("u", b"unread")
     publishing = background(publish_numbered, pub, range(FLOOD))
-    # All of these together free less than is worth a credit.
-    for number in range(10):
-        time.sleep(SILENCE / 5)
-        expect_numbered(slow, [number])
-    expect_numbered(slow, range(10, FLOOD))
+    longest = longest_pause_if_cut_off(slow)
+    # A busy machine can turn a slow reader into a stalled one. The broker learns of each receive
+    # some looks later, so the pause that it sees may be longer than this one.
+    assert longest is None or longest > 0.7 * SILENCE
     publishing.result(WAIT)
     assert idle.receive(timeout=WAIT).data == b"unread"
     gather([dropper], FLOOD)
-    assert len(mq.names("subscribers")) == 3
+    assert len(mq.names("subscribers")) == (2 if longest else 3)

@@ -12,6 +12,7 @@ import pytest
 
 import rbmq
 import rbmq.cli
+from tests.support.constants import lines_that_set
 from tests.support.waiting import WAIT, background
 
 
@@ -30,12 +31,11 @@ class Command(subprocess.Popen):
         return self.returncode, out, err.decode()
 
 
-def with_timers(timers):
-    """A program that is the command, with these constants changed. Each must exist."""
-    lines = ["import rbmq.cli"]
-    for name, value in timers.items():
-        lines += [f"import {name.rpartition('.')[0]}", name, f"{name} = {value!r}"]
-    return "\n".join([*lines, "rbmq.cli.main()"])
+def command_after(lines):
+    """The interpreter's arguments for a program that runs these lines, and then is the command."""
+    if not lines:
+        return ["-m", "rbmq"]
+    return ["-c", "\n".join([*lines, "import rbmq.cli", "rbmq.cli.main()"])]
 
 
 @pytest.fixture
@@ -64,12 +64,12 @@ def run(config, monkeypatch, capfdbinary):
 def start(config):
     """`start(*arguments)` starts the command; keywords replace its streams.
 
-    `timers` shortens waits, such as `{"rbmq.cli._pub.PATIENCE": 0.2}`.
+    `prelude` is Python that runs first. `constants` is as in tests/support/constants.py.
     """
     with contextlib.ExitStack() as stack:
 
-        def start(*arguments, env=None, timers=None, **streams):
-            program = ["-c", with_timers(timers)] if timers else ["-m", "rbmq"]
+        def start(*arguments, env=None, prelude="", constants=None, **streams):
+            program = command_after([*prelude.splitlines(), *lines_that_set(constants or {})])
             pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
             command = Command(
                 [sys.executable, *program, *arguments],

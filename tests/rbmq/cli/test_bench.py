@@ -2,12 +2,12 @@ import json
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 import psutil
 import pytest
 
-from rbmq._bench import processes
 from rbmq._bench.processes import RunFailed, child, forking_workers, worker
 from tests.support.children import say
 from tests.support.waiting import WAIT, until
@@ -25,21 +25,28 @@ def is_running(pid):
 def test_json_has_one_row_of_figures_per_config(start, config, make_config):
     paths = [str(config), str(make_config(buffer_size="64KiB"))]
     options = [f"--config={path}" for path in paths]
-    command = start("bench", *options, "--size=1KiB", "--subscribers=2", "--json", timers=BRIEFLY)
-    status, out, _ = command.finish()
+    options += ["--size=1KiB", "--subscribers=2", "--json"]
+    began = time.monotonic()
+    status, out, _ = start("bench", *options, constants=BRIEFLY).finish()
+    elapsed = time.monotonic() - began
     rows = [json.loads(line) for line in out.splitlines()]
     assert (status, [row["config"] for row in rows]) == (0, paths)
     for row in rows:
         assert (row["size"], row["subscribers"]) == (1024, 2)
         assert row["megabytes_per_second"] == pytest.approx(row["messages_per_second"] * 1024e-6)
-        assert 0 < row["round_trip_p50_us"] <= row["round_trip_p99_us"]
-        assert row["broker_cpu_seconds_per_million"] > 0
+        # These hold on any machine, and a figure in the wrong unit breaks them. Each run lies
+        # within the command's time, and a flood has a thousand messages or more. No trip through
+        # three processes takes under a microsecond, and no copy of a kibibyte under a nanosecond.
+        assert row["messages_per_second"] >= 1000 / elapsed
+        assert 1 <= row["round_trip_p50_us"] <= row["round_trip_p99_us"] <= elapsed * 1e6
+        cpu_seconds_per_message = row["broker_cpu_seconds_per_million"] / 1e6
+        assert 1e-9 <= cpu_seconds_per_message <= elapsed * os.cpu_count() / 1000
 
 
 def test_the_table_shows_a_file_name_as_it_is(start, config, tmp_path):
     path = tmp_path / "[bold]:smile:.toml"
     path.write_bytes(config.read_bytes())
-    status, out, _ = start("bench", "--config", path, timers=BRIEFLY).finish()
+    status, out, _ = start("bench", "--config", path, constants=BRIEFLY).finish()
     name, *figures = out.decode().splitlines()[-1].split()
     assert (status, name, len(figures)) == (0, str(path), 5)
 
@@ -54,7 +61,7 @@ def test_a_payload_over_the_brokers_limit_exits_1(start, make_config):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_no_process_outlives_an_interrupted_run(start, number):
-    command = start("bench")
+    command = start("bench", constants={"rbmq.cli._bench._SECONDS_PER_RUN": 2 * WAIT})
     harness = psutil.Process(command.pid)
     # A broker, a subscriber, a publisher, and the interpreter from which they are forked.
     family = until(lambda: len(found := harness.children(recursive=True)) == 4 and found)
@@ -88,15 +95,13 @@ def test_a_ctrl_c_that_comes_while_a_child_starts_is_not_lost(spawn):
 
 
 def interrupt_an_order():
-    send_handle = processes.send_handle
-
-    def interrupted(*arguments):
-        signal.raise_signal(signal.SIGINT)
-        send_handle(*arguments)
+    def interrupt_between_the_job_and_its_descriptor(event, _arguments):
+        if event == "socket.sendmsg":
+            signal.raise_signal(signal.SIGINT)
 
     try:
         with forking_workers(), worker("first", callable, {}):
-            processes.send_handle = interrupted
+            sys.addaudithook(interrupt_between_the_job_and_its_descriptor)
             with worker("second", callable, {}):
                 say("lost")
     except KeyboardInterrupt:

@@ -3,6 +3,7 @@ import signal
 import pytest
 
 import rbmq
+from tests.support.brokers import await_backlog, record_size
 from tests.support.monitoring import get
 from tests.support.waiting import WAIT
 
@@ -22,7 +23,8 @@ def test_a_signal_exits_0(start, listen, number):
 
 
 def test_what_waits_for_a_slow_subscriber_arrives_after_sigterm(start, own, listen, make_config):
-    daemon = start("broker", "--listen", listen, timers={"rbmq.broker._inlets._WARN_AFTER": 0.2})
+    constants = {"rbmq.broker._inlets._WARN_AFTER": 0.2}
+    daemon = start("broker", "--listen", listen, constants=constants)
     address = address_of(daemon)
     small = make_config(buffer_size="4KiB")
     subscriber = own(rbmq.Subscriber(address, "t", config=small, name="slow\x1b[2J"))
@@ -31,6 +33,8 @@ def test_what_waits_for_a_slow_subscriber_arrives_after_sigterm(start, own, list
     publisher.stdin.write(b"\n".join([*payloads, b""]))
     publisher.stdin.close()
     assert r"slow\x1b[2J" in publisher.err_line()
+    with rbmq.Admin(address, config=small, timeout=WAIT) as admin:
+        await_backlog(admin, len(payloads) - 4096 // record_size(100), size=100)
     daemon.terminate()
     assert [subscriber.receive(timeout=WAIT).data for _ in payloads] == payloads
     assert (daemon.wait(WAIT), publisher.wait(WAIT)) == (0, 0)

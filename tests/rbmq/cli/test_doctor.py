@@ -1,4 +1,3 @@
-import subprocess
 import sys
 import types
 
@@ -9,10 +8,9 @@ from rbmq.cli._doctor import devices, locked_memory, rdma
 from rbmq.cli._doctor.checkup import examine_on_loopback
 from rocketnet import Config
 from tests.support.users import user_keys
-from tests.support.waiting import WAIT
 
 CLIENT_NEEDS = (384 << 10) + 2 * ((4 << 20) + (256 << 10))
-WITHOUT_THE_MODULE = "sys.modules['rocketnet._verbs'] = None"
+WITHOUT_THE_MODULE = "import sys; sys.modules['rocketnet._verbs'] = None"
 # Root may lock any amount, until it gives up its capabilities.
 WITH_A_LIMIT = """
 import ctypes, resource
@@ -22,12 +20,15 @@ assert ctypes.CDLL(None).capset(header, none) == 0
 """
 
 
-def run_after(prelude, *arguments):
-    program = f"import sys\n{prelude}\nimport rbmq.cli\nrbmq.cli.main()"
-    command = [sys.executable, "-c", program, *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=2 * WAIT, check=False)
-    assert "Traceback" not in done.stderr, done.stderr
-    return done.returncode, done.stdout
+@pytest.fixture
+def doctor(start):
+    """`doctor(config)` gives the exit status and the report."""
+
+    def doctor(config, **options):
+        status, out, _ = start("doctor", "--config", config, **options).finish()
+        return status, out.decode()
+
+    return doctor
 
 
 # RDMA has no loopback, so there the doctor's own broker warns that others can reach it.
@@ -47,12 +48,15 @@ def test_it_reports_on_every_transport_and_exits_0_if_the_chosen_one_works(start
 
 @pytest.mark.tcp_only
 def test_it_leaves_alone_the_running_broker_whose_config_it_is_given(
-    start, own, listen, make_config, tmp_path
+    doctor, own, listen, make_config, tmp_path
 ):
     settings = {"data_dir": str(tmp_path / "data"), **user_keys(tmp_path, etl={})}
     running = own(rbmq.Broker(listen, config=make_config(broker=settings | {"metrics": listen})))
     config = make_config(broker=settings | {"metrics": running.metrics_address})
-    assert start("doctor", "--config", config).finish()[0] == 0
+    before = running.stats()
+    status, out = doctor(config)
+    assert (status, out.splitlines()[-1]) == (0, "The config chooses tcp, which works here.")
+    assert running.stats() == before
 
 
 @pytest.mark.tls_only
@@ -68,20 +72,22 @@ def test_it_leaves_alone_the_running_broker_whose_config_it_is_given(
     ],
 )
 def test_it_loads_the_files_of_tls_and_fails_if_a_client_would(
-    start, make_config, authority, transport, files, expected, said
+    doctor, make_config, authority, transport, files, expected, said
 ):
     table = {key: path for key, path in (authority.issue("elsewhere") | files).items() if path}
     config = make_config(transport=transport, tls=table)
-    status, out, _ = start("doctor", "--config", config).finish()
+    status, out = doctor(config)
     assert status == expected
-    assert said in out.decode().partition("\ntls: built")[2]
+    assert said in out.partition("\ntls: built")[2]
 
 
 @pytest.mark.tcp_only
 @pytest.mark.parametrize(("settings", "expected"), [({}, 0), ({"tls": {"ca": "ca.pem"}}, 1)])
-def test_a_build_without_tls_fails_only_a_config_that_asks_for_it(make_config, settings, expected):
-    prelude = "sys.modules['rocketnet._openssl'] = None"
-    status, out = run_after(prelude, "doctor", "--config", make_config(**settings))
+def test_a_build_without_tls_fails_only_a_config_that_asks_for_it(
+    doctor, make_config, settings, expected
+):
+    prelude = "import sys; sys.modules['rocketnet._openssl'] = None"
+    status, out = doctor(make_config(**settings), prelude=prelude)
     assert status == expected
     assert "tls: not built" in out
     assert "libssl-dev" in out
@@ -90,10 +96,10 @@ def test_a_build_without_tls_fails_only_a_config_that_asks_for_it(make_config, s
 @pytest.mark.tcp_only
 @pytest.mark.parametrize(("transport", "expected"), [("tcp", 0), ("rdma", 1)])
 def test_a_module_that_was_not_built_fails_only_a_config_that_chooses_it(
-    make_config, transport, expected
+    doctor, make_config, transport, expected
 ):
     config = make_config(transport=transport, broker={"transports": ["tcp", "rdma"]})
-    status, out = run_after(WITHOUT_THE_MODULE, "doctor", "--config", config)
+    status, out = doctor(config, prelude=WITHOUT_THE_MODULE)
     assert status == expected
     assert "rdma: not built" in out
     assert "install libibverbs-dev and librdmacm-dev" in out
@@ -101,9 +107,9 @@ def test_a_module_that_was_not_built_fails_only_a_config_that_chooses_it(
 
 
 @pytest.mark.shm_only
-def test_a_transport_whose_round_trip_fails_does_not_work(make_config):
+def test_a_transport_whose_round_trip_fails_does_not_work(doctor, make_config):
     too_little = "import resource; resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))"
-    status, out = run_after(too_little, "doctor", "--config", make_config(buffer_size="1GiB"))
+    status, out = doctor(make_config(buffer_size="1GiB"), prelude=too_little)
     assert status == 1
     assert "shm: built, but does not work" in out
     assert "ulimit -v" in out
@@ -133,15 +139,16 @@ def test_it_lists_the_device_and_warns_of_a_loopback_listen_address(start, liste
     ("limit", "expected", "who"), [(1 << 20, 1, "any connection"), (4 << 20, 0, "a broker")]
 )
 def test_its_verdict_on_locked_memory_is_what_a_client_meets(
-    broker, make_config, limit, expected, who
+    start, doctor, broker, make_config, limit, expected, who
 ):
     config, prelude = make_config(buffer_size="1MiB"), WITH_A_LIMIT.format(limit)
-    status, out = run_after(prelude, "doctor", "--config", config)
+    status, out = doctor(config, prelude=prelude)
     assert status == expected
     assert f"the limit is {limit // 1024:,} KiB; a client needs 2,944 KiB" in out
     assert f"too low for {who}" in out
     assert "ulimit -l unlimited" in out
-    assert run_after(prelude, "pub", "t", "x" * 2000, "--config", config)[0] == expected
+    client = start("pub", "t", "x" * 2000, "--config", config, prelude=prelude)
+    assert client.finish()[0] == expected
 
 
 class Machine:

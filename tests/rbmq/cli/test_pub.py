@@ -104,7 +104,7 @@ def test_it_carries_on_after_a_restart_of_the_broker(start, broker, restart):
 
 
 def test_it_gives_up_on_a_broker_that_stays_away(start, broker):
-    command = start("pub", "t", timers={"rbmq.cli._pub.PATIENCE": 0.2})
+    command = start("pub", "t", constants={"rbmq.cli._pub.PATIENCE": 0.2})
     command.stdin.write(b"a\n")
     until(lambda: broker.stats()["messages_in"])
     broker.close()

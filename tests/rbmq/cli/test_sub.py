@@ -1,10 +1,11 @@
+import io
 import json
 import signal
 
 import pytest
 
 import rbmq
-from tests.support.waiting import WAIT, background, until
+from tests.support.waiting import WAIT, background
 
 UNRULY = "\x1b]0;title\x07\x9b2J\u202e\r\nZürich"
 
@@ -112,7 +113,7 @@ def test_a_signal_lets_the_line_being_written_end_and_exits_0(sub, publisher, nu
 
 
 def test_sigterm_ends_it_even_if_nobody_reads(sub, publisher):
-    command = sub("t", timers={"rbmq.cli._sub._SECONDS_TO_FINISH_WRITING": 0.2})
+    command = sub("t", constants={"rbmq.cli._sub._SECONDS_TO_FINISH_WRITING": 0.2})
     publisher.publish("t", b"x" * (2 << 20))
     background(command.stdout.read, 1).result(WAIT)
     command.terminate()
@@ -167,7 +168,10 @@ def overrun(sub, publisher, make_config):
 def test_on_slow_drop_holds_nobody_back_and_warns(overrun, broker):
     command = overrun("Drop")
     assert "has dropped" in command.err_line()
-    until(lambda: broker.stats()["subscribers"][0]["dropped"])
+    (entry,) = broker.stats()["subscribers"]
+    size = (1000 - entry["dropped"]) * 1000
+    printed = background(io.BufferedReader(command.stdout).read, size).result(WAIT)
+    assert printed == (b"x" * 999 + b"\n") * entry["messages"]
 
 
 def test_on_slow_disconnect_exits_1_after_whole_lines(overrun):

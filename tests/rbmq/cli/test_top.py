@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+import time
 from datetime import UTC, datetime
 
 import pytest
@@ -10,14 +11,15 @@ from rbmq.cli._top.figures import amount, size
 from rbmq.cli._top.frame import frame
 from rbmq.cli._top.rates import rates_between
 from rbmq.cli._top.samples import Sample, Sampler
-from tests.support.brokers import Clients, publish_until_held
+from tests.support.brokers import Clients, await_holder, publish_until_held
 from tests.support.monitoring import AWKWARD_NAMES
 from tests.support.users import token, user_keys
 from tests.support.waiting import WAIT, until
 
 pytestmark = pytest.mark.tcp_only
 
-TOP = ("top", "--interval", "50ms")
+INTERVAL = 0.05
+TOP = ("top", "--interval", str(INTERVAL))
 
 
 @pytest.fixture
@@ -26,10 +28,11 @@ def clients(broker, small_config, own):
 
 
 @pytest.fixture
-def held(clients):
+def held(broker, clients):
     """The subscriber "slow" holds the publisher "etl" back."""
     sub = clients.subscriber("t", name="slow")
     publish_until_held(clients.publisher(name="etl"))
+    await_holder(broker)
     yield
     sub.close()
 
@@ -39,12 +42,17 @@ def next_sample(top, wanted):
 
 
 def test_json_is_one_object_for_each_interval_with_stats_and_rates(start, held):
+    began = time.monotonic()
     status, out, err = start(*TOP, "--json", "--count", "2").finish()
-    _, sample = map(json.loads, out.splitlines())
+    elapsed = time.monotonic() - began
+    first, sample = map(json.loads, out.splitlines())
     assert (status, err, sample["error"]) == (0, "", None)
     assert sample["stats"]["publishers"][0]["held_by"] == "slow"
     assert sample["rates"]["publishers"][0]["id"] == sample["stats"]["publishers"][0]["id"]
-    assert sample["rates"]["blocked_share"] > 0
+    blocked = sample["stats"]["blocked_seconds"] - first["stats"]["blocked_seconds"]
+    assert blocked >= INTERVAL
+    assert blocked / elapsed <= sample["rates"]["blocked_seconds"] <= blocked / INTERVAL
+    assert sample["rates"]["blocked_share"] == min(1, sample["rates"]["blocked_seconds"])
 
 
 def test_a_pipe_gets_plain_frames_that_begin_with_who_holds_whom_back(start, clients, held):
@@ -87,6 +95,7 @@ def test_it_says_that_the_broker_is_away_and_carries_on(start, broker, restart):
     top.out_line()
     broker.close()
     assert next_sample(top, lambda sample: "away" in (sample["error"] or ""))["stats"] is None
+    assert "the broker is away; it last answered" in json.loads(top.out_line())["error"]
     restart()
     assert next_sample(top, lambda sample: sample["stats"])["rates"] is None
     assert next_sample(top, lambda sample: sample["rates"])["error"] is None
@@ -96,9 +105,11 @@ def test_no_rate_spans_a_restart_between_two_samples(broker, clients, restart, c
     sampler = own(Sampler(broker.address, config, None))
     assert clients.still_serves()
     sampler.take()
-    restart()
-    until(lambda: sampler._admin.reconnects)
-    assert sampler.take().rates is None
+    second = restart()
+    until(lambda: second.stats()["connections"])
+    # The broker admits it a moment before it knows of that.
+    sample = until(lambda: (taken := sampler.take()).stats and taken)
+    assert (sample.stats["messages_in"], sample.rates, sample.error) == (0, None, None)
     assert sampler.take().rates["messages_in"] == 0
 
 
@@ -108,6 +119,33 @@ def test_it_needs_the_token_of_an_admin(start, own, listen, make_config, tmp_pat
     for user, status in [("ops", 0), ("etl", 1)]:
         top = start(*TOP, "--count", "1", "--address", address, env={"RBMQ_TOKEN": token(user)})
         assert top.finish()[0] == status
+
+
+@pytest.mark.parametrize(
+    ("users", "cause"),
+    [({"etl": {"admin": True}}, "no user with this token"), ({"ops": {}}, "'ops' is no admin")],
+)
+def test_it_exits_1_if_the_broker_refuses_it_after_a_restart(
+    start, own, listen, make_config, tmp_path, users, cause
+):
+    config = make_config(broker=user_keys(tmp_path, ops={"admin": True}))
+    first = own(rbmq.Broker(listen, config=config))
+    top = start(*TOP, "--json", "--address", first.address, env={"RBMQ_TOKEN": token("ops")})
+    assert json.loads(top.out_line())["error"] is None
+    first.close()
+    next_sample(top, lambda sample: "away" in (sample["error"] or ""))
+    own(rbmq.Broker(first.address, config=make_config(broker=user_keys(tmp_path, **users))))
+    status, _, err = top.finish()
+    assert status == 1
+    assert cause in err
+
+
+@pytest.mark.parametrize(("blocked", "share"), [(0, 0), (1, 0.25), (4, 1), (9, 1)])
+def test_the_blocked_share_is_the_mean_over_the_publishers(broker, blocked, share):
+    publishers = [{"id": id, "messages": 0, "bytes": 0} for id in range(2)]
+    before = broker.stats() | {"publishers": publishers, "blocked_seconds": 7}
+    after = before | {"blocked_seconds": 7 + blocked}
+    assert rates_between(before, after, 2)["blocked_share"] == share
 
 
 def test_rates_follow_ids_and_not_names_or_places(broker):

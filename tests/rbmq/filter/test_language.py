@@ -91,19 +91,24 @@ def test_a_mistake_shows_only_its_surroundings_and_nothing_that_a_terminal_obeys
 
 
 @pytest.mark.parametrize(
-    ("make", "most", "words"),
+    ("make", "most", "headers", "words"),
     [
-        (lambda n: "(" * n + "a" + ")" * n, 64, "64 deep"),
-        (lambda n: "NOT " * n + "a", 64, "64 deep"),
-        (lambda n: "a AND (b OR (" * (n // 2) + "NOT " * (n % 2) + "a" + "))" * (n // 2), 64, "64"),
-        (lambda n: f"a IN ({','.join(map(str, range(n)))})", 10_000, "10,000 items"),
-        (lambda n: "a = '" + "x" * (n - 6) + "'", 100_000, "100,000 characters"),
-        (lambda n: "a LIKE '" + "_" * n + "'", 255, "255 characters"),
-        (lambda n: "a" * n, 255, "255 bytes"),
+        (lambda n: "(" * n + "a" + ")" * n, 64, {"a": True}, "64 deep"),
+        (lambda n: "NOT " * n + "a", 64, {"a": True}, "64 deep"),
+        (
+            lambda n: "a AND (b OR (" * (n // 2) + "NOT " * (n % 2) + "a" + "))" * (n // 2),
+            64,
+            {"a": True},
+            "64",
+        ),
+        (lambda n: f"a IN ({','.join(map(str, range(n)))})", 10_000, {"a": 9999}, "10,000 items"),
+        (lambda n: "a < '" + "x" * (n - 6) + "'", 100_000, {"a": "x"}, "100,000 characters"),
+        (lambda n: "a LIKE '" + "_" * n + "'", 255, {"a": "x" * 255}, "255 characters"),
+        (lambda n: "a" * n, 255, {"a" * 255: True}, "255 bytes"),
     ],
 )
-def test_each_limit_admits_its_own_size_and_no_more(make, most, words):
-    assert compile_filter(make(most))[1]
+def test_each_limit_admits_its_own_size_and_no_more(make, most, headers, words):
+    assert holds(make(most), headers)
     assert words in mistake(make(most + 1))
 
 

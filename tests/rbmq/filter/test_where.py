@@ -5,9 +5,11 @@ import random
 import pytest
 
 import rbmq
-from rbmq._wire.protocol import Subscribe
+from rbmq._wire.errors import error_named
 from tests.support.brokers import FLOOD, Embedded, numbered, receive_until
 from tests.support.filters import Judge, random_filter, random_headers
+from tests.support.raw_client import ask, say_hello
+from tests.support.raw_peer import Kind, RawPeer
 from tests.support.waiting import WAIT, background, many
 
 
@@ -149,10 +151,22 @@ def test_a_bad_filter_is_refused_before_connecting_and_harms_no_subscriber(mq):
     sub = filtered(mq, "t", "n = 1")
     with pytest.raises(rbmq.InvalidFilter):
         sub.subscribe("t", where="n ==")
-    with pytest.raises(rbmq.InvalidFilter, match="character 4"):
-        sub._run(lambda channel: channel.call([Subscribe("t", None, "n =")]))
     publish_all(mq, [{"n": 0}, {"n": 1}])
     assert numbers_until_end(sub) == [1]
+
+
+@pytest.mark.tcp_only
+def test_the_broker_refuses_a_bad_filter_too_and_keeps_the_good_one(mq, own):
+    peer = own(RawPeer.dial(mq.address)).greet()
+    say_hello(peer, "subscriber")
+    assert ask(peer, op="subscribe", pattern="t", where="n = 1") == {"op": "ok"}
+    refusal = ask(peer, op="subscribe", pattern="t", where="n =")
+    assert error_named(refusal["error"]) is rbmq.InvalidFilter
+    assert "character 4" in refusal["message"]
+    with mq.publisher() as pub:
+        pub.publish_batch([("t", b"unwanted", {"n": 0}), ("t", b"selected", {"n": 1})])
+    assert peer.expect(Kind.DATA).body.endswith(b"selected")
+    assert mq.broker.stats()["messages_out"] == 1
 
 
 @pytest.mark.asyncio

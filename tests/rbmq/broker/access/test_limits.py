@@ -1,27 +1,30 @@
 """Past a limit, one client is refused, and the others notice nothing."""
 
 import ctypes
+import itertools
 import mmap
 import os
 import resource
 import socket
 import struct
+import threading
 from pathlib import Path
 
 import pytest
 
 import rbmq
 import rocketbufs
-from rbmq.broker import _inlets
-from rbmq.broker._access import limits as _limits
 from tests.support.brokers import (
     Clients,
     Embedded,
     Separate,
+    await_backlog,
+    await_holder,
     publish_numbered,
     publish_until_held,
 )
 from tests.support.children import pause, say
+from tests.support.constants import set_constants
 from tests.support.raw_client import BID, SIZE, STREAM, ask, open_stream, record, request, say_hello
 from tests.support.raw_peer import IN_END, Kind, RawPeer, data, frame
 from tests.support.resources import resident_bytes
@@ -47,6 +50,19 @@ def refusals(make, most=10_000):
     except OSError as error:
         return made, str(error)
     raise AssertionError("nothing was refused")
+
+
+def with_heartbeats(peers, call, *args):
+    """The result of the call, during which the raw peers are never silent."""
+    calling = background(call, *args)
+
+    def beat():
+        for peer in peers:
+            peer.send(frame(Kind.HEARTBEAT))
+        return calling.done()
+
+    until(beat)
+    return calling.result()
 
 
 def test_max_connections_refuses_the_next_but_lets_an_admin_look(listen, make_config, own):
@@ -82,8 +98,11 @@ def test_a_publisher_has_so_many_buffers_and_so_many_bytes_in_them(mq):
 
 
 def test_a_subscriber_has_so_many_subscriptions_and_so_much_text_in_them(mq, monkeypatch):
-    monkeypatch.setattr(_limits, "MOST_SUBSCRIPTIONS", 3)
-    monkeypatch.setattr(_limits, "MOST_SUBSCRIPTION_CHARACTERS", 100)
+    limits = {
+        "rbmq.broker._access.limits.MOST_SUBSCRIPTIONS": 3,
+        "rbmq.broker._access.limits.MOST_SUBSCRIPTION_CHARACTERS": 100,
+    }
+    set_constants(monkeypatch, limits)
     sub = mq.subscriber("a", "b", "c")
     with pytest.raises(ValueError, match="at most 3 subscriptions"):
         sub.subscribe("d")
@@ -164,8 +183,8 @@ def test_silent_connections_keep_no_client_out(short_of_descriptors, own, greets
 @pytest.mark.tcp_only
 def test_heartbeats_keep_no_connection_that_says_no_hello(listen, impatient, own):
     mq = Embedded(listen, impatient, own)
-    with rocketbufs.Connection(mq.address, config=impatient) as idler:
-        until(lambda: idler._link.is_over)
+    idler = own(RawPeer.dial(mq.address)).greet()
+    assert "said no hello within peer_timeout" in with_heartbeats([idler], idler.expect_rejection)
     assert mq.broker.stats()["refused"]["handshake"] == 1
 
 
@@ -278,13 +297,26 @@ def test_a_client_that_breaks_the_protocol_is_disconnected_alone(limited, own, b
 
 @pytest.mark.tcp_only
 def test_a_client_with_a_long_queue_of_requests_does_not_make_the_others_wait_for_it(mq, own):
-    peer, count = own(RawPeer.dial(mq.address)).greet(), 300
+    peer, others_are_served = own(RawPeer.dial(mq.address)).greet(), threading.Event()
     say_hello(peer, "subscriber")
-    assert ask(peer, op="subscribe", pattern="warm", where="a = 1") == {"op": "ok"}
     where = " OR ".join(f"a={number}" for number in range(300))
-    peer.send(*(request(op="subscribe", pattern=f"t.{n}", where=where) for n in range(count)))
-    until(lambda: len(mq.broker.stats()["subscribers"][0]["patterns"]) > 1)
-    assert len(mq.broker.stats()["subscribers"][0]["patterns"]) < count
+    wishes = ({"op": "subscribe", "pattern": f"t.{n}", "where": where} for n in itertools.count())
+
+    def add_one_as_one_is_answered():
+        assert ask(peer, **next(wishes)) == {"op": "ok"}
+
+    def keep_the_queue_long():
+        while not others_are_served.is_set():
+            add_one_as_one_is_answered()
+
+    peer.send(*(request(**wish) for wish in itertools.islice(wishes, 50)))
+    add_one_as_one_is_answered()
+    asking = background(keep_the_queue_long)
+    try:
+        assert mq.still_serves()
+    finally:
+        others_are_served.set()
+    asking.result(WAIT)
 
 
 @pytest.mark.tcp_only
@@ -316,15 +348,7 @@ def test_clients_that_stop_within_large_messages_give_way_to_one_that_waits(list
         peer.expect(Kind.CREDIT)
     sub = mq.subscriber("t")
     mq.publisher().publish("t", bytes(1 << 20))
-    arriving = background(sub.receive, WAIT)
-
-    def keep_alive():
-        for peer in stuck:
-            peer.send(frame(Kind.HEARTBEAT))
-        return arriving.done()
-
-    until(keep_alive)
-    assert len(arriving.result().data) == 1 << 20
+    assert len(with_heartbeats(stuck, sub.receive, WAIT).data) == 1 << 20
     assert "no more of a large record" in stuck[0].expect_rejection()
 
 
@@ -332,15 +356,17 @@ def test_clients_that_stop_within_large_messages_give_way_to_one_that_waits(list
 def test_the_buffers_of_publishers_that_have_gone_count_by_their_use(
     mq, make_config, monkeypatch, caplog
 ):
-    monkeypatch.setattr(_inlets, "_MOST_ORPHANED", 3 << 20)
+    set_constants(monkeypatch, {"rbmq.broker._inlets._MOST_ORPHANED": 3 << 20})
     mq.subscriber("t")
     publish_until_held(mq.publisher())
+    await_holder(mq.broker)
     for _ in range(4):
         pub = mq.publisher(config=make_config(buffer_size="1MiB"))
         publish_numbered(pub, range(1100), "elsewhere")
         pub.flush(WAIT)
         pub.publish("t", b"little")
         pub.publish("t", b"is left")
+        await_backlog(mq.broker, 2, size=8)
         with pytest.raises(TimeoutError):
-            pub.close(SILENCE / 4)
+            pub.close(timeout=0)
     until(lambda: "dropping 48 unacknowledged bytes" in caplog.text)

@@ -95,7 +95,9 @@ def test_a_missing_or_wrong_token_is_refused_once_and_shown_nowhere(mq, caplog, 
     stats = mq.broker.stats()
     assert (stats["refused"]["token"], stats["publishers"][0]["user"]) == (3, "ann")
     assert cause in caplog.text
-    shown = [caplog.text, stats, pub, vars(pub), vars(pub._session), rbmq.Config.load(mq.config)]
+    # A debugger, or a report of a crash, shows the attributes of the client and of its parts.
+    attributes = [getattr(each, "__dict__", None) for each in (pub, *vars(pub).values())]
+    shown = [caplog.text, stats, pub, attributes, rbmq.Config.load(mq.config)]
     assert "s3cret" not in repr(shown)
 
 
@@ -254,7 +256,8 @@ def test_only_an_admin_has_a_place_in_a_broker_that_is_full(listen, make_config,
     mq.publisher(**ANN)
     with pytest.raises(rbmq.ConnectionLost, match="its limit"):
         rbmq.Admin(mq.address, config=config, **ANN)
-    rbmq.Admin(mq.address, config=config, **ROOT).close()
+    stats = own(rbmq.Admin(mq.address, config=config, **ROOT)).stats()
+    assert (stats["connections"], stats["refused"]["max_connections"]) == (2, 1)
 
 
 def test_stages_and_batch_ids_are_each_users_own(mq):
@@ -345,6 +348,7 @@ def test_a_token_is_the_same_however_its_file_was_saved(mq, tmp_path):
     await_reconnect(pub)
     for typed in ("pass wörd", (tmp_path / "ann.token").read_text()):
         mq.subscriber("a.x", token=typed)
+    assert [each["user"] for each in mq.broker.stats()["subscribers"]] == ["ann", "ann"]
 
 
 @pytest.mark.parametrize(

@@ -86,9 +86,18 @@ def test_a_result_that_is_cut_off_is_fetched_again(logged, own):
     await_reconnect(admin)
 
 
+def impatient_admin(mq, timeout=BRIEF):
+    """Its timeout bounds the connect too, so it gets the shortest that the machine allows."""
+    while timeout < WAIT:
+        with contextlib.suppress(TimeoutError):
+            return rbmq.Admin(mq.address, config=mq.config, timeout=timeout)
+        timeout *= 2
+    raise AssertionError("no admin can connect")
+
+
 @pytest.mark.tcp_only
 def test_a_call_times_out_while_the_broker_is_gone_and_fails_once_closed(logged, own):
-    admin = own(rbmq.Admin(logged.address, config=logged.config, timeout=5 * BRIEF))
+    admin = own(impatient_admin(logged))
     logged.broker.close()
     with pytest.raises(TimeoutError):
         admin.logs()

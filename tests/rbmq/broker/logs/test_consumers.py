@@ -133,7 +133,9 @@ def test_a_reader_that_is_refused_evicts_nobody(logged):
     reader = logged.reader(consumer="c")
     with pytest.raises(rbmq.LogError, match="there is no offset 99"):
         logged.reader(consumer="c", start=99)
+    expect_stored(reader, range(10))
     reader.commit(0)
+    assert resumes_at(logged) == 1
 
 
 def test_a_commit_that_retention_has_overtaken_is_an_error_and_no_skip(logged, pub, log_config):

@@ -167,6 +167,8 @@ def test_a_flush_returns_when_the_log_that_cannot_write_is_deleted(mq, disk):
             pub.flush(WAIT)
         mq.admin().delete_log("t")
         flush_once_mended(pub)
+        stats = mq.admin().stats()
+    assert (stats["logs"], stats["messages_in"], pub.reconnects) == ([], 1, 0)
 
 
 def test_a_flush_that_waits_returns_when_its_log_is_deleted(mq, disk):
