@@ -101,14 +101,13 @@ def test_it_says_that_the_broker_is_away_and_carries_on(start, broker, restart):
     assert next_sample(top, lambda sample: sample["rates"])["error"] is None
 
 
-def test_no_rate_spans_a_restart_between_two_samples(broker, clients, restart, config, own):
+def test_no_rate_spans_a_restart_between_two_samples(broker, clients, restart, config, own, caplog):
     sampler = own(Sampler(broker.address, config, None))
     assert clients.still_serves()
     sampler.take()
-    second = restart()
-    until(lambda: second.stats()["connections"])
-    # The broker admits it a moment before it knows of that.
-    sample = until(lambda: (taken := sampler.take()).stats and taken)
+    restart()
+    until(lambda: "the admin has reconnected" in caplog.text)
+    sample = sampler.take()
     assert (sample.stats["messages_in"], sample.rates, sample.error) == (0, None, None)
     assert sampler.take().rates["messages_in"] == 0
 
