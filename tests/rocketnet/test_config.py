@@ -6,8 +6,6 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from rbmq._wire.log_settings import LogSettings
-from rbmq.broker._settings import UserSettings
 from rocketnet import Config, ConfigError
 from rocketnet._config import resolve_config
 
@@ -33,37 +31,12 @@ allow_other_users = true
 ca = "/etc/ca.pem"
 cert = "/etc/broker.pem"
 key = "/etc/broker.key"
-
-[broker.users.etl]
-token_file = "/etc/etl.token"
-publish = ["flights.>"]
-subscribe = "gates.*"
-admin = true
-
-[broker]
-listen = "[::1]:0"
-max_connections = 7
-metrics = "[::1]:7421"
-transports = ["shm", "tcp"]
-max_message_size = "1MiB"
-max_stall = "1m"
-data_dir = "/var/lib/rbmq"
-max_staged = "2GiB"
-stage_timeout = "2h"
-
-[broker.logs.flights]
-topics = ["flights.>", "gates.*"]
-max_age = "7d"
-max_size = "10GiB"
-
-[broker.logs."orders.v2"]
-topics = "orders"
 """
 
 
 def as_dict(config):
     keys = [key for key in config.__struct_fields__ if not key.startswith("_")]
-    return {key: msgspec.to_builtins(getattr(config, key)) for key in [*keys, "broker"]}
+    return {key: msgspec.to_builtins(getattr(config, key)) for key in keys}
 
 
 @pytest.fixture
@@ -86,35 +59,6 @@ def test_a_file_sets_every_key(save):
         "rdma": {"num_threads": 3, "busy_poll": True},
         "shm": {"allow_other_users": True},
         "tls": {"ca": "/etc/ca.pem", "cert": "/etc/broker.pem", "key": "/etc/broker.key"},
-        "broker": {
-            "listen": "[::1]:0",
-            "max_connections": 7,
-            "metrics": "[::1]:7421",
-            "users": (
-                (
-                    "etl",
-                    {
-                        "token_file": "/etc/etl.token",
-                        "publish": ("flights.>",),
-                        "subscribe": ("gates.*",),
-                        "admin": True,
-                    },
-                ),
-            ),
-            "transports": ("shm", "tcp"),
-            "max_message_size": 1 << 20,
-            "max_stall": 60,
-            "data_dir": "/var/lib/rbmq",
-            "max_staged": 2 << 30,
-            "stage_timeout": 7200,
-            "logs": (
-                (
-                    "flights",
-                    {"topics": ("flights.>", "gates.*"), "max_age": 604_800, "max_size": 10 << 30},
-                ),
-                ("orders.v2", {"topics": ("orders",), "max_age": None, "max_size": None}),
-            ),
-        },
     }
 
 
@@ -127,19 +71,11 @@ def test_the_sample_file_holds_the_defaults(transport):
     assert Config.load(ROOT / f"configs/{transport}.toml") == Config(transport=transport)
 
 
-def test_the_sample_file_for_rdma_holds_the_defaults_but_for_where_to_listen():
-    config = Config.load(ROOT / "configs/rdma.toml")
-    assert config == Config(transport="rdma", broker={"listen": config.broker.listen})
-
-
 def test_the_manual_describes_every_key():
     manual = (ROOT / "docs/configuration.md").read_text()
     for name, value in as_dict(Config(tls={})).items():
         for key in [f"{name}.{inner}" for inner in value] if isinstance(value, dict) else [name]:
-            table = {"broker.logs": LogSettings, "broker.users": UserSettings}.get(key)
-            inner = table.__struct_fields__ if table else []
-            for row in [f"{key}.NAME.{each}" for each in inner] or [key]:
-                assert f"| `{row}` |" in manual
+            assert f"| `{key}` |" in manual
 
 
 def test_a_config_is_frozen_hashable_and_picklable(save):
@@ -153,38 +89,8 @@ def test_a_config_is_frozen_hashable_and_picklable(save):
 
 def test_a_byte_order_mark_crlf_case_and_spaces_change_nothing(save):
     typed = TUNED.replace('"tcp"', '" TCP "').replace("16MiB", "16 mib").replace("ms", " MS ")
-    typed = typed.replace("7d", "7 D").replace("10GiB", " 10 gib")
     config = Config.load(save(typed.replace("\n", "\r\n"), "utf-8-sig"))
     assert config == Config.load(save(TUNED))
-
-
-@pytest.mark.parametrize(
-    "typed",
-    [
-        '[broker.logs.a]\ntopics = ["a.>"]\nmax_age = "1m"',
-        "[ broker . logs . 'a' ]  # kept\n\ttopics = [\n  'a.>',\n  'a.>',\n]\nmax_age=60",
-        '[broker]\nlogs.a = {topics = "a.>", max_age = "60 s"}',
-    ],
-)
-def test_a_log_reads_the_same_however_its_table_is_typed(save, typed):
-    assert Config.load(save(typed)).broker.logs == (("a", LogSettings(("a.>",), 60.0)),)
-
-
-@pytest.mark.parametrize(
-    ("written", "folder"),
-    [("data", "data"), ("./my data/", "my data"), ("a/../données", "données"), ("~/d", "home/d")],
-)
-def test_the_data_directory_is_relative_to_the_file(save, tmp_path, monkeypatch, written, folder):
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    monkeypatch.chdir(tmp_path.parent)
-    path = save(f'broker.data_dir = "{written}"').relative_to(tmp_path.parent)
-    assert Config.load(path).broker.data_dir == str(tmp_path / folder)
-
-
-def test_a_data_directory_in_keywords_is_relative_to_the_working_directory(save, monkeypatch):
-    Config.load(save(TUNED))
-    monkeypatch.chdir(ROOT)
-    assert Config(broker={"data_dir": Path("data")}).broker.data_dir == str(ROOT / "data")
 
 
 @pytest.mark.parametrize(
@@ -239,31 +145,6 @@ def test_durations_become_seconds(written, seconds):
         ("tcp.num_threads = true", "tcp.num_threads: expected a whole number"),
         ("rdma.num_threads = 65", "rdma.num_threads: must be from 1 to 64"),
         ("busy_poll = true", "'busy_poll' belongs under [rdma]"),
-        ('broker.transports = "shm"', "broker.transports: expected a list"),
-        ("broker.transports = []", "broker.transports: expected a list"),
-        ('broker.transports = ["tcp", "rmda"]', "'rmda' is not a choice; did you mean 'rdma'?"),
-        ("broker.max_message_size = 0", "broker.max_message_size: must be from 1B to 1GiB"),
-        ("broker.max_stall = 0", "broker.max_stall: must be from 10ms to 365d"),
-        ('max_stall = "1m"', "'max_stall' belongs under [broker]"),
-        ('data_dir = "data"', "'data_dir' belongs under [broker]"),
-        ('broker.datadir = "data"', "did you mean 'data_dir'?"),
-        ('broker.data_dir = " "', "broker.data_dir: expected a path"),
-        ("broker.data_dir = true", "broker.data_dir: expected a path"),
-        ('[broker.logs.a]\ndata_dir = "data"', "'data_dir' belongs under [broker]"),
-        ("[logs.a]", "'logs' belongs under [broker]"),
-        ("[broker.log.a]", "did you mean 'logs'?"),
-        ('[broker.logs]\ntopics = ["a"]', "as in [broker.logs.NAME]"),
-        ('[[broker.logs]]\nname = "a"', "as in [broker.logs.NAME]"),
-        ('broker.logs.a = ["a.>"]', "broker.logs.a: expected a table of topics"),
-        ('broker.logs.a.topic = "a"', "'broker.logs.a.topic'; did you mean 'topics'?"),
-        ("broker.logs.a.topics = [1]", "broker.logs.a.topics: expected a list of patterns"),
-        ('broker.max_age = "7d"', "'max_age' belongs under [broker.logs.NAME]"),
-        ('broker.logs.a.max_age = "1w"', "broker.logs.a.max_age: unknown unit 'w'"),
-        ("broker.logs.a.max_size = 0", "broker.logs.a.max_size: must be from 4KiB"),
-        ("broker.max_staged = 0", "broker.max_staged: must be from 4KiB"),
-        ("broker.stage_timeout = 0", "broker.stage_timeout: must be from 10ms"),
-        ("broker.listen = 7420", "broker.listen: expected an address"),
-        ('broker.listen = "localhost:99999"', "broker.listen: bad address"),
     ],
 )
 def test_a_mistake_reads_the_same_in_a_file_and_in_keywords(save, text, complaint):
@@ -312,16 +193,10 @@ def test_a_number_is_not_taken_for_a_file_descriptor():
 
 
 def test_replace_changes_the_keys_that_it_names_and_no_others():
-    broker = {"max_stall": "1m", "logs": {"old": {"topics": "a"}}}
-    first = Config(transport="shm", tls={"ca": "/ca.pem"}, broker=broker)
-    changed = first.replace(
-        buffer_size="1MiB", tls={"key": "/key"}, broker={"logs": {"new": {"topics": "b"}}}
-    )
+    first = Config(transport="shm", tls={"ca": "/ca.pem"})
+    changed = first.replace(buffer_size="1MiB", tls={"key": "/key"})
     assert changed == Config(
-        transport="shm",
-        buffer_size="1MiB",
-        tls={"ca": "/ca.pem", "key": "/key"},
-        broker={"max_stall": "1m", "logs": {"new": {"topics": "b"}}},
+        transport="shm", buffer_size="1MiB", tls={"ca": "/ca.pem", "key": "/key"}
     )
     assert first.replace() == first != changed
     assert first.replace(tls=None).tls is None
