@@ -10,6 +10,7 @@ import typer
 import rbmq
 from benchmarks.cells.flow import FlowControl
 from benchmarks.cells.growth import Growth, allow_many_files
+from benchmarks.cells.operation import Waiting
 from benchmarks.disk import DEFAULT_DISK, check_disk
 from benchmarks.plots import draw
 from benchmarks.report import comparison, report
@@ -28,6 +29,7 @@ _NAMED_CELLS: dict[str, list[Cell]] = {
     "request": [Request(TRIP_BYTES)],
     "topics": [Growth(), Growth(topics=100_000)],
     "flow": [FlowControl(size) for size in FLOW_SIZES],
+    "waiting": [Waiting()],
 }
 _SECONDS_PER_CELL = 1.0
 

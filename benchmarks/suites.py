@@ -10,7 +10,7 @@ from benchmarks.cells.growth import Growth
 from benchmarks.cells.log_size import LogSize
 from benchmarks.cells.logs import AgainstDisk, Durable, OnDisk, Replay, Unlogged
 from benchmarks.cells.market import MarketFeed
-from benchmarks.cells.operation import Besieged, Encrypted, Idle, Watched
+from benchmarks.cells.operation import Besieged, Encrypted, Idle, Waiting, Watched
 from benchmarks.cells.paced import FixedRate, LoadedTrip
 from benchmarks.cells.splice import Forwarding
 from benchmarks.cells.video import VideoIntake
@@ -121,6 +121,7 @@ def _operation(quick: bool) -> Iterator[Entry]:
     # Heartbeats come every third of peer_timeout, so this sees two rounds of them.
     for cell, seconds in (lengths | {Besieged(): 0.0} | ({} if quick else {CROWD: 6.7})).items():
         yield Entry(cell, seconds, lambda system: role_of(system) == "tcp")
+    yield Entry(Waiting(), 6.7, lambda system: role_of(system) in ("tcp", "aio"))
 
 
 def _applications(quick: bool) -> Iterator[Entry]:

@@ -1,6 +1,8 @@
 """What a broker pays for TLS, for metrics, and for clients that do nothing."""
 
 import contextlib
+import itertools
+import logging
 import signal
 import socket
 import statistics
@@ -19,6 +21,7 @@ from examples.certificates import make_certificates
 from rbmq._bench.cells import Figures, size_name
 from rbmq._bench.processes import Report, RunFailed, collect, cpu_seconds, worker
 from rbmq._bench.rbmq_system import Rbmq
+from rbmq._bench.system import System
 from rocketnet._core import parse_address
 
 _SCRAPE_EVERY = 0.1
@@ -26,6 +29,9 @@ _SCRAPE_EVERY = 0.1
 _SUBSCRIBERS_PER_PROCESS = 2500
 _SILENT = 500
 _CONNECTS = 21
+_HELD_SIZE = 1024
+_SECONDS_TO_HOLD = 60
+_SECONDS_TO_SETTLE = 0.2
 
 
 @dataclass(frozen=True)
@@ -125,6 +131,69 @@ class Idle(OurCell):
                 raise RunFailed("a subscriber lost its connection, or got another message")
         report(time.monotonic())
         signal.pause()
+
+
+@dataclass(frozen=True)
+class Waiting(OurCell):
+    """What it costs to wait: for a message, for room behind a stalled subscriber, and as broker."""
+
+    name: str = "waiting"
+
+    def suits(self, system: System) -> bool:
+        return isinstance(system, Rbmq)
+
+    def _measure(self, system: Rbmq, seconds: float) -> Figures:
+        with contextlib.ExitStack() as stack:
+            server = stack.enter_context(system.serve(_HELD_SIZE))
+            stack.enter_context(rbmq.Subscriber(server.address, "data", config=system.config))
+            idle, held = (
+                stack.enter_context(
+                    worker(role, partial(job, system, server.address), system.environment)
+                )
+                for role, job in (("idle client", self._idle), ("publisher", self._flood))
+            )
+            collect([idle, held])
+            self._await_hold(system, server.address)
+            pids = {"broker": server.pid, "idle_client": idle.pid, "held_publisher": held.pid}
+            start = time.monotonic()
+            before = {who: (cpu_seconds(pid), _wake_ups(pid)) for who, pid in pids.items()}
+            time.sleep(seconds)
+            after = {who: (cpu_seconds(pid), _wake_ups(pid)) for who, pid in pids.items()}
+            took = time.monotonic() - start
+        figures = {}
+        for who, (cpu, wake_ups) in before.items():
+            figures[f"{who}_cpu_percent"] = 100 * (after[who][0] - cpu) / took
+            figures[f"{who}_wake_ups_hz"] = (after[who][1] - wake_ups) / took
+        return figures
+
+    def _idle(self, system: Rbmq, address: str, report: Report) -> None:
+        system.echo(address, partial(report, None))
+
+    def _flood(self, system: Rbmq, address: str, report: Report) -> None:
+        logging.disable(logging.WARNING)  # It would say that it is held back.
+        report(None)
+        system.publish(address, bytes(_HELD_SIZE), itertools.repeat(1000))
+
+    def _await_hold(self, system: Rbmq, address: str) -> None:
+        deadline = time.monotonic() + _SECONDS_TO_HOLD
+        with rbmq.Admin(address, config=system.config) as admin:
+            while all(
+                each["held_for"] < _SECONDS_TO_SETTLE for each in admin.stats()["publishers"]
+            ):
+                if time.monotonic() > deadline:
+                    raise RunFailed("the publisher is not held back; is flow_control off?")
+                time.sleep(_SECONDS_TO_SETTLE / 4)
+        time.sleep(_SECONDS_TO_SETTLE)
+
+
+def _wake_ups(pid: int) -> int:
+    """How often the threads of the process have gone to sleep."""
+    lines = (
+        line
+        for path in Path(f"/proc/{pid}/task").glob("*/status")
+        for line in path.read_text().splitlines()
+    )
+    return sum(int(line.split()[1]) for line in lines if line.startswith("voluntary_ctxt"))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from benchmarks.results import Results
 from benchmarks.roster import NAMES, role_of, systems_named
 from benchmarks.targets import application_rows
 from rbmq._bench.processes import forking_workers
-from rbmq._bench.runs import Run, run_interleaved
+from rbmq._bench.runs import Run
+from tests.benchmarks.figures import checked_runs
 
 pytestmark = pytest.mark.slow
 
@@ -17,11 +18,14 @@ def test_each_cell_gives_its_figures_on_each_system_that_it_suits():
     systems = [system for name in NAMES for system in systems_named(name, [])]
     cells = [VideoIntake(streams=4, rate=20), MarketFeed(2)]
     with forking_workers():
-        runs = run_interleaved(systems, cells, 1, 0.5, print)
+        runs = checked_runs(systems, cells, 0.5)
     ours = ["rbmq tcp", "rbmq shm"]
     measured = [run.system for run in runs if run.system != "rbmq rdma"]
     assert measured == [*ours, "redis", *ours, "redis", "nats"]
-    assert all(value > 0 for run in runs for value in run.figures.values())
+    assert {(run.cell, *run.figures) for run in runs} == {
+        (cells[0].name, "delivery_cpu_us_per_chunk"),
+        (cells[1].name, "latency_mean_us", "latency_p50_us", "latency_p99_us"),
+    }
 
 
 def test_the_targets_and_plots_come_from_the_runs(tmp_path):

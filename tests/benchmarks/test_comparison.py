@@ -19,6 +19,7 @@ from rbmq._bench.processes import RunFailed, forking_workers
 from rbmq._bench.rbmq_system import Rbmq
 from rbmq._bench.runs import run_interleaved
 from rocketnet import Config
+from tests.benchmarks.figures import check_figures, checked_runs
 
 pytestmark = pytest.mark.slow
 
@@ -86,6 +87,7 @@ def benchmarks(*options):
 
 def test_every_system_runs_each_kind_of_cell_that_it_can(tmp_path):
     ours, peers = ["rbmq tcp", "rbmq-aio tcp"], ["zeromq", "redis", "nats"]
+    started = time.monotonic()
     table = benchmarks(
         f"--systems=rbmq,rbmq-aio,{','.join(peers)}",
         "--config=configs/tcp.toml",
@@ -94,6 +96,9 @@ def test_every_system_runs_each_kind_of_cell_that_it_can(tmp_path):
         f"--json={tmp_path / 'out.json'}",
     )
     results = Results.load(tmp_path / "out.json")
+    for run in results.runs:
+        size = {"32 B": 32, "512 KiB": 512 << 10}.get(run.cell)
+        check_figures(run.figures, time.monotonic() - started, size)
     for cell, figure, rivals in [
         ("32 B", "messages_per_second", peers),
         ("512 KiB", "megabytes_per_second", peers),
@@ -102,7 +107,6 @@ def test_every_system_runs_each_kind_of_cell_that_it_can(tmp_path):
     ]:
         medians = results.medians(cell, figure)
         assert list(medians) == [*ours, *rivals]
-        assert min(medians.values()) > 0
         row = next(line for line in table.splitlines() if line.startswith(f"| {cell}: "))
         shown = float(row.split("|")[-3].replace(",", ""))
         assert shown == pytest.approx(results.ratio("tcp", "peer", cell, figure), rel=0.01)
@@ -123,10 +127,11 @@ def test_the_paced_cells_and_that_with_no_subscriber_run_on_the_peers(forking):
     names = ["rbmq", "zeromq", "redis", "nats", "rabbitmq"]
     systems = [systems_named(name, [])[0] for name in names]
     cells = [Throughput(32, 0), FixedRate(32, 2, 1000), LoadedTrip(34, 1000)]
-    runs = run_interleaved(systems, cells, 1, 0.02, print)
+    runs = checked_runs(systems, cells, 0.02)
     assert len(runs) == 14  # ZeroMQ sends nothing that nobody subscribes to.
     for run in runs:
-        assert min(run.figures.values()) > 0
+        assert ("round_trip_p50_us" in run.figures) == (run.cell == cells[2].name)
+        assert ("subscriber_cpu_seconds_per_million" in run.figures) == (run.cell == cells[1].name)
         if run.cell == cells[1].name:  # The last of 20 messages is due after 19 ms.
             assert run.figures["messages_per_second"] <= 20 / 0.019
 
@@ -134,10 +139,10 @@ def test_the_paced_cells_and_that_with_no_subscriber_run_on_the_peers(forking):
 def test_clients_and_topics_grow_on_both_transports(forking):
     growth.allow_many_files()
     cell = Growth(subscribers=5, publishers=3, topics=1200)
-    runs = run_interleaved(systems_named("rbmq", [])[:2], [cell], 1, 0, print)
+    runs = checked_runs(systems_named("rbmq", [])[:2], [cell], 0)
     assert [run.system for run in runs] == ["rbmq tcp", "rbmq shm"]
     for run in runs:
-        assert run.figures["deliveries_per_second"] == 5 * run.figures["messages_per_second"] > 0
+        assert run.figures["deliveries_per_second"] == 5 * run.figures["messages_per_second"]
 
 
 def test_a_stalled_sender_counts_against_every_ping_that_fell_due_meanwhile(forking):
@@ -165,7 +170,7 @@ def test_the_relay_is_only_given_floods_with_subscribers_and_the_idle_round_trip
         cell for name in suites.SUITES for cell, _, _ in suites.plan_of(name, relay, False, None)
     }
     floods = cells - {suites.IDLE_TRIP}
-    assert len(floods) == len(cells) - 1 > 0
+    assert {suites.IDLE_TRIP, Throughput(32), Throughput(512 << 10)} <= cells
     assert all(type(cell) is Throughput and cell.subscribers for cell in floods)
 
 

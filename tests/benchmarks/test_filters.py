@@ -19,4 +19,8 @@ def test_it_measures_rules_as_selective_as_it_says_and_every_kind_of_subscriber(
     (matching,) = figures["matching"]
     assert matching["subscriptions"] == 1000
     assert 0.0015 < matching["matched_share"] < 0.0025
-    assert len(figures["messages_per_second"]) == 3
+    assert list(figures["messages_per_second"]) == [
+        "no filter",
+        "a filter that all pass",
+        "a filter that every second one passes",
+    ]

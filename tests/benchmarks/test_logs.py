@@ -14,7 +14,8 @@ from benchmarks.results import Results
 from benchmarks.roster import systems_named
 from benchmarks.systems.streams import RedisStreams, keepers_for
 from rbmq._bench.processes import RunFailed, forking_workers
-from rbmq._bench.runs import Run, run_interleaved
+from rbmq._bench.runs import Run
+from tests.benchmarks.figures import checked_runs
 
 pytestmark = pytest.mark.slow
 
@@ -34,8 +35,8 @@ def forking():
 
 def test_every_keeper_publishes_durably_and_leaves_no_file(forking, tmp_path):
     peers = [each for name in ("redis", "nats") for each in keepers_for(*systems_named(name, []))]
-    runs = run_interleaved([TCP, SHM, *peers], [Durable(100, disk=tmp_path)], 1, 0, print)
-    measured = {run.system for run in runs if run.figures["messages_per_second"] > 0}
+    runs = checked_runs([TCP, SHM, *peers], [Durable(100, disk=tmp_path)], 0)
+    measured = {run.system for run in runs if "messages_per_second" in run.figures}
     assert measured >= {"rbmq tcp", "rbmq shm", "redis unsynced", "redis synced", "nats unsynced"}
     assert all("sync" in peer.version().partition(";")[2] for peer in peers)
     assert not list(tmp_path.iterdir())
@@ -50,9 +51,14 @@ def test_a_message_that_is_not_stored_gives_no_figure(forking, tmp_path):
 def test_our_own_cells_give_their_figures_and_leave_no_file(forking, tmp_path):
     cells = [kind(32 << 10, disk=tmp_path) for kind in (AgainstDisk, Replay, Unlogged)]
     cells.append(LogSize("log", 0, tail=1 << 20, restarts=1, seeks=2, disk=tmp_path))
-    runs = run_interleaved([TCP], cells, 1, 0, print)
-    assert [min(run.figures.values()) > 0 for run in runs] == [True] * 4
-    assert runs[-1].figures["newest_file_megabytes"] == pytest.approx(1.05, rel=0.05)
+    against_disk, replay, unlogged, log = (run.figures for run in checked_runs([TCP], cells, 0))
+    # The one burst is a mebibyte, and each sync has at least one message of it.
+    assert (32 << 10) / 1e6 <= against_disk["megabytes_per_sync"] < 1.1
+    assert replay.keys() == {"messages_per_second", "megabytes_per_second"}
+    assert "share_of_without" in unlogged
+    assert log["log_megabytes"] == log["newest_file_megabytes"] == pytest.approx(1.05, rel=0.05)
+    for figure in ("writing_memory_megabytes", "reading_memory_megabytes"):
+        assert 5 < log[figure] < 500, "an interpreter takes tens of megabytes"
     assert not list(tmp_path.iterdir())
 
 

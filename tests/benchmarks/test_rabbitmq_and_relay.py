@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -8,6 +9,7 @@ import pytest
 
 from benchmarks.systems.relay import Relay
 from rbmq._bench.cells import RoundTrip, Throughput
+from tests.benchmarks.figures import check_figures, checked_runs
 from tests.support.resources import readings
 from tests.support.waiting import until
 
@@ -28,7 +30,11 @@ input()
 
 @pytest.mark.parametrize("cell", [Throughput(33, 2), Throughput(512 << 10), RoundTrip(34)])
 def test_the_relay_delivers_everything(cell):
-    assert min(cell.run(Relay(), 0.02).values()) > 0
+    # A cell fails unless each subscriber counts all that was sent.
+    (run,) = checked_runs([Relay()], [cell], 0.02)
+    assert (
+        "round_trip_p50_us" if type(cell) is RoundTrip else "messages_per_second"
+    ) in run.figures
 
 
 def is_alive(process):
@@ -39,6 +45,7 @@ def is_alive(process):
 
 
 def test_one_rabbitmq_serves_every_run_on_loopback_rests_between_them_and_leaves_nothing():
+    started = time.monotonic()
     with subprocess.Popen(
         [sys.executable, "-c", HARNESS],
         cwd=Path(__file__).parents[2],
@@ -47,7 +54,8 @@ def test_one_rabbitmq_serves_every_run_on_loopback_rests_between_them_and_leaves
     ) as harness:
         figures, pid, pids = json.loads(harness.stdout.readline())
         children = readings(psutil.Process, pids).values()
-        assert min(figures.values()) > 0
+        assert {"messages_per_second", "round_trip_p50_us"} <= figures.keys()
+        check_figures(figures, time.monotonic() - started, 32)
         names = readings(psutil.Process.name, children)
         assert [each.pid for each, name in names.items() if name == "beam.smp"] == [pid]
         sockets = readings(psutil.Process.net_connections, children).values()
