@@ -29,7 +29,7 @@ MARKERS = {
     "tls_only": "is about TLS itself; deselected on other transports",
     "shm_only": "is about shared memory itself; deselected on other transports",
     "rdma_only": "is about RDMA itself; deselected on other transports",
-    "alone": "reads counters of the whole device, so no other test may run beside it",
+    "alone": "reads counters of the whole device or spins, so no other test may run beside it",
     "heavy": "moves a gibibyte or more",
     "slow_start": "is a variant whose children are too slow to start under emulation",
     "memory_figures": "measures memory, which a sanitizer's own bookkeeping distorts",

@@ -169,4 +169,4 @@ def test_without_flow_control_intact_segments_are_whole_and_in_order(net):
             assert int.from_bytes(data[:4], "big") > last
             last = int.from_bytes(data[:4], "big")
     writing.result(WAIT)
-    assert last > 0
+    assert last == 19_999

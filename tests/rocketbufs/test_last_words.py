@@ -1,13 +1,10 @@
 """What is said about data and messages that are under way when one side goes."""
 
-import sys
-
 import pytest
 
 import rocketbufs as rb
-from rocketnet._core import lifetime as _lifetime
 from tests.support.children import pause, say
-from tests.support.links import BID, expect_chunks
+from tests.support.links import BID
 from tests.support.waiting import BRIEF, WAIT, Calls, blocked, until
 
 pytestmark = pytest.mark.every_transport
@@ -51,24 +48,30 @@ def test_a_reader_that_dies_during_a_close_is_reported_once(net, spawn, caplog):
     assert ["bytes were not sent" in each.message for each in caplog.records] == [True]
 
 
+def await_earlier_news(out):
+    """Callbacks run on the thread that takes in an ROut's news, which comes in order."""
+    calls = Calls()
+    out.create_buffer(BID, 100)
+    out.set_data_delivered_cb(calls)
+    # The first may share its place in the queue with older news of the buffers.
+    for ctx in range(2):
+        out.deliver(out.get_output_segment(BID, 1, timeout=WAIT), ctx=ctx)
+        assert calls.next() == ctx
+
+
 def test_control_messages_from_a_peer_that_has_closed_wait_for_a_callback(net):
+    def is_gone():
+        try:
+            out.send_control_msg(b"", to=accepted)
+        except (rb.Closed, rb.ConnectionLost):
+            return True
+        return False
+
     accepted, dialled = net.pair()
     with rb.RIn(dialled) as rin:
         rin.send_control_msg(b"last words")
     out, calls = net.out(accepted), Calls()
-    until(lambda: not out._connections)
+    until(is_gone)
+    await_earlier_news(out)
     out.set_control_msg_cb(calls)
     assert calls.next() == (accepted, b"last words")
-
-
-def test_a_successful_exit_inside_with_waits_for_a_slow_reader(link, monkeypatch):
-    monkeypatch.setattr(_lifetime, "PATIENCE", 0)
-
-    def leave():
-        with pytest.raises(SystemExit), link.out:
-            sys.exit(0)
-
-    numbers = link.fill()
-    leaving = blocked(leave)
-    expect_chunks(link.rin, numbers)
-    leaving.result(WAIT)

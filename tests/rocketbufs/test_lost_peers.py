@@ -14,6 +14,8 @@ from tests.support.waiting import SILENCE, WAIT, background, blocked
 
 pytestmark = pytest.mark.every_transport
 
+TIMED_OUT = rf"silent for {SILENCE:g} s \(peer_timeout\)"
+
 
 @pytest.fixture
 def impatient(make_config):
@@ -89,8 +91,8 @@ def test_a_frozen_sender_is_lost_after_peer_timeout(net, spawn, impatient):
     child.hear()
     child.freeze()
     assert take(rin) == (BID, b"before")
-    with pytest.raises(rb.ConnectionLost, match="peer_timeout"):
-        rin.receive(timeout=8 * SILENCE)
+    with pytest.raises(rb.ConnectionLost, match=TIMED_OUT):
+        rin.receive(timeout=WAIT)
 
 
 @pytest.mark.parametrize("fate", ["freeze", "kill"])
@@ -129,13 +131,14 @@ def test_a_sender_killed_mid_stream_leaves_whole_segments_and_then_an_error(net,
 
 @pytest.mark.tcp_only
 def test_both_ends_notice_a_network_that_goes_silent(proxied, impatient):
-    link, proxy = proxied(impatient)
+    # The silence counts from the last word heard, which comes later than this.
     started = time.monotonic()
+    link, proxy = proxied(impatient)
     proxy.go_silent()
     writing = background(write_chunks, link.out, range(100))
-    with pytest.raises(rb.ConnectionLost, match="peer_timeout"):
-        link.rin.receive(timeout=8 * SILENCE)
-    assert time.monotonic() - started > SILENCE / 2
+    with pytest.raises(rb.ConnectionLost, match=TIMED_OUT):
+        link.rin.receive(timeout=WAIT)
+    assert time.monotonic() - started >= SILENCE
     writing.result(WAIT)
 
 

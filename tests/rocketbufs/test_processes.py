@@ -13,7 +13,7 @@ import rocketbufs as rb
 from tests.support.children import pause, say
 from tests.support.links import BID, CHUNK, SIZE, Net, chunk, expect_chunks, take, write_chunks
 from tests.support.owner import Owner
-from tests.support.resources import holdings, leaks
+from tests.support.resources import LEAK_WAIT, await_blocked, holdings, leaks
 from tests.support.waiting import BRIEF, WAIT
 
 pytestmark = pytest.mark.every_transport
@@ -35,6 +35,7 @@ def test_a_script_that_ends_without_flush_delivers_everything(net, spawn, kept):
     rin.subscribe(BID, SIZE, timeout=WAIT)
     child.hear()
     time.sleep(3 * BRIEF)
+    assert child.running, "it did not wait for the reader"
     expect_chunks(rin, range(200))
     with pytest.raises(rb.Closed):
         rin.receive(timeout=WAIT)
@@ -126,7 +127,7 @@ def test_ctrl_c_ends_a_blocked_call_and_loses_nothing(spawn, listen):
     child = spawn(block_in_each, listen)
     for name in CALLS:
         assert child.hear() == name
-        time.sleep(BRIEF)
+        await_blocked(child.pid)
         child.signal(signal.SIGINT)
         assert [child.hear(), child.hear()] == ["interrupted", "usable"], name
     assert child.wait() == 0
@@ -186,7 +187,7 @@ def test_a_forked_child_does_not_keep_the_connections_of_a_dead_parent_open(
                 say("forked")
                 pause()
                 os._exit(0)
-            time.sleep(WAIT)
+            signal.pause()
 
     patient = make_config(peer_timeout=10 * WAIT)
     listener = net.listener(patient)
@@ -214,4 +215,4 @@ def test_no_descriptor_thread_or_mapping_leaks(spawn, listen, closed):
 
         say(leaks(use))
 
-    assert spawn(repeat, listen, closed).hear() == {}
+    assert spawn(repeat, listen, closed).hear(LEAK_WAIT) == {}

@@ -13,7 +13,7 @@ from tests.support.brokers import Embedded
 from tests.support.children import pause, say
 from tests.support.links import BID, SIZE, Net, chunk, expect_chunks, take, write_chunks
 from tests.support.owner import Owner
-from tests.support.resources import cpu_seconds
+from tests.support.resources import sleeps, spins
 from tests.support.verbs import (
     INLINE,
     SIGNALLED,
@@ -168,11 +168,11 @@ def test_busy_poll_spins_in_place_of_sleeping_and_moves_the_same_bytes(
 
     child = spawn(stream_and_idle, listen, config=make_config(rdma={"busy_poll": busy}))
     child.hear()
-    time.sleep(BRIEF)
-    before = cpu_seconds(child.pid)
-    time.sleep(1)
-    spent = cpu_seconds(child.pid) - before
-    assert spent > 0.2 if busy else spent < 0.1
+    if busy:
+        until(lambda: spins(child.pid))
+        assert not sleeps(child.pid)
+    else:
+        until(lambda: sleeps(child.pid))
     child.resume()
     child.ends_cleanly()
 

@@ -8,7 +8,7 @@ import rocketbufs as rb
 from tests.support.children import say
 from tests.support.links import BID, CHUNK, SIZE, Net, chunk, expect_chunks, take, write_chunks
 from tests.support.owner import Owner
-from tests.support.resources import leaks
+from tests.support.resources import LEAK_WAIT, leaks
 from tests.support.waiting import BRIEF, WAIT, Calls, background, blocked
 
 pytestmark = pytest.mark.every_transport
@@ -145,4 +145,4 @@ def test_a_hundred_connects_to_one_listener_leak_nothing(spawn, listen):
         listener, kept = net.listener(), net.link()
         say(leaks(use, times=100))
 
-    assert spawn(connect_often, listen).hear() == {}
+    assert spawn(connect_often, listen).hear(LEAK_WAIT) == {}

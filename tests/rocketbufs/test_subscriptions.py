@@ -179,8 +179,11 @@ def test_bytes_of_a_closed_buffer_can_still_be_consumed(link):
     link.out.close_buffer(BID)
     segments = [link.rin.receive(timeout=WAIT)[1] for _ in range(2)]
     assert list(map(bytes, segments)) == [b"last", b""]
+    assert bytes(link.rin.get_buf_ref(BID)) == b"last"
     for segment in segments:
         link.rin.data_consumed(BID, len(segment))
+    with pytest.raises(rb.Error, match="has ended"):
+        link.rin.get_buf_ref(BID)
 
 
 def test_closing_a_buffer_wakes_a_writer_that_waits_for_room_in_it(link):

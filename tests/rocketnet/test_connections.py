@@ -22,10 +22,11 @@ def connect(config, own):
     return lambda address, timeout=WAIT: own(Connection(address, config=config, timeout=timeout))
 
 
-def test_a_listener_given_port_zero_tells_which_port_it_picked(listener, listen):
+def test_a_listener_given_port_zero_tells_which_port_it_picked(listener, listen, connect, own):
     host, port = endpoint(listener.address)
     assert host == endpoint(listen)[0]
-    assert port > 0
+    dialled = connect(f"{host}:{port}")
+    assert own(listener.accept(timeout=WAIT)).transport == dialled.transport
 
 
 def test_connecting_succeeds_before_accept_is_called(listener, connect, own, active_transport):

@@ -15,7 +15,7 @@ from rocketnet._tls import portable
 from tests.support.certificates import Authority
 from tests.support.proxy import Gateway, Proxy, endpoint
 from tests.support.raw_peer import MAGIC, Kind, RawPeer, frame
-from tests.support.waiting import WAIT, background, until
+from tests.support.waiting import SILENCE, WAIT, background, until
 
 pytestmark = pytest.mark.tls_only
 
@@ -57,6 +57,12 @@ def stream_over(listener, connection, own):
     out.create_buffer(1, 1 << 20)
     rin.subscribe(1, 1 << 20)
     return out, rin
+
+
+def carries_data(listener, connection, own):
+    out, rin = stream_over(listener, connection, own)
+    out.write(1, b"through")
+    return bytes(rin.receive(WAIT)[1]) == b"through"
 
 
 def test_a_wrong_authority_is_named_on_both_sides(serve, dial, tls, tmp_path, caplog):
@@ -122,11 +128,10 @@ def test_a_client_ends_with_an_alert_for_a_plain_server_which_may_have_had_nothi
     assert b"".join(iter(lambda: peer.recv(4096), b"")).endswith(bytes([21, 3, 3, 0, 2, 2, 70]))
 
 
-def test_a_chain_through_an_intermediate_is_followed(serve, dial, authority):
+def test_a_chain_through_an_intermediate_is_followed(serve, dial, authority, own):
     tls = authority.issue("localhost", signer=authority.signer.create_child_ca())
     _, port = endpoint((listener := serve(tls)).address)
-    dial(f"localhost:{port}", {"ca": authority.ca})
-    listener.accept(WAIT).close()
+    assert carries_data(listener, dial(f"localhost:{port}", {"ca": authority.ca}), own)
 
 
 def pythons_client(address, ca, version):
@@ -196,12 +201,12 @@ def test_a_cut_inside_a_record_is_a_lost_connection(serve, dial, tls, own):
 
 
 def test_strangers_and_silent_handshakes_are_sent_away(own, tls, dial):
-    listener = own(rb.Listener("127.0.0.1:0", config=rb.Config(tls=tls, peer_timeout=WAIT / 30)))
+    listener = own(rb.Listener("127.0.0.1:0", config=rb.Config(tls=tls, peer_timeout=SILENCE)))
     for words in (b"GET / HTTP/1.1\r\n\r\n", b"\x16\x03\x01\xff\xff" + bytes(99), b"\x16", b""):
         stranger = own(RawPeer.dial(listener.address))
         stranger.send(words)
         assert b"RKTBUFS" not in stranger.read_to_the_end()
-    dial(listener.address, tls)
+    assert carries_data(listener, dial(listener.address, tls), own)
 
 
 @pytest.mark.parametrize("transport", ["shm", "rdma"])

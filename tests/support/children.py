@@ -107,8 +107,8 @@ class Child:
     def running(self):
         return self._process.poll() is None
 
-    def hear(self):
-        line = self._lines.next()
+    def hear(self, limit=WAIT):
+        line = self._lines.next(limit)
         assert line is not None, f"the child ended with {self.wait()}:\n{self.stderr}"
         return ast.literal_eval(line)
 

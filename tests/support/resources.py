@@ -3,11 +3,15 @@
 import contextlib
 import ctypes
 import os
+import time
 from pathlib import Path
 
 import psutil
 
-from tests.support.waiting import WAIT, many, until
+from tests.support.waiting import BRIEF, WAIT, many, until
+
+# How long to wait for a child's result of `leaks`, which takes WAIT to be sure of a leak.
+LEAK_WAIT = 2 * WAIT
 
 
 def readings(read, listed):
@@ -34,12 +38,12 @@ def holdings(pid="self"):
     }
 
 
-def leaks(use, pid="self", times=None):
+def leaks(use, pid="self", times=None, kinds=None):
     """What the process holds in excess after `times` more calls of `use` than after the first."""
 
     def growth():
         now = holdings(pid)
-        return {name: now[name] - before[name] for name in now if now[name] > before[name]}
+        return {name: now[name] - before[name] for name in kinds or now if now[name] > before[name]}
 
     use()
     before = holdings(pid)
@@ -48,15 +52,18 @@ def leaks(use, pid="self", times=None):
     # Workers release things a moment after close returns. The reading that ends the wait is the
     # result: a connect that was cancelled may still come and go before another.
     try:
-        until(lambda: not growth(), WAIT / 3)
+        until(lambda: not growth())
     except AssertionError:
         return growth()
     return {}
 
 
+def _fields(path):
+    return dict(line.split(":", 1) for line in Path(path).read_text().splitlines())
+
+
 def _status(path, key):
-    fields = dict(line.split(":", 1) for line in Path(path).read_text().splitlines())
-    return int(fields[key].split()[0])
+    return int(_fields(path)[key].split()[0])
 
 
 def resident_bytes(pid="self"):
@@ -73,10 +80,38 @@ def wake_ups(pid):
     return sum(readings(lambda path: _status(path, "voluntary_ctxt_switches"), paths).values())
 
 
-def cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    user, system = fields[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+def _activity(pid, threads):
+    """Each thread's state, and how often it has gone to sleep."""
+
+    def read(thread):
+        fields = _fields(f"/proc/{pid}/task/{thread}/status")
+        return fields["State"].split()[0], int(fields["voluntary_ctxt_switches"])
+
+    return readings(read, threads or thread_ids(pid))
+
+
+def sleeps(pid, seconds=3 * BRIEF, threads=None):
+    """Whether all its threads, or these, sleep through that time without waking once.
+
+    A thread that spins or polls never does, however little of the processor it is given.
+    """
+    before = _activity(pid, threads)
+    time.sleep(seconds)
+    return {state for state, _ in before.values()} == {"S"} and _activity(pid, threads) == before
+
+
+def spins(pid):
+    """Whether some thread wants the processor at each of many looks."""
+    for _ in range(30):
+        if all(state != "R" for state, _ in _activity(pid, None).values()):
+            return False
+        time.sleep(BRIEF / 10)
+    return True
+
+
+def await_blocked(pid):
+    """Waits until the main thread has settled in a call that waits."""
+    until(lambda: sleeps(pid, BRIEF / 10, threads=[pid]))
 
 
 def drop_capability(number):

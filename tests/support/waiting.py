@@ -63,8 +63,8 @@ class Calls:
     def __call__(self, *args):
         self._calls.put(args[0] if len(args) == 1 else args)
 
-    def next(self):
-        return self._calls.get(timeout=WAIT)
+    def next(self, limit=WAIT):
+        return self._calls.get(timeout=limit)
 
     def take(self, count):
         return [self.next() for _ in range(count)]

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 
 import pyarrow as pa
 import pytest
@@ -14,9 +13,9 @@ import rocketbufs
 from tests.support.brokers import FLOOD, numbered
 from tests.support.children import say
 from tests.support.proxy import Gateway
-from tests.support.resources import cpu_seconds, leaks, wake_ups
+from tests.support.resources import LEAK_WAIT, leaks, sleeps
 from tests.support.tasks import collect, echo, expect, expect_no_more, fill, results, soon
-from tests.support.waiting import BRIEF, WAIT
+from tests.support.waiting import BRIEF, WAIT, until
 
 AMOUNT = r"[1-9]\d* messages"
 each_kind = pytest.mark.parametrize("kind", [rbmq.aio.Publisher, rbmq.aio.Subscriber])
@@ -194,6 +193,7 @@ def run_on(loop, main):
 
 
 @pytest.mark.every_transport
+@pytest.mark.sleeps_soundly
 @each_loop
 def test_idle_and_held_clients_sleep(mq, spawn, loop):
     def wait_around(address, loop):
@@ -214,11 +214,7 @@ def test_idle_and_held_clients_sleep(mq, spawn, loop):
 
     child = spawn(wait_around, mq.address, loop, config=mq.config)
     assert child.hear() == "waiting"
-    time.sleep(BRIEF)
-    woken, spent = wake_ups(child.pid), cpu_seconds(child.pid)
-    time.sleep(0.7)
-    assert wake_ups(child.pid) - woken < 20
-    assert cpu_seconds(child.pid) - spent < 0.05
+    until(lambda: sleeps(child.pid))
     assert child.running
 
 
@@ -249,10 +245,9 @@ def test_clients_leak_no_descriptor_thread_or_mapping(mq, spawn, loop):
             kept.clear()
 
         say(leaks(use_and_drop, times=10))
-        held = leaks(use_and_keep, times=10)
-        say((held.get("descriptors", 0), held.get("threads", 0)))
+        say(leaks(use_and_keep, times=10, kinds=["descriptors", "threads"]))
 
     child = spawn(repeat, mq.address, loop)
-    assert child.hear() == {}
-    assert child.hear() == (0, 0)
+    assert child.hear(LEAK_WAIT) == {}
+    assert child.hear(LEAK_WAIT) == {}
     child.ends_cleanly()

@@ -32,14 +32,20 @@ CALLS = {
 
 
 class Trips:
-    """A task that counts the trips through the loop."""
+    """A task that notes the time of each trip through the loop."""
 
-    count = 0
+    def __init__(self):
+        self.times = []
 
     async def run(self):
         while True:
-            self.count += 1
+            self.times.append(time.monotonic())
             await asyncio.sleep(0)
+
+
+def longest_stretch(counts):
+    """The most steps in a row that saw the same count of trips."""
+    return max(len(list(steps)) for _, steps in itertools.groupby(counts))
 
 
 async def stocked(aio):
@@ -53,35 +59,39 @@ async def stocked(aio):
 
 
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
-async def test_a_call_that_need_not_wait_costs_no_trip_through_the_loop(aio, call):
+async def test_calls_that_need_not_wait_yield_to_the_loop_only_after_a_whole_turn(aio, call):
     clients, trips = await stocked(aio), Trips()
     aio.start(trips.run())
     started = time.monotonic()
     for _ in range(COUNT):
         await call(*clients)
-    assert trips.count <= 1 + (time.monotonic() - started) / TURN
+    turns = [end - start for start, end in itertools.pairwise([started, *trips.times])]
+    assert [turn for turn in turns if turn < TURN] == []
 
 
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 async def test_a_task_that_never_has_to_wait_starves_no_other(aio, call):
-    clients, trips = await stocked(aio), Trips()
+    clients, trips, counts = await stocked(aio), Trips(), []
     aio.start(trips.run())
     for _ in range(20):
         await call(*clients)
+        counts.append(len(trips.times))
         time.sleep(TURN)
-    assert trips.count >= 9
+    # The call that has just yielded, and the one that starts the next turn.
+    assert longest_stretch(counts) <= 2
 
 
 async def test_one_long_batch_starves_no_other_task(aio):
     def slowly():
         for _ in range(20):
+            counts.append(len(trips.times))
             time.sleep(TURN)
             yield b"x"
 
-    pub, trips = await aio.publisher(), Trips()
+    pub, trips, counts = await aio.publisher(), Trips(), []
     aio.start(trips.run())
     await pub.publish_many("unheard", slowly())
-    assert trips.count >= 9
+    assert longest_stretch(counts) <= 2
 
 
 async def test_polling_an_empty_inbox_starves_no_other_task(aio):
@@ -209,7 +219,7 @@ async def test_a_cancelled_publish_sent_nothing_and_a_batch_the_prefix_it_tells(
 
 async def test_a_cancelled_request_is_sent_at_most_once_and_its_reply_answers_no_other(aio):
     sub, pub, cancel = await aio.subscriber("t"), await aio.publisher(), Canceller()
-    seen = []
+    seen, cancelled = [], set()
 
     async def serve():
         async for message in sub:
@@ -221,9 +231,13 @@ async def test_a_cancelled_request_is_sent_at_most_once_and_its_reply_answers_no
         # Its neighbour's reply may be taken in by the one that is cancelled.
         neighbour = aio.start(pub.request("t", str(number), timeout=None))
         outcome = await cancel(pub.request("t", str(number + 1), timeout=None))
-        assert was_cancelled(outcome) or int(outcome.data) == number + 1
+        if was_cancelled(outcome):
+            cancelled.add(number + 1)
+        else:
+            assert int(outcome.data) == number + 1
         assert int((await soon(neighbour)).data) == number
-    assert cancel.count > 0
+    assert cancelled, "no request was cancelled, so nothing was shown"
+    assert set(seen) | cancelled == set(range(200))
     assert len(seen) == len(set(seen))
 
 

@@ -13,7 +13,8 @@ from tests.support.brokers import (
     SMALL_BUFFER,
     expect_numbered,
     numbered,
-    publish_until_held,
+    publish_numbered,
+    record_size,
 )
 from tests.support.tasks import soon
 from tests.support.waiting import BRIEF, WAIT, background, blocked, still_waits
@@ -133,11 +134,16 @@ def test_a_call_that_waits_for_room_follows_its_topic_into_a_new_buffer(mq, publ
     stuck, sub, pub = mq.subscriber("t"), mq.subscriber("own"), mq.publisher()
     publish(pub, numbered(0))
     expect_numbered(sub, [0])
-    publish_until_held(pub)
+    # These fill the subscriber's buffer and the shared one, each to within a message.
+    each = SMALL_BUFFER // record_size(1000)
+    background(publish_numbered, pub, range(2 * each)).result(WAIT)
     waiting = blocked(publish, pub, numbered(1, 2000))
     pub.create_topic("own", timeout=WAIT)
-    # This makes room in the shared buffer, but leaves it held.
-    while still_waits(waiting):
-        stuck.receive_many(8, timeout=WAIT)
+    # This makes room in the shared buffer, a little at a time so that it stays held.
+    for start in range(0, 2 * each, 8):
+        if not still_waits(waiting):
+            break
+        expect_numbered(stuck, range(start, start + 8))
+    waiting.result(WAIT)
     publish(pub, numbered(2, 2000))
     expect_numbered(sub, [1, 2], 2000)

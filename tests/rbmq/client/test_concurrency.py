@@ -8,7 +8,7 @@ import pytest
 import rbmq
 from tests.support.brokers import Embedded, Separate, expect_numbered, numbered, publish_numbered
 from tests.support.children import say
-from tests.support.waiting import WAIT, Calls, background, many
+from tests.support.waiting import WAIT, Calls, background, many, until
 
 
 @pytest.mark.every_transport
@@ -78,27 +78,29 @@ def test_clients_that_come_and_go_do_not_disturb_a_stream(listen, make_config, o
     mq = Embedded(listen, make_config(buffer_size=65536, **tables), own)
     sub, done = mq.subscriber("t"), threading.Event()
 
-    def visit():
-        visits = 0
+    def visit(under_way):
         while not done.is_set():
             with mq.subscriber("t", "u") as visitor, mq.publisher() as pub:
                 pub.publish("u", b"")
                 visitor.receive(timeout=WAIT)
                 visitor.close()
                 mq.broker.stats()
-            visits += 1
-        return visits
+            under_way.set()
 
-    visitors = [background(visit) for _ in range(2)]
+    events = [threading.Event() for _ in range(2)]
+    visitors = [background(visit, under_way) for under_way in events]
     pub = mq.publisher()
     try:
+        assert all(under_way.wait(WAIT) for under_way in events)
         for size in (200, 20_000):
             publishing = background(publish_numbered, pub, range(many(1000)), size=size)
             expect_numbered(sub, range(many(1000)), size)
             publishing.result(WAIT)
     finally:
         done.set()
-    assert all(visitor.result(WAIT) for visitor in visitors)
+    for visitor in visitors:
+        visitor.result(WAIT)
+    until(lambda: len(mq.names("subscribers")) == len(mq.names("publishers")) == 1)
 
 
 @pytest.mark.every_transport

@@ -260,11 +260,12 @@ def test_receive_many_waits_for_one_message_and_no_more(pub, sub):
 def test_receive_many_takes_what_is_there_up_to_its_limit(pub, sub, limit):
     pub.publish_many("t", [numbered(number, 8) for number in range(200)])
     pub.flush(timeout=WAIT)
+    sub.subscribe("u")  # Its answer follows the messages.
     batches = []
     while sum(map(len, batches)) < 200:
         batches.append(sub.receive_many(limit, timeout=WAIT))
-    assert all(type(batch) is list and 0 < len(batch) <= (limit or 200) for batch in batches)
-    assert limit == 1 or len(batches) < 100
+    assert {type(batch) for batch in batches} == {list}
+    assert list(map(len, batches)) == {None: [200], 1: [1] * 200, 7: [7] * 28 + [4]}[limit]
     received = [message.data for batch in batches for message in batch]
     assert received == [numbered(number, 8) for number in range(200)]
 

@@ -1,18 +1,29 @@
 """The promises that take five or ten seconds to show. Their scripts all run at once."""
 
-import contextlib
 import logging
+import math
 import re
+import sys
 import time
 from types import SimpleNamespace
 
 import pytest
 
 import rbmq
-from tests.support.brokers import FLOOD, Embedded, expect_numbered, publish_numbered
+import rocketbufs as rb
+from rocketnet._core import PATIENCE
+from tests.support.brokers import (
+    FLOOD,
+    Clients,
+    Embedded,
+    await_holder,
+    expect_numbered,
+    publish_numbered,
+)
 from tests.support.children import Children, pause, say
-from tests.support.owner import Owner
-from tests.support.waiting import BRIEF, WAIT, until
+from tests.support.links import BID, CHUNK, SIZE, Net, expect_chunks, write_chunks
+from tests.support.owner import Owner, abandon
+from tests.support.waiting import WAIT, until
 
 pytestmark = pytest.mark.xdist_group("patience")
 
@@ -56,6 +67,15 @@ def fails_at_top_level(address):
     raise KeyError("the script's own fault", pub)
 
 
+def exits_with_success_in_with(address):
+    with rb.ROut(rb.Connection(address, timeout=WAIT)) as out:
+        out.create_buffer(BID, 100 * CHUNK)
+        out.wait_for_subscribers(BID)
+        write_chunks(out, range(100))
+        say(time.monotonic())
+        sys.exit(0)
+
+
 def closes_its_broker(listen):
     logging.basicConfig(format="%(name)s %(levelname)s %(message)s")
     broker = rbmq.Broker(listen)
@@ -63,8 +83,8 @@ def closes_its_broker(listen):
     pause()
     pub = rbmq.Publisher(broker.address)
     publish_numbered(pub, range(500))
-    with contextlib.suppress(TimeoutError):
-        pub.close(timeout=3 * BRIEF)
+    await_holder(broker)
+    abandon(pub)
     started = time.monotonic()
     broker.close()
     say(time.monotonic() - started)
@@ -81,10 +101,29 @@ def stalled(listen, config, small_config, tmp_path_factory):
             sub = mq.subscriber("t", name="the-sluggard")
             runs[script] = SimpleNamespace(sub=sub, child=children.spawn(script, mq.address))
         host = children.spawn(closes_its_broker, listen)
-        sub = own(rbmq.Subscriber(host.hear(), "t", config=small_config, timeout=WAIT))
+        net = Net(listen, config, own)
+        listener = net.listener()
+        child = children.spawn(exits_with_success_in_with, listener.address)
+        crowd = Clients(host.hear(), small_config, own)
+        # A broker that had as much patience with each of these would outlast any wait for it.
+        for _ in range(2 * math.ceil(WAIT / GIVE_UP)):
+            crowd.subscriber("t")
         host.resume()
-        runs[closes_its_broker] = SimpleNamespace(sub=sub, child=host)
+        runs[closes_its_broker] = SimpleNamespace(child=host)
+        rin = net.rin(listener.accept(timeout=WAIT))
+        rin.subscribe(BID, SIZE, timeout=WAIT)
+        runs[exits_with_success_in_with] = SimpleNamespace(rin=rin, child=child)
         yield runs
+
+
+def outlasts_patience(child):
+    """Whether it still runs well after the time that it told, plus the time to give up."""
+    time.sleep(max(0, child.hear() + GIVE_UP + 1.5 - time.monotonic()))
+    return child.running
+
+
+def test_patience_lasts_as_long_as_the_manual_says():
+    assert PATIENCE == GIVE_UP
 
 
 def test_a_publisher_held_for_five_seconds_logs_who_holds_it(stalled):
@@ -113,17 +152,22 @@ def test_exit_by_an_exception_gives_up_and_logs_the_loss(stalled):
     assert AMOUNT.search(child.stderr)
 
 
-def test_a_closing_broker_gives_up_on_a_stalled_subscriber_and_logs_what_is_left(stalled):
+def test_a_closing_broker_gives_up_on_stalled_subscribers_and_logs_what_is_left(stalled):
     child = stalled[closes_its_broker].child
-    assert GIVE_UP - 1 < child.hear() < 2 * GIVE_UP
+    assert child.hear() > GIVE_UP - 1
     assert child.wait() == 0
     assert AMOUNT.search(child.stderr)
 
 
 def test_a_normal_exit_waits_however_slow_the_reader(stalled):
     run = stalled[ends_normally]
-    ended = run.child.hear()
-    time.sleep(max(0, ended + GIVE_UP + 1.5 - time.monotonic()))
-    assert run.child.running
+    assert outlasts_patience(run.child)
     expect_numbered(run.sub, range(FLOOD))
     assert run.child.wait() == 0
+
+
+def test_a_successful_exit_inside_with_waits_however_slow_the_reader(stalled):
+    run = stalled[exits_with_success_in_with]
+    assert outlasts_patience(run.child)
+    expect_chunks(run.rin, range(100))
+    run.child.ends_cleanly()

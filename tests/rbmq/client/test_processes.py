@@ -25,7 +25,7 @@ from tests.support.brokers import (
 )
 from tests.support.children import pause, say
 from tests.support.owner import Owner, abandon
-from tests.support.resources import cpu_seconds, holdings, leaks, wake_ups
+from tests.support.resources import LEAK_WAIT, await_blocked, holdings, leaks, sleeps
 from tests.support.waiting import BRIEF, WAIT, background, many, until
 
 KEPT = []
@@ -43,6 +43,7 @@ def publish_and_return(address, kept):
 def expect_everything_late(child, sub):
     assert child.hear() == "published"
     time.sleep(3 * BRIEF)
+    assert child.running, "it did not wait for the reader"
     expect_numbered(sub, range(FLOOD))
     child.ends_cleanly()
 
@@ -97,10 +98,10 @@ def test_a_publisher_dropped_without_close_delivers_everything_and_disconnects(m
         gc.collect()
 
     sub = mq.subscriber("t")
-    dropping = background(publish_and_drop)
+    background(publish_and_drop).result(WAIT)
     time.sleep(3 * BRIEF)
+    assert len(mq.names("publishers")) == 1, "it did not wait for the reader"
     expect_numbered(sub, range(FLOOD))
-    dropping.result(WAIT)
     until(lambda: mq.names("publishers") == [])
 
 
@@ -208,7 +209,7 @@ def test_ctrl_c_ends_a_blocked_call(request, spawn, listen, small_config, own, n
         mq.process.freeze()
     child.resume()
     child.hear()
-    time.sleep(BRIEF)
+    await_blocked(child.pid)
     child.signal(signal.SIGINT)
     assert child.hear() == "interrupted"
 
@@ -229,8 +230,7 @@ def test_ctrl_c_ends_the_wait_at_exit(mq, spawn):
     mq.subscriber("t")
     child = spawn(publish_and_return, mq.address, True)
     child.hear()
-    time.sleep(3 * BRIEF)
-    assert child.running
+    await_blocked(child.pid)
     child.signal(signal.SIGINT)
     assert child.wait() in (0, 1, -signal.SIGINT)
 
@@ -308,7 +308,7 @@ def test_brokers_and_clients_leak_no_descriptor_thread_or_mapping(spawn, listen)
 
         say(leaks(use))
 
-    assert spawn(repeat, listen).hear() == {}
+    assert spawn(repeat, listen).hear(LEAK_WAIT) == {}
 
 
 @pytest.mark.every_transport
@@ -327,20 +327,22 @@ def test_a_broker_keeps_nothing_of_clients_that_have_left(spawn, listen, small_c
 
 
 @pytest.mark.every_transport
+@pytest.mark.sleeps_soundly
 def test_an_idle_broker_and_idle_clients_sleep(spawn, listen, small_config, own):
+    # They wait on other threads, since a main thread wakes now and then to look for signals.
     def wait_for_a_message(address):
         with rbmq.Subscriber(address, "u") as sub, rbmq.Publisher(address) as pub:
             for number in range(100):
                 publish_numbered(pub, [number], "u")
                 expect_numbered(sub, [number])
             say("idle")
-            sub.receive()
+            background(sub.receive).result()
 
     def wait_for_room(address):
         with rbmq.Subscriber(address, "t"), rbmq.Publisher(address) as pub:
             publish_until_held(pub)
             say("held")
-            publish_numbered(pub, range(FLOOD))
+            background(publish_numbered, pub, range(FLOOD)).result()
 
     mq = Separate(listen, small_config, own, spawn)
     clients = [
@@ -348,11 +350,5 @@ def test_an_idle_broker_and_idle_clients_sleep(spawn, listen, small_config, own)
         for script in (wait_for_a_message, wait_for_room)
     ]
     assert [client.hear() for client in clients] == ["idle", "held"]
-    time.sleep(BRIEF)
-    before = {
-        child.pid: (wake_ups(child.pid), cpu_seconds(child.pid)) for child in [mq.process, *clients]
-    }
-    time.sleep(2)
-    for pid, (woken, spent) in before.items():
-        assert wake_ups(pid) - woken < 60
-        assert cpu_seconds(pid) - spent < 0.1
+    for child in [mq.process, *clients]:
+        until(lambda pid=child.pid: sleeps(pid))

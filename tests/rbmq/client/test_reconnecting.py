@@ -10,6 +10,7 @@ from tests.support.brokers import (
     SMALL_BUFFER,
     Embedded,
     Separate,
+    await_holder,
     expect_numbered,
     publish_numbered,
     publish_until_held,
@@ -18,20 +19,23 @@ from tests.support.brokers import (
 from tests.support.children import hold_the_gil, say
 from tests.support.inboxes import drain, numbers_of
 from tests.support.outages import Remote, await_reconnect, restart
-from tests.support.resources import leaks
+from tests.support.resources import await_blocked, leaks
 from tests.support.waiting import BRIEF, SILENCE, WAIT, background, blocked, until
 
-# One peer_timeout, and as much again twice over for a busy machine.
-NOTICE = 3 * SILENCE
+# The cause of a loss names the peer_timeout that ran out.
+TIMED_OUT = f"silent for {SILENCE:g} s (peer_timeout)"
+LONGEST_PAUSE = 1
 
 
-def await_outage(sub, limit=WAIT):
-    def knows():
-        with pytest.raises(TimeoutError) as caught:
-            sub.receive(timeout=0.01)
-        return "reconnect" in str(caught.value)
+def await_outage(*clients):
+    until(lambda: not any(client.connected for client in clients))
 
-    until(knows, limit)
+
+def await_reason(caplog, client_name, reason):
+    def said():
+        return [each for each in caplog.messages if f"{client_name!r} has reconnected" in each]
+
+    assert reason in until(said)[0]
 
 
 class Stranded:
@@ -45,7 +49,7 @@ class Stranded:
         mq.process.freeze()
         publish_numbered(self.pub, range(10), "unacknowledged")
         mq.process.kill()
-        await_outage(self.sub)
+        await_outage(self.sub, self.pub)
 
 
 @pytest.fixture
@@ -140,6 +144,8 @@ def test_calls_time_out_meanwhile_and_leave_the_client_usable(stranded, timeout)
     ]:
         with pytest.raises(TimeoutError):
             call()
+    with pytest.raises(TimeoutError, match="reconnect"):
+        sub.receive(timeout=BRIEF / 10)
     stranded.revive()
     await_reconnect(sub)
     publish_numbered(pub, range(3))
@@ -147,7 +153,9 @@ def test_calls_time_out_meanwhile_and_leave_the_client_usable(stranded, timeout)
 
 
 @pytest.mark.parametrize("connected", [True, False])
-def test_close_ends_an_iteration_in_another_thread(mq, connected):
+def test_close_ends_an_iteration_in_another_thread(mq, connected, monkeypatch):
+    # A close that waits for the broker then hangs.
+    monkeypatch.setattr("rbmq._client.subscriber.PATIENCE", 100 * WAIT)
     sub = mq.subscriber("t")
     if not connected:
         mq.broker.close()
@@ -156,7 +164,7 @@ def test_close_ends_an_iteration_in_another_thread(mq, connected):
     if not connected:
         calls.append(background(sub.subscribe, "u"))
     iterating = blocked(list, sub)
-    background(sub.close).result(WAIT / 6)
+    background(sub.close).result(WAIT)
     assert iterating.result(WAIT) == []
     assert {type(call.exception(WAIT)) for call in calls} == {rbmq.Closed}
 
@@ -183,14 +191,10 @@ def test_ctrl_c_ends_a_wait_for_the_broker(mq, spawn):
     def listen(address):
         sub = rbmq.Subscriber(address, "t", timeout=WAIT)
         say("subscribed")
+        await_outage(sub)
         try:
-            while True:
-                try:
-                    sub.receive(timeout=0.01)
-                except TimeoutError as error:
-                    if "reconnect" in str(error):
-                        say("cut off")
-                        sub.receive()
+            say("cut off")
+            sub.receive()
         except KeyboardInterrupt:
             say("interrupted")
 
@@ -198,9 +202,9 @@ def test_ctrl_c_ends_a_wait_for_the_broker(mq, spawn):
     child.hear()
     mq.broker.close()
     child.hear()
-    hearing = blocked(child.hear)
+    await_blocked(child.pid)
     child.signal(signal.SIGINT)
-    assert hearing.result(WAIT) == "interrupted"
+    assert child.hear() == "interrupted"
     assert child.wait() == 0
 
 
@@ -270,12 +274,18 @@ def test_attempts_back_off_and_end_with_close(mq, own):
     sub, times = remote.subscriber("t"), remote.gateway.dialled_at
     remote.gateway.go_down()
     until(lambda: len(times) >= 7)
-    # Five pauses that double from 40 ms, each shortened by half at most.
-    assert times[6] - times[1] >= 0.6
     sub.close()
-    count = len(times)
-    time.sleep(SILENCE + BRIEF)
-    assert len(times) == count
+    # The pauses double from 40 ms, and chance shortens each by half at most.
+    for doublings, (earlier, later) in enumerate(itertools.pairwise(times[1:7])):
+        assert later - earlier >= 0.02 * 2**doublings
+
+    def stays_away():
+        count = len(times)
+        time.sleep(LONGEST_PAUSE + BRIEF)
+        return len(times) == count
+
+    # An attempt that was under way at the close may still reach the gateway.
+    until(stays_away)
 
 
 @pytest.mark.tcp_only
@@ -293,30 +303,34 @@ def test_reconnecting_leaks_nothing(mq, own):
 
 
 @pytest.mark.tcp_only
-def test_both_ends_notice_a_proxy_that_goes_silent(listen, impatient, own):
+def test_both_ends_notice_a_proxy_that_goes_silent(listen, impatient, own, caplog):
     mq = Embedded(listen, impatient, own)
     reader, writer = Remote(mq, own), Remote(mq, own)
-    sub, pub, witness = reader.subscriber("t"), writer.publisher(), mq.subscriber("t", name="near")
+    sub, pub = reader.subscriber("t", name="far"), writer.publisher(name="source")
+    witness = mq.subscriber("t", name="near")
     reader.gateway.is_open = False
     reader.gateway.go_silent()
     writer.gateway.go_silent()
     publish_numbered(pub, range(10))
-    until(lambda: pub.reconnects and mq.names("subscribers") == ["near"], NOTICE)
+    until(lambda: pub.reconnects and mq.names("subscribers") == ["near"])
+    await_reason(caplog, "source", TIMED_OUT)
     expect_numbered(witness, range(10))
     reader.gateway.is_open = True
-    await_reconnect(sub)
+    await_reason(caplog, "far", TIMED_OUT)
     publish_numbered(pub, [10])
     expect_numbered(sub, [10])
 
 
 @pytest.mark.every_transport
-def test_a_frozen_broker_is_noticed_and_rejoined_when_it_thaws(listen, impatient, own, spawn):
+def test_a_frozen_broker_is_noticed_and_rejoined_when_it_thaws(
+    listen, impatient, own, spawn, caplog
+):
     mq = Separate(listen, impatient, own, spawn)
-    sub, pub = mq.subscriber("t"), mq.publisher()
+    sub, pub = mq.subscriber("t", name="watchful"), mq.publisher()
     mq.process.freeze()
-    await_outage(sub, NOTICE)
+    await_outage(sub)
     mq.process.thaw()
-    await_reconnect(sub)
+    await_reason(caplog, "watchful", TIMED_OUT)
     publish_numbered(pub, range(10))
     expect_numbered(sub, range(10))
 
@@ -334,12 +348,15 @@ def report_what_comes(address, holds_the_gil):
 
 
 @pytest.mark.every_transport
-def test_a_frozen_client_is_noticed_and_returns_when_it_thaws(listen, impatient, own, spawn):
+def test_a_frozen_client_is_noticed_and_returns_when_it_thaws(
+    listen, impatient, own, spawn, caplog
+):
     mq = Embedded(listen, impatient, own)
     child = spawn(report_what_comes, mq.address, False, config=impatient)
     child.hear()
     child.freeze()
-    until(lambda: mq.names("subscribers") == mq.names("publishers") == [], NOTICE)
+    until(lambda: mq.names("subscribers") == mq.names("publishers") == [])
+    until(lambda: caplog.text.count(TIMED_OUT) >= 2)
     child.thaw()
     until(lambda: mq.names("publishers") and mq.names("subscribers"))
     until(lambda: mq.broker.stats()["subscribers"][0]["patterns"])
@@ -362,7 +379,9 @@ def test_holding_the_gil_past_peer_timeout_loses_no_connection(listen, impatient
 @pytest.mark.every_transport
 def test_a_graceful_stop_hands_over_what_it_accepted_and_the_rest_is_resent(mq, own):
     sub, pub = mq.subscriber("t"), mq.publisher()
-    count, accepted = publish_until_held(pub), mq.broker.stats()["messages_in"]
+    count = publish_until_held(pub)
+    await_holder(mq.broker)
+    accepted = mq.broker.stats()["messages_in"]
     stopping = blocked(mq.broker.close)
     received = []
     while not stopping.done():

@@ -1,5 +1,6 @@
 """Memory that is used again, or lent to the kernel, never shows through."""
 
+import contextlib
 import random
 import signal
 
@@ -8,7 +9,7 @@ import pytest
 import rbmq
 from tests.support.brokers import Embedded, Separate
 from tests.support.children import say
-from tests.support.waiting import WAIT, background, many
+from tests.support.waiting import BRIEF, WAIT, background, many
 
 
 @pytest.mark.every_transport
@@ -51,8 +52,11 @@ def test_a_broker_that_dies_in_a_flood_raises_no_sigpipe(listen, config, own, sp
         pub, payload = rbmq.Publisher(address, timeout=WAIT), bytes(1 << 20)
         pub.publish("t", payload)
         say("flooding")
+        while pub.connected:
+            with contextlib.suppress(TimeoutError):
+                pub.publish("t", payload, timeout=BRIEF)
         with pytest.raises(TimeoutError):
-            pub.publish_many("t", iter(lambda: payload, None), timeout=0.5)
+            pub.publish_many("t", iter(lambda: payload, None), timeout=BRIEF)
         say("alive")
 
     for _ in range(3):
