@@ -47,12 +47,13 @@ def _uninterrupted() -> Iterator[Callable[[], object]]:
 @contextlib.contextmanager
 def child(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
     """Run a program for the length of a `with` block."""
+    parent = os.getpid()
     with contextlib.ExitStack() as stack:
         # Python ignores a KeyboardInterrupt that is raised in its handlers of a fork.
         with _uninterrupted() as unblock:
 
             def prepare() -> None:
-                _die_with_parent()
+                _die_with(parent)
                 unblock()
 
             process = stack.enter_context(
@@ -70,8 +71,11 @@ def child(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[b
         yield process
 
 
-def _die_with_parent() -> None:
+def _die_with(parent: int) -> None:
     _libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    # No signal comes for a parent that died between the fork and that call.
+    if os.getppid() != parent:
+        os._exit(1)
 
 
 @contextlib.contextmanager
@@ -159,11 +163,12 @@ def work(descriptor: int) -> None:
 
 
 def _fork(job: Callable[[Report], None], harness: Connection) -> int:
+    parent = os.getpid()
     with Connection(recv_handle(harness)) as reports:
         if pid := os.fork():
             return pid
         try:
-            _die_with_parent()
+            _die_with(parent)
             harness.close()
             _do(job, reports)
         finally:

@@ -116,11 +116,29 @@ def test_a_ctrl_c_that_comes_while_a_worker_is_forked_ends_the_run_cleanly(spawn
 
 
 @pytest.mark.tcp_only
-def test_the_death_of_the_workers_parent_fails_the_run():
+class StartsLate:
+    """A job whose worker runs none of the harness's code until its parent is dead."""
+
+    def __reduce__(self):
+        code = """if True:
+            import os, time
+            def outlive(parent=os.getpid()):
+                while os.getppid() == parent:
+                    time.sleep(0.005)
+            os.register_at_fork(after_in_child=outlive)
+        """
+        return eval, (f"exec({code!r}, {{}}) or callable",)
+
+
+@pytest.mark.parametrize("job", [callable, StartsLate()], ids=["started", "starting"])
+def test_the_death_of_the_workers_parent_ends_them_and_fails_the_run(job):
+    workers = []
+
     def run():
-        with forking_workers(), worker("idler", callable, {}) as idler:
+        with forking_workers(), worker("idler", job, {}) as idler:
+            workers.append(idler.pid)
             psutil.Process(idler.pid).parent().kill()
-            until(lambda: not is_running(idler.pid))
 
     with pytest.raises(RunFailed, match="the workers' parent died"):
         run()
+    until(lambda: not is_running(workers[0]))
