@@ -4,12 +4,14 @@ import re
 from typing import NamedTuple
 
 from rocketnet._errors import UsageError
+from rocketnet._text import quote
 
 TRANSPORTS = ("tcp", "rdma", "shm")
 DEFAULT_PORT = 7420
 DEFAULT_ADDRESS = f"127.0.0.1:{DEFAULT_PORT}"
 
 _MAX_PORT = 65535
+_MAX_HOST = 254
 _FORM = re.compile(r"(?:\[(?P<ipv6>[^\]]*)\]|(?P<name>[^:\[\]]*))(?::(?P<port>[^:]*))?")
 _HOST_NAME = re.compile(r"(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?")
 
@@ -28,18 +30,18 @@ class Address(NamedTuple):
 def parse_address(text: str) -> Address:
     """Read `[scheme://]host[:port]`, without resolving the host."""
     if not isinstance(text, str):
-        raise TypeError(f"an address is a str such as {DEFAULT_ADDRESS!r}, not {text!r}")
+        raise TypeError(f"an address is a str such as {quote(DEFAULT_ADDRESS)}, not {quote(text)}")
     scheme, separator, rest = text.strip().rpartition("://")
     try:
         return Address(_transport(scheme) if separator else None, *_endpoint(rest))
     except ValueError as error:
-        raise UsageError(f"bad address {text!r}: {error}") from None
+        raise UsageError(f"bad address {quote(text)}: {error}") from None
 
 
 def _transport(scheme: str) -> str:
     if scheme.lower() not in TRANSPORTS:
         schemes = ", ".join(f"{name}://" for name in TRANSPORTS)
-        raise ValueError(f"unknown scheme {scheme!r}; use {schemes} or none")
+        raise ValueError(f"unknown scheme {quote(scheme)}; use {schemes} or none")
     return scheme.lower()
 
 
@@ -58,8 +60,10 @@ def _host_name(name: str) -> str:
             f"the host is missing; write {DEFAULT_ADDRESS} for this machine, "
             f"or 0.0.0.0:{DEFAULT_PORT} to listen on every interface"
         )
-    if not _HOST_NAME.fullmatch(name):
-        raise ValueError(f"{name!r} is not a host name; write host:port, as in {DEFAULT_ADDRESS}")
+    if len(name) > _MAX_HOST or not _HOST_NAME.fullmatch(name):
+        raise ValueError(
+            f"{quote(name)} is not a host name; write host:port, as in {DEFAULT_ADDRESS}"
+        )
     return name
 
 
@@ -67,7 +71,7 @@ def _ipv6(host: str) -> str:
     import ipaddress  # Few programs need it, and all would pay for the import.
 
     try:
-        ipaddress.IPv6Address(host)
+        ipaddress.IPv6Address(host if len(host) <= _MAX_HOST else "")
     except ValueError:
         raise ValueError(f"brackets hold an IPv6 address, as in [::1]:{DEFAULT_PORT}") from None
     return host

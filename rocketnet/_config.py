@@ -86,10 +86,12 @@ class Config(Table, frozen=True, kw_only=True, metaclass=_Validating):
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Config":
         """Read a TOML file. Whatever is wrong with it is a `ConfigError` that names it."""
+        from rocketnet._toml import read_toml  # A program on the defaults never needs it.
+
         name = os.fspath(path)
         outer = read.home.set(os.path.dirname(name))
         try:
-            return cls(**_read_toml(name))
+            return cls(**read_toml(name))
         except ConfigError as error:
             raise ConfigError(f"{name}: {error}") from None
         finally:
@@ -168,19 +170,3 @@ def _correct(error: UnknownKey) -> str:
             place = f"under [{home}]" if home else "at the top, above every [table]"
             return f"{name!r} belongs {place}"
     return read.suggest(error.key, error.valid)
-
-
-def _read_toml(path: str) -> dict[str, Any]:
-    import tomllib  # A program on the defaults never needs it.
-
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            return tomllib.loads(file.read())
-    except OSError as error:
-        raise ConfigError(f"cannot read the config file: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise ConfigError("not UTF-8 text; save the file as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigError(
-            f'not valid TOML: {error}; lines look like buffer_size = "4MiB" or flow_control = true'
-        ) from None

@@ -1,8 +1,14 @@
 """The exceptions. Each derives from `Error` and from the built-in that matches it."""
 
+from rocketnet._text import safe_line
+
 
 class Error(Exception):
     """The base of every error that RocketBufs raises."""
+
+    def __str__(self) -> str:
+        """It may hold a user's path, or a peer's words."""
+        return safe_line(super().__str__())
 
 
 class ConfigError(Error, ValueError):

@@ -11,6 +11,7 @@ from typing import Any, Self
 import msgspec
 
 from rocketnet._errors import ConfigError
+from rocketnet._text import quote, shorten
 
 
 class Table(msgspec.Struct, frozen=True):
@@ -25,7 +26,7 @@ class UnknownKey(ConfigError):
     """The table with the keys `valid` has no `key`."""
 
     def __init__(self, prefix: str, key: object, valid: Mapping[str, Any]) -> None:
-        super().__init__(f"unknown key {f'{prefix}{key}'!r}")
+        super().__init__(f"unknown key {quote(f'{prefix}{key}')}")
         self.key, self.valid = str(key), valid
 
 
@@ -77,7 +78,7 @@ def _read_field(kind: Any, value: object, path: str, base: Any = None) -> object
         return value
     fields = fields_of(table)
     if not isinstance(value, Mapping):
-        raise ConfigError(f"{path}: expected a table of {', '.join(fields)}, not {value!r}")
+        raise ConfigError(f"{path}: expected a table of {', '.join(fields)}, not {quote(value)}")
     return msgspec.structs.replace(base or table(), **read_table(fields, value, f"{path}.", base))
 
 
@@ -87,5 +88,6 @@ def _read_named_tables(table: type, value: object, path: str) -> tuple[tuple[str
     ):
         raise ConfigError(f"{path}: expected a table for each name, as in [{path}.NAME]")
     return tuple(
-        (str(name), _read_field(table, each, f"{path}.{name}")) for name, each in value.items()
+        (str(name), _read_field(table, each, f"{path}.{shorten(str(name))}"))
+        for name, each in value.items()
     )

@@ -10,14 +10,17 @@ from contextvars import ContextVar
 from typing import TypeAlias
 
 from rocketnet._address import DEFAULT_ADDRESS, parse_address
+from rocketnet._text import quote
 
 home: ContextVar[str] = ContextVar("home", default="")
 """The folder of the file that is being read."""
 
-_QUANTITY = re.compile(r"\s*([+-]?(?:\d+(?:_\d+)*\.?\d*|\.\d+))\s*([^\W\d]*)\s*")
+# Nothing here backtracks, which would take minutes over a long run of digits or spaces.
+_QUANTITY = re.compile(r"\s*+([+-]?(?>\d+(?:_\d+)*\.?\d*|\.\d+))\s*+([^\W\d]*+)\s*+")
 _SIZE_UNITS = {"B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "TiB": 1 << 40}
 _SIZE_UNITS |= {"kB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
 _DURATION_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_PATH_MAX = 4096
 
 Reader: TypeAlias = Callable[[object], object]
 
@@ -39,14 +42,16 @@ def _quantity(value: object, units: Mapping[str, float], expected: str) -> float
         number, unit = parts.groups()
         factors = {"": 1} | {name.lower(): factor for name, factor in units.items()}
         if unit.lower() not in factors:
-            raise ValueError(f"unknown unit {unit!r} in {value!r}; {suggest(unit, units)}")
+            raise ValueError(
+                f"unknown unit {quote(unit)} in {quote(value)}; {suggest(unit, units)}"
+            )
         amount = float(number) * factors[unit.lower()]
     elif isinstance(value, int | float) and not isinstance(value, bool):
         amount = value
     else:
         amount = math.nan
     if not abs(amount) <= sys.float_info.max:
-        raise ValueError(f"expected {expected}, not {value!r}")
+        raise ValueError(f"expected {expected}, not {quote(value)}")
     return amount
 
 
@@ -61,19 +66,19 @@ def duration(value: object) -> float:
 
 def count(value: object) -> int:
     if not isinstance(value, int) or isinstance(value, bool):
-        raise ValueError(f"expected a whole number, not {value!r}")
+        raise ValueError(f"expected a whole number, not {quote(value)}")
     return value
 
 
 def flag(value: object) -> bool:
     if not isinstance(value, bool):
-        raise ValueError(f"expected true or false, without quotes, not {value!r}")
+        raise ValueError(f"expected true or false, without quotes, not {quote(value)}")
     return value
 
 
 def address(value: object) -> str:
     if not isinstance(value, str):
-        raise ValueError(f'expected an address such as "{DEFAULT_ADDRESS}", not {value!r}')
+        raise ValueError(f'expected an address such as "{DEFAULT_ADDRESS}", not {quote(value)}')
     parse_address(value)
     return value.strip()
 
@@ -81,15 +86,15 @@ def address(value: object) -> str:
 def address_with_port(value: object) -> str:
     """Read an address that must not fall back on the broker's own port."""
     if not isinstance(value, str) or "://" in value or not re.search(r":\d+\s*$", value):
-        raise ValueError(f'expected a host and a port such as "127.0.0.1:7421", not {value!r}')
+        raise ValueError(f'expected a host and a port such as "127.0.0.1:7421", not {quote(value)}')
     return address(value)
 
 
 def one_of(choices: tuple[str, ...]) -> Reader:
     def read(value: object) -> str:
-        choice = str(value).strip().lower()
+        choice = value.strip().lower() if isinstance(value, str) else ""
         if choice not in choices:
-            raise ValueError(f"{value!r} is not a choice; {suggest(choice, choices)}")
+            raise ValueError(f"{quote(value)} is not a choice; {suggest(choice, choices)}")
         return choice
 
     return read
@@ -98,7 +103,7 @@ def one_of(choices: tuple[str, ...]) -> Reader:
 def some_of(choices: tuple[str, ...]) -> Reader:
     def read(value: object) -> tuple[object, ...]:
         if not isinstance(value, list | tuple) or not value:
-            raise ValueError(f'expected a list such as ["{choices[0]}"], not {value!r}')
+            raise ValueError(f'expected a list such as ["{choices[0]}"], not {quote(value)}')
         return tuple(dict.fromkeys(map(one_of(choices), value)))
 
     return read
@@ -113,7 +118,7 @@ def within(parse: Callable[[object], float], low: object, high: object) -> Reade
     def read(value: object) -> float:
         amount = parse(value)
         if not parse(low) <= amount <= parse(high):
-            raise ValueError(f"must be from {low} to {high}, not {value!r}")
+            raise ValueError(f"must be from {low} to {high}, not {quote(value)}")
         return amount
 
     return read
@@ -123,5 +128,7 @@ def path(value: object) -> str:
     """Read a path, which is relative to the file, and make it absolute."""
     name = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(name, str) or not name.strip() or "\0" in name:
-        raise ValueError(f'expected a path such as "data", not {value!r}')
+        raise ValueError(f'expected a path such as "data", not {quote(value)}')
+    if len(os.fsencode(name)) >= _PATH_MAX:
+        raise ValueError(f"a path has fewer than {_PATH_MAX:,} bytes, unlike {quote(value)}")
     return os.path.abspath(os.path.join(home.get(), os.path.expanduser(name)))

@@ -1,6 +1,7 @@
 """Options, markers and fixtures: which tests run, over which transports, and in which process."""
 
 import importlib.util
+import ipaddress
 import itertools
 import json
 import os
@@ -196,12 +197,13 @@ def make_config(carrier, active_transport, request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("configs")
     numbers = itertools.count()
     basics = {"transport": active_transport}
+    is_exposed = not ipaddress.ip_address(request.config.option.listen_host).is_loopback
     if carrier == "tls":
         names = request.config.option.listen_host, "127.0.0.1", "::1", "localhost"
         basics["tls"] = request.getfixturevalue("authority").issue(*names)
 
     def write(**settings):
-        keys = {}
+        keys = {"broker.anonymous": True} if is_exposed else {}
         for key, value in (basics | settings).items():
             if isinstance(value, dict):
                 keys.update({f"{key}.{inner}": item for inner, item in value.items()})

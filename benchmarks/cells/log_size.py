@@ -23,7 +23,7 @@ from benchmarks.cells.logs import (
 )
 from benchmarks.cells.ours import OurCell, resident_bytes
 from benchmarks.disk import log_files, scratch, uncache
-from rbmq._bench.address import own_address
+from rbmq._bench.address import own_broker
 from rbmq._bench.cells import Figures
 from rbmq._bench.processes import Report, RunFailed, collect, worker
 from rbmq._bench.rbmq_system import Rbmq
@@ -95,7 +95,7 @@ class LogSize(OnDisk, OurCell):
         # A process's first broker spends time on imports, which would hide that of the log.
         rbmq.Broker("tcp://127.0.0.1:0", config=rbmq.Config()).close()
         start = time.monotonic()
-        with rbmq.Broker(own_address(system.config), config=system.config) as broker:
+        with own_broker(system.config) as broker:
             report((broker.address, time.monotonic() - start))
             signal.pause()
 

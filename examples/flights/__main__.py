@@ -46,7 +46,9 @@ def count_in_source(
 
 def run(config: Config) -> bool:
     with ExitStack() as stack:
-        broker = stack.enter_context(rbmq.Broker(own_address(config), config=config))
+        # RDMA has no loopback. The broker is the demo's own, so it keeps nothing worth guarding.
+        own = config.replace(broker={"anonymous": True, "data_dir": None, "logs": {}})
+        broker = stack.enter_context(rbmq.Broker(own_address(config), config=own))
         # A wrong token or certificate shows here, before Spark has taken its time to start.
         rbmq.Subscriber(broker.address, "flights.>", config=config, token=TOKEN).close()
 

@@ -90,7 +90,9 @@ def run(config_path: str | None, seconds: int, seed: int) -> bool:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rbmq-demo-")))
         # The broker is the demo's own, whatever the file says of a real one.
+        own: dict[str, object]
         own = {"data_dir": folder / "data", "logs": bars.LOGS, "users": {}, "metrics": None}
+        own["anonymous"] = True  # RDMA has no loopback.
         broker = stack.enter_context(
             rbmq.Broker(own_address(config), config=config.replace(broker=own))
         )

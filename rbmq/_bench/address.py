@@ -1,8 +1,14 @@
 """Where a broker that serves only its own starter listens."""
 
+from rbmq.broker import Broker
 from rbmq.broker._settings import settings_of
 from rocketbufs import Config, TransportUnavailable
 from rocketnet._core import parse_address, rdma_addresses
+
+
+def own_broker(config: Config) -> Broker:
+    """Its clients have no tokens, and RDMA has no loopback."""
+    return Broker(own_address(config), config=config.replace(broker={"anonymous": True}))
 
 
 def own_address(config: Config) -> str:

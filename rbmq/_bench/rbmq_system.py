@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import repeat
 
 import rbmq
-from rbmq._bench.address import own_address
+from rbmq._bench.address import own_broker
 from rbmq._bench.processes import Report, collect, worker
 from rbmq._bench.system import END, RequestReply, Server
 from rocketbufs import Config
@@ -32,7 +32,7 @@ class Rbmq(RequestReply):
     def _broker(self, report: Report) -> None:
         # A run ends by killing its clients, which the broker would warn of.
         logging.disable(logging.WARNING)
-        with rbmq.Broker(own_address(self.config), config=self.config) as broker:
+        with own_broker(self.config) as broker:
             report(broker.address)
             signal.pause()
 

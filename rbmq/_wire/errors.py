@@ -2,7 +2,7 @@
 
 import rocketbufs
 from rocketbufs import Error
-from rocketnet._core import SystemRefusal, Timeout, UsageError, set_storage_error
+from rocketnet._core import SystemRefusal, Timeout, UsageError, safe_line, set_storage_error
 
 
 class InvalidTopic(Error, ValueError):
@@ -11,6 +11,9 @@ class InvalidTopic(Error, ValueError):
 
 class InvalidFilter(Error, ValueError):
     """A `where` is malformed, or past a limit. The message points at the place."""
+
+    def __str__(self) -> str:
+        return "\n".join(map(safe_line, ValueError.__str__(self).split("\n", 2)))
 
 
 class NoResponders(Error):

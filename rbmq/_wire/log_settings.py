@@ -2,14 +2,14 @@
 
 from typing import Annotated
 
-from rocketnet._core import Table, values
+from rocketnet._core import Table, quote, values
 
 
 def patterns(value: object) -> tuple[str, ...]:
     """Read a list of patterns, or one. The broker checks their form."""
     items = [value] if isinstance(value, str) else value
     if not isinstance(items, list | tuple) or not all(isinstance(each, str) for each in items):
-        raise ValueError(f'expected a list of patterns such as ["orders.>"], not {value!r}')
+        raise ValueError(f'expected a list of patterns such as ["orders.>"], not {quote(value)}')
     return tuple(dict.fromkeys(items))
 
 

@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from rbmq.broker._access.listeners import listen_on_all, warn_of_exposure
+from rbmq.broker._access.listeners import check_exposure, listen_on_all
 from rbmq.broker._settings import settings_of
 from rocketbufs import Closed
 from rocketnet._core import ConfigLike, Resource, Stage, resolve_config
@@ -31,7 +31,7 @@ class Broker(Resource):
                 settings_of(settings).listen if address is None else address, settings
             )
             server.listen_on(listeners)
-            warn_of_exposure(listeners, settings)
+            check_exposure(listeners, settings)
             self._http = None
             if (metrics := settings_of(settings).metrics) is not None:
                 from rbmq.broker._monitoring.pages import Monitor, listen_for_monitors

@@ -18,12 +18,14 @@ class UserSettings(Table, frozen=True):
 
 class BrokerSettings(Table, frozen=True):
     listen: Annotated[str, values.address] = DEFAULT_ADDRESS
+    anonymous: Annotated[bool, values.flag] = False
     # None stands for the one that `transport` names.
     transports: Annotated[tuple[str, ...] | None, values.or_none(values.some_of(TRANSPORTS))] = None
     max_message_size: Annotated[int, values.within(values.parse_size, "1B", "1GiB")] = 64 << 20
     max_stall: Annotated[
         float | None, values.or_none(values.within(values.duration, "10ms", "365d"))
     ] = None
+    resume_within: Annotated[float, values.within(values.duration, 0, "365d")] = 5.0
     max_connections: Annotated[int, values.within(values.count, 1, 10_000_000)] = 50_000
     metrics: Annotated[str | None, values.or_none(values.address_with_port)] = None
     data_dir: Annotated[str | None, values.or_none(values.path)] = None

@@ -25,6 +25,13 @@ def broker(
         str | None,
         typer.Option(metavar="FOLDER", help="Where logs are kept. Default: the config's."),
     ] = None,
+    anonymous: Annotated[
+        bool,
+        typer.Option(
+            "--anonymous",
+            help="Listen beyond loopback with no users: whoever connects may do everything.",
+        ),
+    ] = False,
     config: ConfigOption = None,
 ) -> None:
     """Run a broker until Ctrl-C or SIGTERM.
@@ -34,6 +41,8 @@ def broker(
     stopped = threading.Event()
     on_stop(stopped.set)
     settings = resolve_config(config)
+    if anonymous:
+        settings = settings.replace(broker={"anonymous": True})
     if data_dir is not None:
         try:
             settings = settings.replace(broker={"data_dir": data_dir})

@@ -2,13 +2,12 @@
 
 import logging
 import os
-import re
 import sys
 
-STDOUT = 1
+from rocketnet._core import UNSAFE, safe_line
+from rocketnet._core import printable as printable
 
-# Control characters but for tab, line separators, and the marks that reorder text.
-_UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+STDOUT = 1
 
 
 def fill_closed_streams() -> None:
@@ -18,24 +17,19 @@ def fill_closed_streams() -> None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
 
 
-def printable(text: str) -> str:
-    """Spell out, as Python does, whatever a terminal would obey and not show."""
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
 def printable_bytes(data: bytes) -> bytes:
-    """The same for a payload, which may not be UTF-8."""
+    """Spell out whatever a terminal would obey, and whatever is not UTF-8."""
     return printable(data.decode(errors="backslashreplace")).encode()
 
 
 def printable_json(text: str) -> str:
     """The same for one line of JSON, which keeps its meaning."""
-    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def say(line: str) -> None:
     """Tell the user something that is not data."""
-    sys.stderr.write(f"{printable(line)}\n")
+    sys.stderr.write(f"{safe_line(line)}\n")
 
 
 def write(data: bytes) -> None:

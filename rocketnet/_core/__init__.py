@@ -19,6 +19,7 @@ from rocketnet._errors import SystemRefusal, Timeout, UsageError
 from rocketnet._rdma_devices import import_verbs, rdma_addresses
 from rocketnet._resolver import choose_to_listen, resolve
 from rocketnet._tables import Table
+from rocketnet._text import UNSAFE, logger, printable, quote, safe_line
 from rocketnet._tls import client_context, import_openssl, portable, server_context
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "OUT",
     "PATIENCE",
     "TRANSPORTS",
+    "UNSAFE",
     "Address",
     "BytesLike",
     "ConfigLike",
@@ -51,13 +53,17 @@ __all__ = [
     "import_openssl",
     "import_verbs",
     "is_failure",
+    "logger",
     "most_handshakes",
     "parse_address",
     "portable",
+    "printable",
+    "quote",
     "rdma_addresses",
     "resolve",
     "resolve_config",
     "run_callback",
+    "safe_line",
     "server_context",
     "set_storage_error",
     "values",

@@ -208,3 +208,52 @@ def test_replace_checks_its_keys_as_the_constructor_does():
         Config().replace(tcp={"num_thread": 2})
     with pytest.raises(ConfigError, match=r"^buffer_size: "):
         Config().replace(buffer_size=1)
+
+
+ABSURD = {
+    "nested lists": "buffer_size = " + "[" * 5000 + "]" * 5000,
+    "nested tables": "tcp = " + "{a = " * 5000 + "1" + "}" * 5000,
+    "a dotted key": "transport" + ".a" * 50_000 + " = 1",
+    "a dotted heading": "[transport" + " . 'a'" * 50_000 + "]",
+    "a dotted key in a table": "tcp = {num_threads" + '."a"' * 50_000 + " = 1}",
+    "a decimal number": "buffer_size = " + "9" * 6000,
+    "a hexadecimal number": "tcp.num_threads = 0x" + "f" * 6000,
+    "a number for a table": "tcp = 0x" + "f" * 6000,
+    "a number in a list": "transport = [0x" + "f" * 6000 + "]",
+    "a fraction": "peer_timeout = " + "9" * 6000 + ".5",
+    "a size": f'buffer_size = "{"9" * 200_000}!"',
+    "spaces in a duration": f'peer_timeout = "1{" " * 200_000}!"',
+    "a unit": f'buffer_size = "1{"x" * 60_000}"',
+    "a key": "x" * 60_000 + " = 1",
+    "a heading twice": f"[{'x' * 60_000}]\n" * 2,
+    "a path": f'tls.ca = "{"x" * 60_000}"',
+    "a host": f'broker.listen = "{"x." * 30_000}"',
+    "a port": f'broker.listen = "x:{"9" * 6000}"',
+    "a zone": f'broker.listen = "[::1%{"x" * 6000}]"',
+    "a name": f'broker.logs."\\u009b\\u202e{"x" * 60_000}".max_age = true',
+}
+
+
+@pytest.mark.parametrize("text", ABSURD.values(), ids=ABSURD)
+def test_an_absurd_file_gets_a_short_and_printable_error(save, text):
+    with pytest.raises(ConfigError, match=r"broker\.toml: ") as raised:
+        Config.load(save(text))
+    assert len(str(raised.value)) < 1600
+    assert str(raised.value).isprintable()
+    assert "set_int_max_str_digits" not in str(raised.value)
+
+
+@pytest.mark.parametrize("key", ["transport", "buffer_size", "flow_control", "tcp"])
+def test_an_absurd_keyword_gets_a_short_error(key):
+    nested = []
+    for _ in range(5000):
+        nested = [nested]
+    for value in (nested, 10**6000):
+        with pytest.raises(ConfigError, match=rf"^{key}: .{{,200}}$"):
+            Config(**{key: value})
+
+
+@pytest.mark.parametrize(("path", "cause"), [("/dev/zero", "larger than"), ("a\0b", "null byte")])
+def test_a_path_that_is_no_config_file_is_refused(path, cause):
+    with pytest.raises(ConfigError, match=cause):
+        Config.load(path)

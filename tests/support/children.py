@@ -130,7 +130,7 @@ class Child:
 
     def ends_cleanly(self):
         status = self.wait()
-        # RDMA has no loopback, so a broker on it always warns of that.
+        # RDMA has no loopback and no TLS, so a broker with users on it always warns of that.
         said = re.sub(r"other machines can reach rdma://.*\n", "", self.stderr)
         assert (status, said) == (0, ""), f"status {status}:\n{self.stderr}"
 

@@ -6,7 +6,7 @@ import ipaddress
 import logging
 
 from rbmq.broker._settings import settings_of
-from rocketbufs import Config, Connection, Listener
+from rocketbufs import Config, ConfigError, Connection, Listener
 from rocketnet._core import Mailbox, parse_address
 
 _log = logging.getLogger("rbmq.broker")
@@ -32,18 +32,20 @@ class BrokerListener(Listener):
         return self._poll()
 
 
-def warn_of_exposure(listeners: list[BrokerListener], config: Config) -> None:
+def check_exposure(listeners: list[BrokerListener], config: Config) -> None:
+    """It goes by the addresses that were bound, since a name may lead anywhere."""
+    settings = settings_of(config)
     for listener in listeners:
         address = parse_address(listener.address)
         if address.scheme == "shm" or ipaddress.ip_address(address.host).is_loopback:
             continue
-        if not settings_of(config).users:
-            _log.warning(
-                "other machines can reach %s, and there are no users: whoever connects may read, "
-                "publish and delete everything; add [broker.users]",
-                listener.address,
+        if not settings.users and not settings.anonymous:
+            raise ConfigError(
+                f"other machines could reach {listener.address}, and there are no users, so anyone "
+                "could read, publish and delete everything; add users under [broker.users], or to "
+                "allow that set anonymous = true under [broker] (rbmq broker --anonymous)"
             )
-        elif not config.tls:
+        if settings.users and not config.tls:
             _log.warning(
                 "other machines can reach %s, and it is not encrypted: tokens and messages can be "
                 "read on the way; add [tls]",

@@ -25,6 +25,8 @@ admin = true
 
 [broker]
 listen = "[::1]:0"
+anonymous = true
+resume_within = 0
 max_connections = 7
 metrics = "[::1]:7421"
 transports = ["shm", "tcp"]
@@ -57,6 +59,8 @@ def save(tmp_path):
 def test_a_file_sets_every_key(save):
     assert msgspec.to_builtins(Config.load(save(TUNED)).broker) == {
         "listen": "[::1]:0",
+        "anonymous": True,
+        "resume_within": 0,
         "max_connections": 7,
         "metrics": "[::1]:7421",
         "users": (
@@ -152,6 +156,8 @@ def test_a_data_directory_in_keywords_is_relative_to_the_working_directory(save,
         ('broker.transports = ["tcp", "rmda"]', "'rmda' is not a choice; did you mean 'rdma'?"),
         ("broker.max_message_size = 0", "broker.max_message_size: must be from 1B to 1GiB"),
         ("broker.max_stall = 0", "broker.max_stall: must be from 10ms to 365d"),
+        ("broker.resume_within = -1", "broker.resume_within: must be from 0 to 365d"),
+        ('broker.anonymous = "yes"', "broker.anonymous: expected true or false"),
         ('max_stall = "1m"', "'max_stall' belongs under [broker]"),
         ('data_dir = "data"', "'data_dir' belongs under [broker]"),
         ('broker.datadir = "data"', "did you mean 'data_dir'?"),

@@ -33,7 +33,8 @@ def config_of(transport, **settings):
 
 @pytest.fixture
 def mq(listen, own, transports):
-    return Embedded(listen, config_of(transports[0], broker={"transports": transports}), own)
+    broker = {"transports": transports, "anonymous": "rdma" in transports}
+    return Embedded(listen, config_of(transports[0], broker=broker), own)
 
 
 @pytest.mark.parametrize("transports", [over("tcp", "shm"), over("rdma", "tcp", "shm")])

@@ -62,3 +62,15 @@ def test_the_second_line_says_where_the_metrics_are(start, listen, make_config):
     assert (announcement, get(address, "/healthz")) == ("metrics on", (200, "ok\n"))
     daemon.terminate()
     assert daemon.finish() == (0, b"", "")
+
+
+@pytest.mark.tcp_only
+def test_listening_beyond_loopback_without_users_takes_anonymous(run, start):
+    status, _, err = run("broker", "--listen", "0.0.0.0:0")
+    assert status == 1
+    assert "[broker.users]" in err
+    assert "--anonymous" in err
+    daemon = start("broker", "--listen", "0.0.0.0:0", "--anonymous")
+    assert address_of(daemon).startswith("0.0.0.0:")
+    daemon.terminate()
+    assert daemon.finish() == (0, b"", "")

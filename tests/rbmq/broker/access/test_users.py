@@ -384,6 +384,22 @@ def test_a_broker_without_users_ignores_a_token():
         assert admin.stats()["connections"] == 1
 
 
+@pytest.mark.parametrize("host", ["0.0.0.0", "[::]", "tcp://0.0.0.0"])
+def test_a_broker_without_users_refuses_to_listen_beyond_loopback(tmp_path, host):
+    config = rbmq.Config(broker={"data_dir": tmp_path})
+    with pytest.raises(rbmq.ConfigError, match=r"\[broker\.users\].*anonymous = true.*--anonymous"):
+        rbmq.Broker(f"{host}:0", config=config)
+    rbmq.Broker("127.0.0.1:0", config=config).close()  # The refused one has let go of the folder.
+
+
+def test_anonymous_admits_nobody_without_a_token_once_there_are_users(tmp_path):
+    (tmp_path / "token").write_text("x")
+    users = {"u": {"token_file": tmp_path / "token"}}
+    config = rbmq.Config(broker={"anonymous": True, "users": users})
+    with rbmq.Broker("127.0.0.1:0", config=config) as broker, pytest.raises(rbmq.NotAuthorized):
+        rbmq.Publisher(broker.address, config=config)
+
+
 def test_the_broker_warns_of_each_way_in_which_it_is_exposed(tmp_path, authority, caplog):
     def warnings(address, **settings):
         caplog.clear()
@@ -394,7 +410,7 @@ def test_the_broker_warns_of_each_way_in_which_it_is_exposed(tmp_path, authority
     locked = {"users": {"u": {"token_file": tmp_path / "token"}}}
     tls = authority.issue("127.0.0.1")
     assert warnings("127.0.0.1:0") == warnings("shm://0.0.0.0:0") == ""
-    assert "there are no users" in warnings("0.0.0.0:0", tls=tls)
+    assert warnings("0.0.0.0:0", broker={"anonymous": True}) == ""
     assert "it is not encrypted" in warnings("0.0.0.0:0", broker=locked)
     assert warnings("0.0.0.0:0", tls=tls, broker=locked) == ""
     mixed = warnings("127.0.0.1:0", tls=tls, broker={"transports": ["tcp", "shm"]})
