@@ -29,6 +29,9 @@ cdef extern from "mq/record.h" nogil:
         RB_PLACE
         RB_LOG_END
         RB_LOG_FAULT
+        RB_GAP
+
+    const uint64_t RB_UNKNOWN_COUNT
 
     cdef struct rb_envelope:
         uint64_t address
@@ -126,6 +129,7 @@ cdef extern from "mq/log/cursor.h" nogil:
         uint64_t offset
         uint64_t time
         uint64_t until
+        bint reads_on
 
     rb_status rb_log_open(const char *, bint, rb_retention, rb_quota *, rb_log **, uint64_t *cut)
     rb_status rb_log_commit(rb_log *, rb_commit *, const rb_bytes *patterns, size_t count)

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from rbmq._client.admin import Admin
+from rbmq._client.gaps import Gap
 from rbmq._client.publisher import Publisher
 from rbmq._client.subscriber import Subscriber
 from rbmq._wire.errors import InvalidFilter, InvalidTopic, LogError, NoResponders
@@ -30,6 +31,7 @@ __all__ = [
     "ConfigError",
     "ConnectionLost",
     "Error",
+    "Gap",
     "InvalidFilter",
     "InvalidTopic",
     "LogError",

@@ -37,7 +37,13 @@ enum rb_kind {
     RB_PLACE,     /* the next record has that offset, and `token` is its time */
     RB_LOG_END,   /* the reader has had all that it asked for */
     RB_LOG_FAULT, /* nothing more will come, and the payload says why */
+    /* To any subscriber that has the capability "gaps": `token` messages are missing here, and the
+     * payload says why. In a log `address` is the first of them, or, if their number is not known,
+     * the offset after the last. */
+    RB_GAP,
 };
+
+#define RB_UNKNOWN_COUNT UINT64_MAX
 
 /* Where a reply goes, and which request it answers. The requester chooses both. */
 struct rb_envelope {

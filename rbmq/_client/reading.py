@@ -31,9 +31,10 @@ class Reading:
         self.request = _request_for(start)
         self.request.consumer, self.request.until = consumer, until
 
-    def restore(self, channel: Channel, offset: int | None) -> None:
-        """Start reading, or carry on at `offset`."""
+    def restore(self, channel: Channel, offset: int | None, *, reads_on: bool) -> None:
+        """Start reading, or carry on at `offset`. With `reads_on`, gaps are no errors."""
         request = self.request
+        request.reads_on = reads_on and "gaps" in channel.capabilities
         if offset is not None:
             request.offset = offset
         (answer,) = channel.call([request])

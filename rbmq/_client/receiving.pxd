@@ -11,6 +11,8 @@ from rocketnet._core.calls cimport Handle
 cdef class Receiving(Handle):
     cdef object session
     cdef object responder
+    cdef readonly object _gaps
+    cdef bint reads_log
     cdef bint copies
     cdef Payloads payloads
     cdef Place place
@@ -25,7 +27,8 @@ cdef class Receiving(Handle):
     cdef rb_bytes encoded_topic
 
     cdef bint heed(self, const rb_record *note) except -1
-    cdef bint poll(self, rb_record *record) except -1
+    cdef int pass_gap(self, const rb_record *note) except -1
+    cdef bint poll(self, rb_record *record, bint passes_gaps=*) except -1
     cdef int sleep(self, uint64_t deadline, str awaited) except -1
     cdef bint wait(self, rb_record *record, uint64_t deadline) except -1
     cdef int turn_to(self, rb_bytes encoded) except -1

@@ -3,7 +3,16 @@
 cimport cython
 
 from c_base cimport RB_LOST, RB_NEVER, rb_generation, rb_status
-from c_mq cimport RB_LOG_END, RB_PLACE, RB_REQUEST, rb_bytes_equal, rb_fetch_ahead, rb_hash_bytes
+from c_mq cimport (
+    RB_GAP,
+    RB_LOG_END,
+    RB_PLACE,
+    RB_REQUEST,
+    RB_UNKNOWN_COUNT,
+    rb_bytes_equal,
+    rb_fetch_ahead,
+    rb_hash_bytes,
+)
 from rbmq._client.inbox cimport is_next, most_pinned
 from rbmq._client.payloads cimport copy_payload, forget_payloads
 from rbmq._wire.encoding cimport copy_of, decode_text, encode_text, view_of
@@ -12,6 +21,7 @@ from rbmq._wire.rows cimport Columns
 from rocketbufs._streams.reader cimport arrived, release, unread
 from rocketnet._core.calls cimport again, bounded, check_ours, deadline_after, time_left
 
+from rbmq._client.gaps import Gap, Gaps
 from rbmq._wire.errors import LogError
 from rocketbufs import Closed, ConnectionLost
 
@@ -79,24 +89,44 @@ cdef class Receiving(Handle):
         forget_payloads(&self.payloads)
 
     cdef bint heed(self, const rb_record *note) except -1:
-        """Acts on a note from a log. One that ends the reading stays, for every later call."""
+        """Acts on a note. One that ends the reading stays, for every later call."""
         if self.inbox.large is not None:
             raise ConnectionLost("the broker sent a note that is larger than the buffer")
         if note.kind == RB_PLACE:
             move_to(self, note)
+        elif note.kind == RB_GAP:
+            self.pass_gap(note)
         elif note.kind == RB_LOG_END:
             self.readable_in = 0
         else:
             raise LogError(f"{self.session.label} cannot read on: {decode_text(note.payload)}")
         return 0
 
-    cdef bint poll(self, rb_record *record) except -1:
+    cdef int pass_gap(self, const rb_record *note) except -1:
+        """Moves past the note first, because the program's callback may raise, or receive."""
+        cdef uint64_t start = note.envelope.address, count = note.envelope.token
+        cdef bint is_counted = count != RB_UNKNOWN_COUNT
+        cdef uint64_t end = start + count if is_counted else start
+        reason = decode_text(note.payload)
+        self.inbox.position += note.size
+        self.inbox.overhead += note.size
+        release(self.inbox)
+        first = last = None
+        if self.reads_log:
+            self.place = Place(end, 0, True)
+            first, last = start if is_counted else None, end - 1
+        self._gaps.tell(Gap(reason, count if is_counted else None, first, last))
+        return check_ours(self)
+
+    cdef bint poll(self, rb_record *record, bint passes_gaps=True) except -1:
         """Whether there is a next record, in this inbox or a later one."""
         cdef Inbox done
         while self.readable_in:
             if self.inbox.find(record):
                 if record.kind < RB_PLACE:
                     return True
+                if record.kind == RB_GAP and not passes_gaps:
+                    break
                 self.heed(record)
                 continue
             if self.place.is_known:
@@ -174,10 +204,10 @@ cdef class Receiving(Handle):
         return self.take(&record)
 
     def _receive_now(self):
-        """The next message if it has arrived, or None."""
+        """The next message if it has arrived and no gap is before it, or None."""
         cdef rb_record record
         check_ours(self)
-        return self.take(&record) if is_ready(self, &record) or self.poll(&record) else None
+        return self.take(&record) if is_ready(self, &record) or self.poll(&record, False) else None
 
     def __iter__(self):
         return Messages(self)
@@ -230,6 +260,7 @@ cdef class Receiving(Handle):
     def _prepare(self, session, responder, bint copies):
         self.topics = [""] * TOPIC_SLOTS
         self.session, self.responder, self.copies = session, responder, copies
+        self._gaps = Gaps(session)
 
     def _check_room_for_inbox(self):
         """Forgets those that brought nothing, and refuses to let unread ones pile up."""
@@ -255,6 +286,7 @@ cdef class Receiving(Handle):
         """Drops all that has not been received, and returns the offset of that, if it is known."""
         cdef Inbox old = self.inbox
         cdef rb_record record
+        self.reads_log = True
         if old is not None and not self.closed:
             # Its notes may say that the reading had passed offsets that retention has now removed.
             if old.is_open and old.large is None:

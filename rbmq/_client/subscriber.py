@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, get_args
 
 from rbmq._client.base import Client
 from rbmq._client.channel import Channel
+from rbmq._client.gaps import OnGap, check_on_gap
 from rbmq._client.inbox import Inbox
 from rbmq._client.interest import Interest
 from rbmq._client.reading import Reading, Start
@@ -50,6 +51,9 @@ class Subscriber(Receiving, Client):
 
     With `log`, it reads that log from `start` on, at its own pace, and then what is appended. A
     named `consumer` starts after its last `commit` instead, if it has made one.
+
+    `on_gap` is called with a `Gap` for messages that it has missed, by the receiving call, before
+    the first message after them. With it, a reader that retention overtakes reads on.
     """
 
     _stage = Stage.RECEIVER
@@ -66,12 +70,15 @@ class Subscriber(Receiving, Client):
         log: str | None = None,
         start: Start = "latest",
         consumer: str | None = None,
+        on_gap: OnGap | None = None,
         config: ConfigLike = None,
         name: str | None = None,
         token: str | None = None,
         timeout: float | None = 10,
     ) -> None:
+        check_on_gap(on_gap, can_await=False)
         self._configure(address, patterns, group, where, on_slow, copy, config, name, token, None)
+        self._gaps.callback = on_gap
         self._choose_log(log, start, consumer)
         self._connect(timeout)
 
@@ -186,7 +193,7 @@ class Subscriber(Receiving, Client):
             # The log has all that was not received, and may have messages above today's limit.
             offset = self._replace_inbox(inbox)
             channel.call([self._hello, *subscribes])
-            self._reading.restore(channel, offset)
+            self._reading.restore(channel, offset, reads_on=self._gaps.callback is not None)
         else:
             self._add_inbox(inbox)
             inbox.max_payload = self._resume(channel, self._streams, with_hello=True)
@@ -200,9 +207,10 @@ class Subscriber(Receiving, Client):
         early = self._logged_at + _WARNING_GAP - time.monotonic()
         if early <= 0:
             self._log_drops()
+        losses_due = self._gaps.log_losses()
         if self._responder.waiting:
             return 0
-        return early if early > 0 and self.dropped > self._logged_drops else None
+        return early if early > 0 and self.dropped > self._logged_drops else losses_due
 
     def _log_drops(self) -> None:
         if (dropped := self.dropped) > (before := self._logged_drops):
@@ -219,6 +227,7 @@ class Subscriber(Receiving, Client):
         super()._begin_close()
         self._session.limit_patience(0)  # A requester would not wait for a reconnect either.
         self._log_drops()
+        self._gaps.log_losses(now=True)
 
     def _time_to_drain(self, deadline: Deadline) -> Deadline:
         return Deadline(PATIENCE)

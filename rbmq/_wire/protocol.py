@@ -14,7 +14,7 @@ from rocketnet._core import UsageError
 
 VERSION = 1
 """What every client and broker can do. A broker refuses any other, so additions leave it at 1."""
-CAPABILITIES: tuple[str, ...] = ()
+CAPABILITIES: tuple[str, ...] = ("gaps",)
 """The additions to that version which this release understands, as a client and as a broker."""
 INBOX = 0
 """The id of the buffer in which a subscriber gets messages, and a publisher replies."""
@@ -113,6 +113,8 @@ class Read(Request):
     consumer: _Name | None = None
     log_id: _Id | None = None
     """If given, the reader carries on from `offset`, in that very log."""
+    reads_on: bool = False
+    """What retention has removed is told as a gap, and is no error. It needs "gaps"."""
 
 
 class Commit(Request):

@@ -1,9 +1,12 @@
 """`rbmq.aio.Subscriber`."""
 
+import inspect
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from rbmq._client import subscriber as blocking
+from rbmq._client.gaps import Gap, OnGap, check_on_gap
 from rbmq._client.reading import Start
 from rbmq._wire.message import Message
 from rbmq._wire.protocol import OnSlow
@@ -15,10 +18,22 @@ if TYPE_CHECKING:
     import pyarrow
 
 _NO_DEADLINE = Deadline(None)
+_T = TypeVar("_T")
+
+
+class _AtGap(Exception):
+    """Carries a gap out of the blocking core, to where its callback can be awaited."""
+
+
+def _stop_at(gap: Gap) -> None:
+    raise _AtGap(gap)
 
 
 class Subscriber(Driver[blocking.Subscriber]):
-    """`rbmq.Subscriber` for asyncio. `async for` yields messages until it is closed."""
+    """`rbmq.Subscriber` for asyncio. `async for` yields messages until it is closed.
+
+    `on_gap` may be a coroutine function.
+    """
 
     def __init__(
         self,
@@ -31,17 +46,21 @@ class Subscriber(Driver[blocking.Subscriber]):
         log: str | None = None,
         start: Start = "latest",
         consumer: str | None = None,
+        on_gap: OnGap | None = None,
         config: ConfigLike = None,
         name: str | None = None,
         token: str | None = None,
         timeout: float | None = 10,
     ) -> None:
+        check_on_gap(on_gap, can_await=True)
         core, doorbell = blocking.Subscriber.__new__(blocking.Subscriber), Doorbell()
         core._configure(
             address, patterns, group, where, on_slow, copy, config, name, token, doorbell
         )
         core._choose_log(log, start, consumer)
         super().__init__(core, doorbell, timeout)
+        if on_gap is not None:
+            self._on_gap, core._gaps.callback = on_gap, _stop_at
         self._receive_now = core._receive_now
         self._receive_or_time_out = partial(core.receive, 0)
 
@@ -68,7 +87,7 @@ class Subscriber(Driver[blocking.Subscriber]):
         """The next message."""
         if not self._turn_is_spent() and (message := self._receive_now()) is not None:
             return message
-        return await self._retry(self._receive_or_time_out, Deadline(timeout))
+        return await self._receive(self._receive_or_time_out, Deadline(timeout))
 
     def __aiter__(self) -> Self:
         return self
@@ -76,25 +95,37 @@ class Subscriber(Driver[blocking.Subscriber]):
     async def __anext__(self) -> Message:
         if not self._turn_is_spent() and (message := self._receive_now()) is not None:
             return message
-        try:
-            return await self._retry(self._receive_or_time_out, _NO_DEADLINE)
-        except Closed:
-            raise StopAsyncIteration from None
+        return await self._receive(self._receive_or_time_out, _NO_DEADLINE, iterating=True)
 
     async def receive_many(
         self, max_messages: int | None = None, *, timeout: float | None = None
     ) -> list[Message]:
         """Wait for one message, then take those that have arrived, as a list."""
         attempt = partial(self._core.receive_many, max_messages, timeout=0)
-        return await self._retry(attempt, Deadline(timeout))
+        return await self._receive(attempt, Deadline(timeout))
 
     async def receive_arrow(
         self, max_messages: int | None = None, *, timeout: float | None = None
     ) -> "pyarrow.RecordBatch":
         """As `receive_many`, with the columns topic, value, headers, offset and timestamp."""
         attempt = partial(self._core.receive_arrow, max_messages, timeout=0)
-        return await self._retry(attempt, Deadline(timeout))
+        return await self._receive(attempt, Deadline(timeout))
 
     async def close(self) -> None:
         """End every wait and iteration, send its replies, and drop what was not received."""
         await self._close(None)
+
+    async def _receive(
+        self, attempt: Callable[[], _T], deadline: Deadline, *, iterating: bool = False
+    ) -> _T:
+        while True:
+            try:
+                return await self._retry(attempt, deadline)
+            except _AtGap as stop:
+                (gap,) = stop.args
+            except Closed:
+                if iterating:
+                    raise StopAsyncIteration from None
+                raise
+            if inspect.isawaitable(result := self._on_gap(gap)):
+                await result

@@ -224,12 +224,13 @@ cdef class Outlet(Handle):
             stats.evicted,
         )
 
-    def read_log(self, Log log not None, offset, uint64_t time, until):
+    def read_log(self, Log log not None, offset, uint64_t time, until, bint reads_on):
         """Without an `offset`, it starts at the oldest record that is not before `time`."""
         cdef rb_span span = rb_span(
             RB_ANY_OFFSET if offset is None else offset,
             time,
             RB_ANY_OFFSET if until is None else until,
+            reads_on,
         )
         check(rb_outlet_read_log(self.core(), log.log, span))
 

@@ -21,7 +21,7 @@ static void emit(struct rb_cursor *cursor, const uint8_t *bytes, size_t size)
     rb_fifo_append(&cursor->overflow, bytes + now, size - now);
 }
 
-static void emit_note(struct rb_cursor *cursor, enum rb_kind kind, uint64_t offset, uint64_t time,
+static void emit_note(struct rb_cursor *cursor, enum rb_kind kind, uint64_t offset, uint64_t token,
                       const char *text)
 {
     if (!cursor->ops->wants)
@@ -29,7 +29,7 @@ static void emit_note(struct rb_cursor *cursor, enum rb_kind kind, uint64_t offs
     uint8_t note[sizeof(struct rb_prefix) + sizeof(struct rb_envelope) + RB_TEXT_MAX + 8];
     struct rb_bytes nothing = {note, 0};
     struct rb_bytes payload = {(const uint8_t *)text, strnlen(text, RB_TEXT_MAX)};
-    rb_record_write_as(note, kind, (struct rb_envelope){offset, time}, nothing, nothing, payload);
+    rb_record_write_as(note, kind, (struct rb_envelope){offset, token}, nothing, nothing, payload);
     emit(cursor, note, rb_record_size(0, 0, payload.size) + sizeof(struct rb_envelope));
     cursor->told = offset;
 }
@@ -100,20 +100,49 @@ static const struct rb_file *find_file(const struct rb_log *log, struct rb_span 
     return rb_log_file(log, low);
 }
 
-static enum rb_status check_kept(const struct rb_log *log, struct rb_span span)
+/* Whether retention has removed records that the span asks for. */
+static bool is_overtaken(const struct rb_log *log, struct rb_span span)
 {
     const struct rb_file *oldest = rb_log_file(log, 0);
-    if (span.offset < oldest->first_offset)
-        return rb_fail(RB_STORAGE,
-                       "retention has removed offset %" PRIu64
-                       ", and the log now starts at %" PRIu64
-                       "; read faster, raise max_age or max_size, or start later",
-                       span.offset, oldest->first_offset);
-    if (span.offset == RB_ANY_OFFSET && span.time && oldest->first_offset &&
-        span.time <= oldest->previous_time)
+    if (span.time > oldest->previous_time)
+        return false;
+    return span.offset == RB_ANY_OFFSET ? span.time && oldest->first_offset
+                                        : span.offset < oldest->first_offset;
+}
+
+static enum rb_status check_kept(const struct rb_log *log, struct rb_span span)
+{
+    if (span.reads_on || !is_overtaken(log, span))
+        return RB_OK;
+    if (span.offset == RB_ANY_OFFSET)
         return rb_fail(RB_STORAGE, "retention has removed messages from that time on; "
-                                   "start later, or at \"earliest\"");
-    return RB_OK;
+                                   "start later or at \"earliest\", or pass on_gap to read on");
+    return rb_fail(RB_STORAGE,
+                   "retention has removed offset %" PRIu64 ", and the log now starts at %" PRIu64
+                   "; read faster, raise max_age or max_size, or pass on_gap to read on",
+                   span.offset, rb_log_file(log, 0)->first_offset);
+}
+
+/* Whether it has yet to come to a record that the log has, or will have. */
+static bool is_outside(const struct rb_log *log, struct rb_span span)
+{
+    return span.offset == RB_ANY_OFFSET || span.offset < rb_log_file(log, 0)->first_offset;
+}
+
+/* Moves it to the first file that it can want, and tells of any gap before that. */
+static void enter(struct rb_cursor *cursor)
+{
+    struct rb_span *span = &cursor->span;
+    uint64_t first = rb_min(find_file(cursor->log, *span)->first_offset, span->until);
+    if (is_overtaken(cursor->log, *span)) {
+        if (span->offset == RB_ANY_OFFSET)
+            emit_note(cursor, RB_GAP, first, RB_UNKNOWN_COUNT, "retention");
+        else
+            emit_note(cursor, RB_GAP, span->offset, first - span->offset, "retention");
+        cursor->told = first;
+        flush(cursor);
+    }
+    span->offset = first;
 }
 
 /* Yields. The cursor's owner may have let go meanwhile. */
@@ -168,12 +197,13 @@ static void advance(struct rb_cursor *cursor, struct rb_fifo *chunk)
         free_cursor(cursor);
         return;
     }
-    if (status) {
-        if (!check_kept(log, *span))
-            rb_fail(RB_STORAGE, "cannot read offset %" PRIu64 ": %s", span->offset, rb_failure());
+    if (status && is_outside(log, *span)) {
+        rb_cursor_wake(cursor); /* retention has just taken the file */
+    } else if (status) {
+        rb_fail(RB_STORAGE, "cannot read offset %" PRIu64 ": %s", span->offset, rb_failure());
         rb_cursor_fail(cursor, rb_failure());
     }
-    if (is_held(cursor)) {
+    if (status || is_held(cursor)) {
         cursor->position = 0; /* so that the chunk is found again */
         return;
     }
@@ -201,8 +231,8 @@ static void serve(struct rb_cursor *cursor, struct rb_fifo *chunk)
         flush(cursor);
     } else if (check_kept(log, *span)) {
         rb_cursor_fail(cursor, rb_failure());
-    } else if (span->offset == RB_ANY_OFFSET) {
-        span->offset = find_file(log, *span)->first_offset;
+    } else if (is_outside(log, *span)) {
+        enter(cursor);
         rb_cursor_wake(cursor);
     } else if (span->offset < log->next_offset) {
         advance(cursor, chunk);

@@ -11,6 +11,7 @@ struct rb_span {
     uint64_t offset; /* the first one, or RB_ANY_OFFSET for the oldest that is not before `time` */
     uint64_t time;   /* records from before this are left out */
     uint64_t until;  /* the offset at which it ends, or RB_ANY_OFFSET */
+    bool reads_on;   /* what retention has removed is a gap, and not a fault */
 };
 
 /* The owner's. None yields. */

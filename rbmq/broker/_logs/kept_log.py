@@ -117,7 +117,8 @@ class KeptLog:
             if request.log_id is not None:
                 self._check_holder(client, name)
             elif before.offset is not None:
-                self._check_retained(name, before.offset)
+                if not request.reads_on:
+                    self._check_retained(name, before.offset)
                 request.offset, request.time = before.offset, 0
             answer = self._start(client, request)
             after = Consumer(before.offset, client.key, before.owner or client.user.name)
@@ -169,7 +170,7 @@ class KeptLog:
             start = self.log.stats().next_offset if offset == "latest" else None
         else:
             start = offset
-        client.outlet.read_log(self.log, start, request.time, request.until)
+        client.outlet.read_log(self.log, start, request.time, request.until, request.reads_on)
         self._readers[client] = request.consumer
         return Ok(offset=start, time=request.time, log_id=self.log.id)
 
@@ -181,7 +182,7 @@ class KeptLog:
         if offset < (first := self.log.stats().first_offset):
             raise LogError(
                 f"retention has removed offset {offset}, where the consumer {name!r} would resume; "
-                f"to go on from what is left (offset {first}), read under a new consumer name"
+                f"to go on from what is left (offset {first}), pass on_gap"
             )
 
     def _check_holder(self, client: Client, name: str) -> None:

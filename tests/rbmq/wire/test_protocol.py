@@ -8,6 +8,7 @@ import struct
 import pytest
 
 import rbmq
+from rbmq._wire.protocol import CAPABILITIES
 from tests.support.brokers import FLOOD, LIMIT, expect_numbered, publish_numbered, receive_until
 from tests.support.proxy import address_of, endpoint
 from tests.support.raw_client import (
@@ -43,7 +44,8 @@ def raw_client(mq, own):
     def connect(role=None, **more):
         peer = own(RawPeer.dial(mq.address)).greet()
         if role:
-            assert say_hello(peer, role, **more) == {"op": "ok"}
+            welcome = say_hello(peer, role, **more)
+            assert welcome == {"op": "ok", "capabilities": list(CAPABILITIES)}
         return peer
 
     return connect

@@ -21,7 +21,9 @@ def read_exactly(connection, size):
     return b"".join(connection.recv(1) for _ in range(size))
 
 
-def test_a_broker_answers_the_example_with_the_documented_bytes(own, listen, config):
+def test_a_broker_answers_the_example_with_the_documented_bytes(own, listen, config, monkeypatch):
+    # The example leaves out the list of capabilities, which grows with every release.
+    monkeypatch.setattr("rbmq._wire.protocol.CAPABILITIES", ())
     host, port = own(rbmq.Broker(listen, config=config)).address.split(":")
     sockets = {client: own(socket.create_connection((host, int(port)), WAIT)) for client in "SP"}
     exchange = list(documented_exchange())
