@@ -32,6 +32,7 @@ from rocketnet._core.calls cimport (
 )
 from rocketnet._core.link cimport Link
 from rocketnet._core.mailbox cimport Mailbox
+from rocketnet._core.pointers cimport refuse_pointers
 
 from collections import defaultdict, deque
 
@@ -106,6 +107,7 @@ cdef class Producer(Handle):
         """Claim a segment, copy `data` into it, and deliver it."""
         cdef Py_buffer view
         cdef Segment segment
+        refuse_pointers(data)
         PyObject_GetBuffer(data, &view, PyBUF_SIMPLE)
         try:
             segment = self.claim(as_bid(bid), view.len, timeout)

@@ -4,6 +4,7 @@ from cpython.buffer cimport PyBuffer_FillInfo
 from c_base cimport rb_generation
 from c_buffer cimport rb_out_deliver, rb_ring_at, rb_ring_is_intact, rb_ring_unref
 from rocketnet._core.calls cimport refuse_child
+from rocketnet._core.pointers cimport refuse_pointers
 
 
 @cython.final
@@ -38,6 +39,7 @@ cdef class Segment:
         return memoryview(self)[index]
 
     def __setitem__(self, index, data):
+        refuse_pointers(data)
         memoryview(self)[index] = data
 
     def __repr__(self):

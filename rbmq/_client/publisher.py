@@ -168,6 +168,7 @@ class Publisher(Publishing, Client):
         timeout: float | None,
     ) -> None:
         check_topic(topic)
+        self._check_payload(data)
         self._stream_for(topic).send(REQUEST, self._address, token, topic, data, headers, timeout)
 
     def _job_for_topic(self, topic: str, buffer_size: int | str | None) -> Job:

@@ -25,6 +25,7 @@ from rbmq._wire.encoding cimport (
 from rbmq._wire.rows cimport Rows
 from rocketbufs._streams.writer cimport Writer, claim, commit, offer
 from rocketnet._core.calls cimport Handle, deadline_after
+from rocketnet._core.pointers cimport refuse_pointers
 
 from rocketbufs import Closed
 
@@ -119,6 +120,7 @@ cdef class Publishing(Handle):
             if put_at_once(stream, self.encoded_topic, view_of(<bytes>data)):
                 return 0
         cdef Label label = plain(self.encoded_topic)
+        refuse_pointers(data)
         if headers is None:
             return stream.put_object(&label, data, deadline)
         return stream.put_with_headers(label, headers, data, deadline)
@@ -148,6 +150,7 @@ cdef class Publishing(Handle):
         label.in_batch = is_at_hand(payloads)
         try:
             for data in payloads:
+                refuse_pointers(data)
                 stream.put_object(&label, data, deadline)
                 sent += 1
                 share_the_thread(stream, sent)
@@ -176,6 +179,7 @@ cdef class Publishing(Handle):
                         "publish_batch takes a sequence of (topic, data) or (topic, data, headers)"
                     )
                 parts = tuple(message)
+                refuse_pointers(parts[1])
                 if parts[0] is not self.topic:
                     self.turn_to(parts[0])
                 if self.stream is not stream:
@@ -191,6 +195,9 @@ cdef class Publishing(Handle):
             raise
         finally:
             stream.offer_held()
+
+    def _check_payload(self, data):
+        refuse_pointers(data)
 
     def _put_rows(self, Rows rows not None, topic, size_t start, size_t stop, timeout, bint dry):
         """Publishes those rows as `publish_many` would, or if `dry` checks that it can."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from rbmq._client.session import Session
 from rbmq._client.stream import REPLY, Stream
+from rbmq._wire.message import Message
 from rocketbufs import BufferFull, MessageTooLarge, NotAuthorized
 from rocketnet._core import Deadline, Timeout
 
@@ -38,7 +39,7 @@ class Responder:
                 raise BufferFull(
                     "256 MiB of replies are waiting for the broker; it is gone, or too slow"
                 ) from None
-            copy = data.encode() if isinstance(data, str) else bytes(memoryview(data))
+            copy = Message(topic, data).data
             self._added += max(len(copy), _LEAST_CHARGE)
             self.waiting.append((address, token, topic, copy, headers and dict(headers)))
             self._session.poke()

@@ -19,6 +19,7 @@ from c_mq cimport (
     rb_topic_fault,
 )
 
+import sys
 from numbers import Integral, Real
 
 from rbmq._wire.errors import InvalidTopic
@@ -87,6 +88,11 @@ cdef rb_bytes encode_header_name(object name) except *:
     return encoded
 
 
+cdef bint is_integer(object value) except -1:
+    """NumPy calls a timedelta64 integral too, but its number means nothing without its unit."""
+    return isinstance(value, Integral) and hasattr(value, "__index__")
+
+
 cdef int encode_value(rb_header *header, Number *number, object name, object value) except -1:
     cdef int overflow
     header.value = rb_bytes(<const uint8_t *>number, 8)
@@ -100,18 +106,19 @@ cdef int encode_value(rb_header *header, Number *number, object name, object val
     elif isinstance(value, bytes):
         header.type = RB_HEADER_BYTES
         header.value = view_of(<bytes>value)
-    elif isinstance(value, int) or not isinstance(value, float) and isinstance(value, Integral):
+    elif isinstance(value, int) or not isinstance(value, float) and is_integer(value):
         header.type = RB_HEADER_INT
         number.integer = PyLong_AsLongLongAndOverflow(value, &overflow)
         if overflow:
             raise UsageError(f"the header {name!r} does not fit 64 bits; send it as a str")
-    elif isinstance(value, float) or isinstance(value, Real):
+    elif isinstance(value, float) or isinstance(value, Real) and not isinstance(value, Integral):
         header.type = RB_HEADER_FLOAT
         number.real = value
+    elif (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.bool_):
+        encode_value(header, number, name, True if value else False)
     else:
-        raise TypeError(
-            f"the header {name!r} is a {type(value).__name__}; use str, bytes, int, float or bool"
-        )
+        kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
+        raise TypeError(f"the header {name!r} is a {kind}; use str, bytes, int, float or bool")
     return 0
 
 

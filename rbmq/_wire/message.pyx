@@ -1,8 +1,37 @@
 cimport cython
+from cpython.buffer cimport PyObject_CheckBuffer
 
-from rbmq._wire.encoding cimport decode_headers, view_of
+from c_mq cimport RB_MAX_HEADERS
+from rbmq._wire.encoding cimport (
+    copy_of,
+    decode_headers,
+    decode_text,
+    encode_headers,
+    encode_text,
+    encode_topic,
+    view_of,
+)
+from rocketnet._core.pointers cimport refuse_pointers
 
 from rocketnet._core import UsageError
+
+
+cdef bytes bytes_of(data):
+    if isinstance(data, str):
+        return copy_of(encode_text(data))
+    if not PyObject_CheckBuffer(data):
+        raise TypeError(
+            f"a payload is bytes-like or a str, not {type(data).__name__}; serialise it first"
+        )
+    refuse_pointers(data)
+    return b"".join([data])  # Unlike bytes(), it needs no format, which NumPy's dates lack.
+
+
+cdef dict typed(dict headers):
+    """Tells True from 1 from 1.0, and makes a NaN equal to another."""
+    return {
+        name: (type(value), value if value == value else None) for name, value in headers.items()
+    }
 
 
 # Outside the collector, making one cannot run a finalizer in the middle of a receive.
@@ -10,10 +39,18 @@ from rocketnet._core import UsageError
 @cython.no_gc
 @cython.freelist(64)
 cdef class Message:
-    """One message, as a subscriber receives it."""
+    """One message. The constructor makes what a subscriber would receive for these arguments.
 
-    def __init__(self):
-        raise TypeError("messages come from a Subscriber")
+    Messages are equal if their topics, data and headers are. A copy has `bytes` for data, keeps
+    the offset and the timestamp, and cannot reply.
+    """
+
+    def __init__(self, topic, data, headers=None):
+        cdef uint8_t space[RB_MAX_HEADERS]
+        self.topic = decode_text(encode_topic(topic, False))
+        self.data = bytes_of(data)
+        self.stored_headers = copy_of(encode_headers(headers, space))
+        self.is_made = True
 
     @property
     def headers(self):
@@ -39,17 +76,43 @@ cdef class Message:
 
     @property
     def expects_reply(self):
-        """Whether it was sent with `request`."""
+        """Whether it was sent with `request`, and is not a copy."""
         return self.responder is not None
 
     def reply(self, data, headers=None):
         """Answer a request. It never waits."""
+        if self.is_made:
+            raise UsageError(
+                f"this message on {self.topic!r} is a copy, or was made by the program; "
+                "reply through the one that the subscriber received"
+            )
         if self.responder is None:
             raise UsageError(
                 f"nobody asked for a reply to this message on {self.topic!r}; "
                 "look at expects_reply first"
             )
+        refuse_pointers(data)
         self.responder(self.envelope.address, self.envelope.token, self.topic, data, headers)
+
+    def __eq__(self, other):
+        if not isinstance(other, Message):
+            return NotImplemented
+        return self is other or (
+            self.topic == other.topic
+            and self.data == other.data
+            and typed(self.headers) == typed(other.headers)
+        )
+
+    def __hash__(self):
+        # Two deliveries of equal messages are two jobs: a set or a dict must not merge them.
+        return hash((self.topic, self.data)) if self.is_made else object.__hash__(self)
+
+    def __reduce__(self):
+        return Message, (self.topic, bytes(self.data)), (self.headers, self.place, self.time)
+
+    def __setstate__(self, state):
+        headers, self.place, self.time = state
+        self.stored_headers = dict(headers)
 
     def __repr__(self):
         data = repr(bytes(self.data[:40])) + ("..." if len(self.data) > 40 else "")

@@ -1,0 +1,1 @@
+"""Only Cython code uses this module."""
