@@ -2,6 +2,9 @@
 
 from rocketnet._text import safe_line
 
+# How the core words a certificate that it refuses, and a peer that differs about TLS.
+_TLS_REFUSALS = ("its TLS certificate", "uses TLS, and", "does not use TLS")
+
 
 class Error(Exception):
     """The base of every error that RocketBufs raises."""
@@ -52,3 +55,13 @@ class Timeout(Error, TimeoutError):
 
     sent: int = 0
     """How many messages of a batch were sent before it did."""
+
+
+class NoAnswer(ConnectionLost, Timeout):
+    """The time to connect ran out on a peer that said nothing. Users catch it as either."""
+
+
+def may_pass(error: Error) -> bool:
+    """Whether a failure to connect can be that of a peer which has yet to start."""
+    is_refusal = any(words in str(error) for words in _TLS_REFUSALS)
+    return isinstance(error, ConnectionLost | Timeout) and not is_refusal

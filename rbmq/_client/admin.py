@@ -9,7 +9,7 @@ from rbmq._wire import protocol
 from rbmq._wire.encoding import check_pattern
 from rbmq._wire.log_settings import LogSettings
 from rbmq._wire.protocol import CreateLog, DeleteLog, Document, Query, Request, check_name
-from rocketnet._core import ConfigLike, Stage, UsageError, resolve_config
+from rocketnet._core import PATIENCE, ConfigLike, Stage, UsageError, resolve_config
 
 _MOST_REQUEST_BYTES = 4000
 
@@ -28,7 +28,7 @@ class Admin(Client):
         token: str | None = None,
         timeout: float | None = 10,
     ) -> None:
-        self._timeout = timeout
+        self._timeout = PATIENCE if timeout == 0 else timeout
         self._make_session(address, resolve_config(config), None, token, None)
         self._connect(timeout)
 

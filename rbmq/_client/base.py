@@ -60,7 +60,7 @@ class Client(Resource):
         self._streams: list[Stream] = []
 
     def _start(self, timeout: float | None) -> None:
-        self._session.start(Deadline(timeout))
+        self._session.start(timeout)
         self._mark_open()
 
     def _connect(self, timeout: float | None) -> None:

@@ -18,7 +18,7 @@ from typing import Protocol, TypeAlias
 from rbmq._client.channel import Channel
 from rbmq._wire.errors import LogError
 from rocketbufs import Closed, Config, Connection, ConnectionLost, Error, NotAuthorized
-from rocketnet._core import Deadline, Doorbell, Link, Mailbox, Timeout
+from rocketnet._core import PATIENCE, Deadline, Doorbell, Link, Mailbox, NoAnswer, Timeout, may_pass
 
 Job: TypeAlias = Callable[[Channel], object]
 
@@ -26,6 +26,8 @@ _log = logging.getLogger("rbmq")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
 # A connection that lasts this long resets the pause; an outage that does is logged.
 _A_WHILE = 1.0
+# A try with less time would end in a timeout, and hide why the tries before it failed.
+_SHORTEST_TRY = 0.25
 _jitter = random.SystemRandom().uniform
 
 
@@ -62,6 +64,7 @@ class Session:
         self._lost_at: float | None = time.monotonic()
         self._why_lost = self._why_not_back = ""
         self._patience: tuple[float, float] | None = None
+        self._first_tries = Deadline(0)
         self._closing = self._closed = False
 
     @property
@@ -69,7 +72,10 @@ class Session:
         """The connection, once everything is restored on it."""
         return self._link if self._lost_at is None else None
 
-    def start(self, deadline: Deadline) -> None:
+    def start(self, timeout: float | None) -> None:
+        """Try for that long to make the first connection. With 0 there is one try."""
+        self._first_tries = Deadline(timeout)
+        deadline = Deadline(PATIENCE if timeout == 0 else timeout)
         for future in (self.ready, self.ended):
             future.set_running_or_notify_cancel()
         threading.Thread(
@@ -191,18 +197,29 @@ class Session:
                     return
                 if self._is_final(error):
                     raise
+                if not self.ready.done() and 0 in (self._first_tries.left(), self._patience_left()):
+                    raise NoAnswer(str(error)) if isinstance(error, Timeout) else error from None
                 if self._lost_at is None and time.monotonic() - started > _A_WHILE:
                     pause = _FIRST_PAUSE
                 if self._note_loss(error) > _A_WHILE and not warned:
                     warned = True
-                    _log.warning("%s is trying to reconnect: %s", self.label, error)
-            self._rest(_jitter(pause / 2, pause))
+                    aim = "reconnect" if self.ready.done() else "connect"
+                    _log.warning("%s is trying to %s: %s", self.label, aim, error)
+            deadline = self._await_next_try(_jitter(pause / 2, pause))
             pause = min(2 * pause, _LONGEST_PAUSE)
-            deadline = Deadline(self._config.peer_timeout)
+
+    def _await_next_try(self, pause: float) -> Deadline:
+        if self.ready.done():
+            self._rest(pause)
+            return Deadline(self._config.peer_timeout)
+        left = self._first_tries.left()
+        self._rest(pause if left is None else min(pause, left))
+        left = self._first_tries.left()
+        return Deadline(None if left is None else max(left, _SHORTEST_TRY))
 
     def _is_final(self, error: Error) -> bool:
         return (
-            not self.ready.done()
+            not (self.ready.done() or may_pass(error))
             or isinstance(error, NotAuthorized | LogError)
             or (self._link is not None and self._link.unfit)
             or self._client()._was_evicted()

@@ -74,10 +74,22 @@ class Driver(Generic[_Core]):
         except BaseException:
             self._abandon()
             raise
+        self._listen()
+        return self
+
+    def _listen(self) -> None:
+        self._loop = asyncio.get_running_loop()
         self._loop.add_reader(self._doorbell.fileno(), self._on_doorbell)
         self._state = _State.LISTENING
-        self._turn_is_spent = Turn(self._loop.call_soon).is_spent
-        return self
+        self._turn_is_spent = Turn(self._begin_turn).is_spent
+
+    def _begin_turn(self, end: Callable[[], None]) -> None:
+        """The loop is checked here and before each wait, which costs a message nothing."""
+        if asyncio.get_running_loop() is self._loop:
+            self._loop.call_soon(end)
+        else:
+            end()
+            self._check_loop()
 
     async def __aexit__(
         self,
@@ -99,6 +111,11 @@ class Driver(Generic[_Core]):
         if self._state is not _State.LISTENING:
             self._abandon()
             return
+        if self._loop.is_closed():
+            # What it has queued is still to be delivered, and no other loop can do that.
+            self._waiters.clear()
+            self._listen()
+        self._check_loop()
         deadline, cause = core._time_to_drain(Deadline(timeout)), None
         core._begin_close()
         self._wake_all()
@@ -123,7 +140,16 @@ class Driver(Generic[_Core]):
         raise Closed("the client is not connected; use it in `async with`")
 
     def _require_loop(self) -> None:
+        self._check_loop()
         self._turn_is_spent()
+
+    def _check_loop(self) -> None:
+        if self._state is _State.LISTENING and asyncio.get_running_loop() is not self._loop:
+            fate = "has ended with its asyncio.run" if self._loop.is_closed() else "is not this one"
+            raise UsageError(
+                f"{self._core._session.label} belongs to the event loop that entered it, which "
+                f"{fate}; make a client in each loop"
+            )
 
     def _stop_listening(self) -> None:
         if self._state is _State.LISTENING:
@@ -168,6 +194,7 @@ class Driver(Generic[_Core]):
         hopeful: bool = False,
         at_least_every: float | None = None,
     ) -> _T:
+        self._check_loop()
         if self._turn_is_spent():
             await asyncio.sleep(0)
         # Arming ends a burst, so what is likely to succeed is tried without.

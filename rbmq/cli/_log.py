@@ -10,7 +10,7 @@ import typer
 import rbmq
 from rbmq._wire.encoding import check_pattern
 from rbmq._wire.log_settings import LogSettings
-from rbmq.cli._options import AddressOption, ConfigOption, token
+from rbmq.cli._options import ONE_TRY, AddressOption, ConfigOption, token
 from rbmq.cli._terminal import STDOUT, printable, printable_json, say, write
 from rocketnet._core import DEFAULT_ADDRESS
 
@@ -35,7 +35,7 @@ def list_logs(
     config: ConfigOption = None,
 ) -> None:
     """Print each log's offsets, size, limits and topics."""
-    with rbmq.Admin(address, config=config, token=token()) as admin:
+    with rbmq.Admin(address, config=config, token=token(), timeout=ONE_TRY) as admin:
         logs = admin.logs()
     lines = list(map(_to_json, logs)) if json else _table(logs)
     with contextlib.suppress(BrokenPipeError):
@@ -78,7 +78,7 @@ def create(
             raise typer.BadParameter(
                 str(error).removeprefix(f"{key}: "), param_hint=f"--{key.replace('_', '-')}"
             ) from None
-    with rbmq.Admin(address, config=config, token=token()) as admin:
+    with rbmq.Admin(address, config=config, token=token(), timeout=ONE_TRY) as admin:
         admin.create_log(name, patterns, max_age=max_age, max_size=max_size)
 
 
@@ -87,7 +87,7 @@ def delete(
     name: _Name, address: AddressOption = DEFAULT_ADDRESS, config: ConfigOption = None
 ) -> None:
     """Remove a log, with its messages and consumers, for good."""
-    with rbmq.Admin(address, config=config, token=token()) as admin:
+    with rbmq.Admin(address, config=config, token=token(), timeout=ONE_TRY) as admin:
         admin.delete_log(name)
 
 

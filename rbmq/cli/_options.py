@@ -16,6 +16,9 @@ ConfigOption = Annotated[
     ),
 ]
 
+ONE_TRY = 0
+"""As a client's `timeout`. Whoever types a command wants to hear at once of no broker."""
+
 
 def token() -> str | None:
     """It has no option, since every user of the machine can read a command line."""

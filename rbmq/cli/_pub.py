@@ -13,7 +13,7 @@ import typer
 
 import rbmq
 from rbmq._wire.encoding import check_topic
-from rbmq.cli._options import AddressOption, ConfigOption, token
+from rbmq.cli._options import ONE_TRY, AddressOption, ConfigOption, token
 from rocketnet._core import DEFAULT_ADDRESS, PATIENCE, UsageError
 
 _Headers: TypeAlias = dict[str, str | bytes | int | float | bool]
@@ -60,6 +60,7 @@ def _impatient_publisher(address: str, config: str | None) -> Iterator[rbmq.Publ
         address,
         config=config,
         token=token(),
+        timeout=ONE_TRY,
         name=f"rbmq-pub-{os.getpid()}",
         give_up_after=PATIENCE,
     ) as publisher:

@@ -8,7 +8,7 @@ import typer
 
 import rbmq
 from rbmq._wire.encoding import check_topic
-from rbmq.cli._options import AddressOption, ConfigOption, token
+from rbmq.cli._options import ONE_TRY, AddressOption, ConfigOption, token
 from rbmq.cli._terminal import STDOUT, printable_bytes, write
 from rocketnet._core import DEFAULT_ADDRESS
 
@@ -25,7 +25,7 @@ def request(
     """
     check_topic(topic)
     with rbmq.Publisher(
-        address, config=config, token=token(), name=f"rbmq-request-{os.getpid()}"
+        address, config=config, token=token(), timeout=ONE_TRY, name=f"rbmq-request-{os.getpid()}"
     ) as publisher:
         reply = publisher.request(topic, os.fsencode(message)).data
     with contextlib.suppress(BrokenPipeError):

@@ -13,7 +13,7 @@ import typer
 import rbmq
 from rbmq._client.reading import Start
 from rbmq._wire.protocol import OnSlow
-from rbmq.cli._options import AddressOption, ConfigOption, token
+from rbmq.cli._options import ONE_TRY, AddressOption, ConfigOption, token
 from rbmq.cli._signals import on_stop
 from rbmq.cli._terminal import STDOUT, printable_bytes, printable_json, say, write
 from rocketnet._core import DEFAULT_ADDRESS
@@ -100,6 +100,7 @@ def sub(
         start="latest" if start is None else _parse_start(start),
         config=config,
         token=token(),
+        timeout=ONE_TRY,
         name=name,
     ) as subscriber:
         on_stop(lambda: _stop(subscriber))

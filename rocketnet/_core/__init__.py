@@ -15,7 +15,7 @@ from rocketnet._core.lifetime import PATIENCE, Resource, Stage, is_failure
 from rocketnet._core.link import IN, OUT, Link
 from rocketnet._core.mailbox import Mailbox
 from rocketnet._core.payload import BytesLike
-from rocketnet._errors import SystemRefusal, Timeout, UsageError
+from rocketnet._errors import NoAnswer, SystemRefusal, Timeout, UsageError, may_pass
 from rocketnet._rdma_devices import import_verbs, rdma_addresses
 from rocketnet._resolver import choose_to_listen, resolve
 from rocketnet._tables import Table
@@ -38,6 +38,7 @@ __all__ = [
     "Handle",
     "Link",
     "Mailbox",
+    "NoAnswer",
     "Resource",
     "Stage",
     "SystemRefusal",
@@ -54,6 +55,7 @@ __all__ = [
     "import_verbs",
     "is_failure",
     "logger",
+    "may_pass",
     "most_handshakes",
     "parse_address",
     "portable",

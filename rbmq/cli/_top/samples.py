@@ -8,9 +8,8 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 import rbmq
+from rbmq.cli._options import ONE_TRY
 from rbmq.cli._top.rates import Entry, rates_between
-
-_TIMEOUT = 5
 
 
 class Sample(NamedTuple):
@@ -31,7 +30,7 @@ class _Reading(NamedTuple):
 class Sampler:
     def __init__(self, address: str, config: str | None, token: str | None) -> None:
         self._address = address
-        self._admin = rbmq.Admin(address, config=config, token=token, timeout=_TIMEOUT)
+        self._admin = rbmq.Admin(address, config=config, token=token, timeout=ONE_TRY)
         self._background = ThreadPoolExecutor(1)
         self._probe: Future[Entry] | None = None
         self._last: _Reading | None = None

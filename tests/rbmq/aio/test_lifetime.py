@@ -10,12 +10,12 @@ import uvloop
 import rbmq
 import rbmq.aio
 import rocketbufs
-from tests.support.brokers import FLOOD, numbered
+from tests.support.brokers import FLOOD, expect_numbered, numbered
 from tests.support.children import say
 from tests.support.proxy import Gateway
 from tests.support.resources import LEAK_WAIT, leaks, sleeps
 from tests.support.tasks import collect, echo, expect, expect_no_more, fill, results, soon
-from tests.support.waiting import BRIEF, WAIT, until
+from tests.support.waiting import BRIEF, WAIT, blocked, until
 
 AMOUNT = r"[1-9]\d* messages"
 each_kind = pytest.mark.parametrize("kind", [rbmq.aio.Publisher, rbmq.aio.Subscriber])
@@ -67,10 +67,10 @@ async def test_a_closed_client_refuses_every_call_but_close(mq, kind):
 
 @pytest.mark.asyncio
 @each_kind
-async def test_no_broker_at_the_address_is_an_error_at_once(mq, kind):
+async def test_no_broker_at_the_address_is_an_error_after_the_timeout(mq, kind):
     mq.broker.close()
     with pytest.raises(rbmq.ConnectionLost, match=mq.address):
-        await soon(kind(mq.address, config=mq.config, timeout=None).__aenter__())
+        await soon(kind(mq.address, config=mq.config, timeout=BRIEF).__aenter__())
 
 
 @pytest.mark.asyncio
@@ -251,3 +251,41 @@ def test_clients_leak_no_descriptor_thread_or_mapping(mq, spawn, loop):
     assert child.hear(LEAK_WAIT) == {}
     assert child.hear(LEAK_WAIT) == {}
     child.ends_cleanly()
+
+
+async def errors_of_every_call(client):
+    return await results(*every_call(client))
+
+
+@each_kind
+@each_loop
+def test_a_second_asyncio_run_is_told_whose_client_it_is(mq, kind, loop):
+    run = {"asyncio": asyncio.run, "uvloop": uvloop.run}[loop]
+    client = kind(mq.address, config=mq.config, name="shared")
+    run(client.__aenter__())
+    for error in run(errors_of_every_call(client)):
+        assert isinstance(error, rbmq.Error)
+        assert "'shared' belongs to the event loop that entered it, which has ended" in str(error)
+    run(client.close())
+    assert {type(error) for error in run(errors_of_every_call(client))} == {rbmq.Closed}
+
+
+def test_a_close_in_a_second_asyncio_run_delivers_what_the_first_queued(mq):
+    async def enter_and_fill():
+        return await fill(await pub.__aenter__())
+
+    sub, pub = mq.subscriber("t"), rbmq.aio.Publisher(mq.address, config=mq.config)
+    count = asyncio.run(enter_and_fill())
+    closing = blocked(asyncio.run, pub.close())
+    expect_numbered(sub, range(count))
+    closing.result(WAIT)
+
+
+@pytest.mark.asyncio
+async def test_the_loop_of_another_thread_is_refused_and_does_no_harm(aio):
+    sub, pub = await aio.subscriber("t"), await aio.publisher()
+    for call in (sub.receive(), pub.flush(), pub.close()):
+        with pytest.raises(ValueError, match="which is not this one"):
+            await asyncio.to_thread(asyncio.run, call)
+    await pub.publish("t", b"still")
+    assert (await soon(sub.receive())).data == b"still"

@@ -49,7 +49,7 @@ def test_a_port_in_use_is_named_and_the_first_broker_is_unharmed(mq):
 def test_no_broker_at_the_address_is_an_error_that_says_so(mq, kind):
     mq.broker.close()
     with pytest.raises(rbmq.ConnectionLost, match="broker") as caught:
-        kind(mq.address, config=mq.config, timeout=None)
+        kind(mq.address, config=mq.config, timeout=0)
     assert mq.address in str(caught.value)
 
 

@@ -28,13 +28,13 @@ PAIRS = [over(*pair) for pair in itertools.permutations(["tcp", "shm", "rdma"], 
 
 
 def config_of(transport, **settings):
-    return rbmq.Config(transport=transport, buffer_size=SMALL_BUFFER, **settings)
+    config = rbmq.Config(transport=transport, buffer_size=SMALL_BUFFER, **settings)
+    return config.replace(broker={"anonymous": True})  # RDMA has no loopback.
 
 
 @pytest.fixture
 def mq(listen, own, transports):
-    broker = {"transports": transports, "anonymous": "rdma" in transports}
-    return Embedded(listen, config_of(transports[0], broker=broker), own)
+    return Embedded(listen, config_of(transports[0], broker={"transports": transports}), own)
 
 
 @pytest.mark.parametrize("transports", [over("tcp", "shm"), over("rdma", "tcp", "shm")])
@@ -67,7 +67,7 @@ def test_a_client_on_another_transport_is_told_both_and_does_not_fall_back(liste
     mq = Embedded(listen, config_of(served), own)
     for kind in (mq.publisher, mq.subscriber):
         with pytest.raises(rbmq.ConnectionLost, match=f"over {wanted}") as caught:
-            kind(config=config_of(wanted))
+            kind(config=config_of(wanted), timeout=0)
         assert f'set transport = "{served}"' in str(caught.value)
         assert f'add "{wanted}" to transports under [broker]' in str(caught.value)
     assert mq.names("publishers") == mq.names("subscribers") == []

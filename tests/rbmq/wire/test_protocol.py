@@ -297,7 +297,8 @@ def raw_broker(listen, make_config, own):
     def connect(kind, position=0):
         server = own(socket.create_server(endpoint(listen)))
         server.settimeout(WAIT)
-        connecting = background(kind, address_of(server), config=make_config(buffer_size=SIZE))
+        config = make_config(buffer_size=SIZE)
+        connecting = background(kind, address_of(server), config=config, timeout=0)
         broker = own(RawPeer(server.accept()[0])).greet()
         broker.send(frame(Kind.SUBSCRIBE, BID, SIZE, flags=STREAM))
         for more in [{}, {"position": position, "max_message_size": LIMIT}]:

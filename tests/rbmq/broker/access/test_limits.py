@@ -46,7 +46,7 @@ def refusals(make, most=10_000):
     made = []
     try:
         while len(made) < most:
-            made.append(make())
+            made.append(make(timeout=0))
     except OSError as error:
         return made, str(error)
     raise AssertionError("nothing was refused")

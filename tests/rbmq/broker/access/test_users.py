@@ -255,7 +255,7 @@ def test_only_an_admin_has_a_place_in_a_broker_that_is_full(listen, make_config,
     mq = Logged(listen, config, own, None)
     mq.publisher(**ANN)
     with pytest.raises(rbmq.ConnectionLost, match="its limit"):
-        rbmq.Admin(mq.address, config=config, **ANN)
+        rbmq.Admin(mq.address, config=config, timeout=0, **ANN)
     stats = own(rbmq.Admin(mq.address, config=config, **ROOT)).stats()
     assert (stats["connections"], stats["refused"]["max_connections"]) == (2, 1)
 

@@ -229,7 +229,7 @@ def test_a_control_plane_that_hangs_is_unhealthy(listen, make_config, own):
     log.addFilter(hang)
     try:
         # The control plane logs that it refuses this one.
-        refused = background(mq.publisher)
+        refused = background(mq.publisher, timeout=0)
         assert hanging.wait(WAIT)
         checks = [background(get, address, "/healthz") for _ in range(3)]
         assert {check.result(WAIT) for check in checks} == {UNANSWERED}
