@@ -83,7 +83,7 @@ cdef extern from "buffer/in.h" nogil:
     void rb_in_set_gated(rb_in *, bint gated)
     void rb_in_pass(rb_in *, uint32_t bid)
     rb_status rb_in_splice(rb_in *, uint32_t bid, rb_out *, bint lossy)
-    void rb_in_close(rb_in *)
+    void rb_in_close(rb_in *, const char *fault)
     void rb_in_destroy(rb_in *)
 
 

@@ -167,6 +167,7 @@ cdef class Consumer(Handle):
     def _pass(self, uint32_t bid):
         rb_in_pass(self.core(), bid)
 
-    def _stop(self):
+    def _stop(self, str fault):
+        cdef bytes text = None if fault is None else fault.encode()
         if self.handle and is_ours(self):
-            rb_in_close(self.handle)
+            rb_in_close(self.handle, <const char *>NULL if text is None else <const char *>text)

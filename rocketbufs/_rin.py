@@ -8,7 +8,16 @@ from rocketbufs._consumer import Consumer
 from rocketbufs._control import ControlCallback, check_connection, hand_over_messages
 from rocketbufs._segment import Segment
 from rocketnet import Closed, Connection, ConnectionLost, Error
-from rocketnet._core import IN, BytesLike, Dispatcher, Resource, Stage, check_callback, run_callback
+from rocketnet._core import (
+    ABORTED,
+    IN,
+    BytesLike,
+    Dispatcher,
+    Resource,
+    Stage,
+    check_callback,
+    run_callback,
+)
 
 _log = logging.getLogger("rocketbufs")
 _ARRIVALS, _CONTROL = range(2)
@@ -64,8 +73,10 @@ class RIn(Consumer, Resource):
     def _close(self, timeout: float | None) -> None:
         if self._inherited:
             return
+        # It has a timeout only if an exception is why it is closed.
+        failed = timeout is not None and self._is_open()
         self._mark_closed()
-        self._stop()
+        self._stop(ABORTED if failed and not self._connection._is_sending else None)
         self._connection._link.detach(IN)
         self._connection._settle()
         if self._dispatcher:
@@ -113,7 +124,8 @@ class RIn(Consumer, Resource):
             except Closed:
                 raise
             except Error as error:
-                _log.warning("%s", error)
+                if not self._is_exiting:
+                    _log.warning("%s", error)
                 continue
             if callback is None or arrival is None:
                 return True

@@ -13,6 +13,7 @@ from rocketbufs._producer import Producer
 from rocketbufs._rin import RIn
 from rocketnet import BufferFull, Closed, Config, Connection, ConnectionLost
 from rocketnet._core import (
+    ABORTED,
     OUT,
     BytesLike,
     Deadline,
@@ -50,7 +51,7 @@ class ROut(Producer, Resource):
         self._unheard: deque[Connection] = deque(maxlen=_MOST_UNHEARD)
         self._on_delivered: Callable[[Any], object] | None = None
         self._on_control: ControlCallback | None = None
-        self._closing = False
+        self._closing = self._failed = False
         self._lock = threading.Lock()
         self._dispatcher = Dispatcher(self._on_news, "rocketbufs-rout")
         self._bind(self._dispatcher.mailbox, _BUFFERS)
@@ -63,6 +64,7 @@ class ROut(Producer, Resource):
         check_connection(connection)
         self._check_open()
         connection._link.attach(OUT)
+        connection._is_sending = True
         self._config = self._config or connection._config
         token = next(self._tokens)
         self._connections[token] = connection
@@ -137,12 +139,23 @@ class ROut(Producer, Resource):
         """Flush, then close. After `timeout` it closes anyway, and says how much was not sent."""
         self._close(timeout)
 
+    def _begin_exit(self) -> None:
+        self._take_stock()
+        super()._begin_exit()
+
+    def _close_or_log(self, timeout: float | None) -> None:
+        """It has a timeout only if an exception is why it is closed."""
+        self._failed = timeout is not None and not self._closing
+        super()._close_or_log(timeout)
+
     def _close(self, timeout: float | None) -> None:
         if not self._is_open():
             return
         Deadline(timeout)
         self._closing = True
-        self._stop()
+        # Stopping tells the subscribers that nothing is missing.
+        if not self._failed:
+            self._stop()
         try:
             self._flush_before_closing(timeout)
         except Timeout:
@@ -174,12 +187,17 @@ class ROut(Producer, Resource):
         taken = [self._connections.pop(token, None) for token in list(self._connections)]
         connections = [connection for connection in taken if connection]
         for connection in connections:
+            if self._failed:
+                connection._link.close(ABORTED)
+            connection._is_sending = False
             connection._link.detach(OUT)
+        self._stop()
         for connection in connections:
             connection._settle()
             if not quietly:
                 _log_unsent(connection)
         self._dispatcher.stop()
+        self._take_stock()
 
     def _flush(self, timeout: float | None) -> None:
         deadline = Deadline(timeout)
@@ -198,15 +216,20 @@ class ROut(Producer, Resource):
     def _take_stock(self) -> None:
         """It stays alive by itself, and its sources too, while it has work of its own to do."""
         with self._lock:
-            splices, fault = self._tidy()
+            losses = []
+            splices, loss = self._tidy()
+            while loss:
+                if not self._is_exiting:
+                    losses.append(loss)
+                splices, loss = self._tidy()
             if not splices:
                 self._sources.clear()
             elif len(self._sources) > 2 * splices:
                 self._sources = {rin for rin in self._sources if rin._is_feeding()}
             called_back = bool(self._on_delivered or self._on_control) and bool(self._connections)
             self._dispatcher.keep_owner(bool(splices) or called_back)
-        if fault:
-            _log.warning("%s", fault)
+        for loss in losses:
+            _log.warning("%s", loss)
 
     def _on_news(self, token: int | None) -> None:
         if token is not None and token != _BUFFERS:
@@ -229,11 +252,28 @@ class ROut(Producer, Resource):
             return
         _log_unsent(connection)
         if link.has_control(OUT):
-            self._unheard.append(connection)
-            self._bind(self._dispatcher.mailbox, _BUFFERS)
+            self._keep_unheard(connection)
         self._take_stock()
+
+    def _keep_unheard(self, connection: Connection) -> None:
+        if len(self._unheard) == _MOST_UNHEARD:
+            _log.warning(
+                "discarded the control messages of a peer that has left: this ROut has no control "
+                "callback, and keeps those of the last %d such peers",
+                _MOST_UNHEARD,
+            )
+        self._unheard.append(connection)
+        self._bind(self._dispatcher.mailbox, _BUFFERS)
 
 
 def _log_unsent(connection: Connection) -> None:
-    if unsent := connection._link.unsent:
-        _log.warning("%d bytes were not sent: %s", unsent, connection._link.ending(OUT))
+    link = connection._link
+    ending = link.ending(OUT)
+    if link.unsent:
+        _log.warning("%d bytes were not sent: %s", link.unsent, ending)
+    elif link.unconfirmed and isinstance(ending, ConnectionLost):
+        _log.warning(
+            "%d bytes, sent since the last flush, may not all have arrived: %s",
+            link.unconfirmed,
+            ending,
+        )

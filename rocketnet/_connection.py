@@ -5,7 +5,7 @@ from typing import Self
 from rocketnet._address import parse_address
 from rocketnet._config import Config, ConfigLike, resolve_config
 from rocketnet._core.deadline import Deadline
-from rocketnet._core.lifetime import Resource, Stage
+from rocketnet._core.lifetime import ABORTED, Resource, Stage
 from rocketnet._core.link import Link
 from rocketnet._transports import connect
 
@@ -32,6 +32,8 @@ class Connection(Resource):
         self._link = link
         self._transport = transport
         self._config = config
+        self._is_sending = False
+        """Whether an `ROut` is open on it."""
         self._mark_open()
 
     @property
@@ -49,7 +51,8 @@ class Connection(Resource):
         self._close(None)
 
     def _close(self, timeout: float | None) -> None:
-        self._link.close()
+        # It has a timeout only if an exception is why it is closed.
+        self._link.close(ABORTED if timeout is not None and self._is_sending else None)
         self._settle()
 
     def _settle(self) -> None:

@@ -22,6 +22,7 @@ struct buffer {
     enum rb_status ending;
     char *reason;
     bool ending_is_news; /* to be handed out after the last segment */
+    bool broken;         /* it has ended, and not because the sender had finished */
 };
 
 static size_t segment_count(const struct buffer *buffer)
@@ -57,7 +58,10 @@ static void destroy(struct buffer *buffer)
 {
     if (buffer->input)
         rb_input_cancel(buffer->input);
-    rb_out_remove_feed(&buffer->feed, NULL);
+    if (buffer->broken)
+        rb_out_cut_feed(&buffer->feed);
+    bool failed = buffer->ending != RB_OK && buffer->ending != RB_CLOSED;
+    rb_out_remove_feed(&buffer->feed, failed ? buffer->reason : NULL);
     rb_list_remove(&buffer->ready);
     rb_list_remove(&buffer->stalled);
     rb_ring_unref(buffer->ring);
@@ -94,11 +98,8 @@ static void settle(struct buffer *buffer)
         return;
     }
     rb_list_remove(&buffer->ready);
-    if (buffer->input || segment_count(buffer))
-        return;
-    bool clean = buffer->ending == RB_OK || buffer->ending == RB_CLOSED;
-    rb_out_remove_feed(&buffer->feed, clean ? NULL : buffer->reason);
-    discard(buffer);
+    if (!buffer->input && !segment_count(buffer))
+        discard(buffer);
 }
 
 /* ---- What the input reports ---- */
@@ -144,6 +145,8 @@ static void on_ended(void *owner, enum rb_status status)
     buffer->input = NULL;
     buffer->ending = status;
     buffer->reason = status ? rb_strdup(rb_failure()) : NULL;
+    bool closed_here = buffer->in->conn->link.state == RB_LINK_PARTING;
+    buffer->broken = status == RB_CLOSED ? closed_here : status != RB_OK;
     /* The end of the whole connection is told once, after every buffer's last segment. */
     buffer->ending_is_news = status != RB_CLOSED && status != RB_LOST;
     settle(buffer);
@@ -309,6 +312,8 @@ enum rb_status rb_in_peek(struct rb_in *in, uint32_t bid, struct rb_arrival *arr
     enum rb_status status = find(in, bid, &buffer);
     if (status)
         return rb_leave(status);
+    if (buffer->broken && !segment_count(buffer))
+        return rb_leave(rb_fail(buffer->ending, "%s", buffer->reason));
     uint64_t start = segment_start(buffer, 0);
     *arrival = (struct rb_arrival){bid, rb_ring_ref(buffer->ring), start,
                                    rb_ring_head(buffer->ring) - start};
@@ -400,13 +405,19 @@ struct rb_in *rb_in_create(struct rb_conn *conn)
     return in;
 }
 
-void rb_in_close(struct rb_in *in)
+void rb_in_close(struct rb_in *in, const char *fault)
 {
     rb_lock();
     in->closed = true;
+    if (fault) {
+        rb_fail(RB_LOST, "%s", fault);
+        rb_link_reject(&in->conn->link);
+    }
     struct buffer *buffer;
-    for (size_t cursor = 0; (buffer = rb_map_next(&in->buffers, &cursor));)
+    for (size_t cursor = 0; (buffer = rb_map_next(&in->buffers, &cursor));) {
+        buffer->broken |= buffer->input || segment_count(buffer);
         destroy(buffer);
+    }
     rb_map_free(&in->buffers);
     rb_notice_unbind(&in->notice);
     rb_link_wake(&in->conn->link);
@@ -415,7 +426,7 @@ void rb_in_close(struct rb_in *in)
 
 void rb_in_destroy(struct rb_in *in)
 {
-    rb_in_close(in);
+    rb_in_close(in, NULL);
     rb_lock();
     rb_link_unref(&in->conn->link);
     rb_unlock();

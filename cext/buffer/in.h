@@ -44,7 +44,9 @@ void rb_in_set_gated(struct rb_in *in, bool gated);
 void rb_in_pass(struct rb_in *in, uint32_t bid);
 enum rb_status rb_in_splice(struct rb_in *in, uint32_t bid, struct rb_out *out, bool lossy);
 
-void rb_in_close(struct rb_in *in);
+/* With a `fault` it ends the connection too, and the sender does not take that for a wish to get
+ * no more. */
+void rb_in_close(struct rb_in *in, const char *fault);
 void rb_in_destroy(struct rb_in *in);
 
 #endif

@@ -146,6 +146,11 @@ static enum rb_status explain_end(const struct rb_input *input, const struct rb_
     if (frame->flags == RB_END_TOO_SLOW)
         return rb_fail(RB_EVICTED, "the broker cut this subscriber off because its buffer was full "
                                    "(on_slow=\"disconnect\"); read faster, or raise buffer_size");
+    if (frame->flags == RB_END_STALLED && frame->value == RB_END_CUT_OFF)
+        return rb_fail(RB_EVICTED,
+                       "buffer %" PRIu32 " from %s was cut off before its end: a relay on the way "
+                       "lost its source, or was closed before the source had finished",
+                       input->bid, input->conn->link.peer);
     if (frame->flags == RB_END_STALLED)
         return rb_fail(RB_EVICTED, "the broker cut this subscriber off because it held publishers "
                                    "back and took nothing for max_stall; make a new one");

@@ -1,7 +1,6 @@
 #include "buffer/out.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -10,6 +9,10 @@
  * often, and goes on past its deadline for this long. */
 #define SHED_INTERVAL RB_MILLISECOND
 #define SHED_PATIENCE (100 * RB_MILLISECOND)
+
+struct loss {
+    char text[RB_TEXT_MAX];
+};
 
 static struct rb_subscription *subscription_at(struct rb_node *node)
 {
@@ -40,6 +43,19 @@ static enum rb_status find_created(struct rb_out *out, uint32_t bid, struct rb_o
     return rb_fail(RB_MISUSE, "there is no buffer %" PRIu32 "; call create_buffer first", bid);
 }
 
+/* Has the program hear rb_failure(). */
+static void note_loss(struct rb_out *out)
+{
+    strcpy(RB_PUSH(&out->losses, struct loss)->text, rb_failure());
+    rb_notice_post(&out->notice);
+}
+
+static void cut_off(struct rb_out_buffer *buffer)
+{
+    RB_EACH (node, &buffer->subscriptions)
+        subscription_at(node)->cut_off = true;
+}
+
 static void unfeed(struct rb_feed *feed)
 {
     struct rb_out *out = feed->buffer->out;
@@ -51,8 +67,12 @@ static void unfeed(struct rb_feed *feed)
 
 static void dismantle(struct rb_out_buffer *buffer, enum rb_end_reason reason)
 {
-    RB_EACH (node, &buffer->subscriptions)
-        rb_subscription_finish(subscription_at(node), reason, 0);
+    RB_EACH (node, &buffer->subscriptions) {
+        if (subscription_at(node)->cut_off)
+            rb_subscription_finish(subscription_at(node), RB_END_STALLED, RB_END_CUT_OFF);
+        else
+            rb_subscription_finish(subscription_at(node), reason, 0);
+    }
     RB_EACH (node, &buffer->feeds)
         unfeed(RB_CONTAINER(node, struct rb_feed, node));
     rb_signal_wake(&buffer->out->signal);
@@ -194,11 +214,26 @@ static void shed(struct rb_out_buffer *buffer, struct rb_ring *ring, uint64_t po
             rb_subscription_shed(subscription_at(node), ring, position);
 }
 
+static void note_discard(struct rb_out_buffer *buffer)
+{
+    if (buffer->lossy || buffer->is_discarding)
+        return;
+    buffer->is_discarding = true;
+    rb_fail(RB_LOST,
+            "buffer %" PRIu32 " has no subscriber, so its segments are discarded; "
+            "wait_for_subscribers waits for one",
+            buffer->bid);
+    note_loss(buffer->out);
+}
+
 static void distribute(struct rb_out_buffer *buffer, struct rb_ring *ring, uint64_t start,
                        uint64_t size, bool spliced)
 {
-    if (!buffer->subscriptions.first)
+    if (!buffer->subscriptions.first) {
+        note_discard(buffer);
         return;
+    }
+    buffer->is_discarding = false;
     struct rb_range range = {rb_hold_create(ring, start), start, size};
     RB_EACH (node, &buffer->subscriptions) {
         struct rb_subscription *subscription = subscription_at(node);
@@ -315,15 +350,22 @@ enum rb_status rb_out_add_feed(struct rb_out *out, uint32_t bid, bool lossy, str
     return RB_OK;
 }
 
+void rb_out_cut_feed(struct rb_feed *feed)
+{
+    if (feed->buffer)
+        cut_off(feed->buffer);
+}
+
 void rb_out_remove_feed(struct rb_feed *feed, const char *fault)
 {
     struct rb_out_buffer *buffer = feed->buffer;
     if (!buffer)
         return;
     unfeed(feed);
-    if (fault)
-        snprintf(buffer->out->fault, sizeof buffer->out->fault,
-                 "a splice into buffer %" PRIu32 " has ended: %s", buffer->bid, fault);
+    if (fault) {
+        rb_fail(RB_LOST, "a splice into buffer %" PRIu32 " has ended: %s", buffer->bid, fault);
+        note_loss(buffer->out);
+    }
     if (!buffer->feeds.first)
         close_buffer(buffer);
 }
@@ -351,9 +393,11 @@ enum rb_status rb_out_tidy(struct rb_out *out, size_t *feeds)
     rb_lock();
     *feeds = out->feeds;
     sweep(out, false);
-    enum rb_status status = out->fault[0] ? rb_fail(RB_LOST, "%s", out->fault) : RB_OK;
-    out->fault[0] = '\0';
-    return rb_leave(status);
+    if (!rb_fifo_size(&out->losses))
+        return rb_leave(RB_OK);
+    rb_fail(RB_LOST, "%s", RB_ITEMS(&out->losses, struct loss)->text);
+    rb_fifo_drop(&out->losses, sizeof(struct loss));
+    return rb_leave(RB_LOST);
 }
 
 /* ---- Life ---- */
@@ -370,8 +414,11 @@ void rb_out_close(struct rb_out *out)
     for (struct rb_node *node; (node = rb_list_pop(&out->conns));)
         RB_CONTAINER(node, struct rb_conn, producer_node)->subscribed = NULL;
     struct rb_out_buffer *buffer;
-    for (size_t cursor = 0; (buffer = rb_map_next(&out->buffers, &cursor));)
+    for (size_t cursor = 0; (buffer = rb_map_next(&out->buffers, &cursor));) {
+        if (buffer->feeds.first)
+            cut_off(buffer);
         dismantle(buffer, RB_END_PRODUCER_CLOSED);
+    }
     rb_map_free(&out->buffers);
     sweep(out, true);
     rb_fifo_free(&out->draining);
@@ -383,5 +430,6 @@ void rb_out_close(struct rb_out *out)
 void rb_out_destroy(struct rb_out *out)
 {
     rb_out_close(out);
+    rb_fifo_free(&out->losses);
     free(out);
 }

@@ -12,10 +12,10 @@ struct rb_out {
     struct rb_fifo draining; /* the rings of closed buffers that still have data queued */
     struct rb_list conns;
     struct rb_signal signal;
-    struct rb_notice notice; /* a buffer's tail has moved, or a splice has ended */
+    struct rb_notice notice; /* a buffer's tail has moved, a splice has ended, or a loss */
     size_t feeds;
     bool reports_delivery, closed;
-    char fault[RB_TEXT_MAX];
+    struct rb_fifo losses; /* texts of RB_TEXT_MAX bytes, which the program has yet to hear */
 };
 
 /* It exists from the first subscription, which may come before it is created. */
@@ -23,6 +23,7 @@ struct rb_out_buffer {
     struct rb_out *out;
     uint32_t bid;
     bool created, lossy, claimed;
+    bool is_discarding; /* its last segment found no subscriber */
     pthread_t claimant;
     struct rb_ring *ring; /* NULL if only splices feed it */
     struct rb_list subscriptions, feeds;
@@ -36,7 +37,10 @@ struct rb_feed {
 
 /* Creates the buffer if need be. */
 enum rb_status rb_out_add_feed(struct rb_out *out, uint32_t bid, bool lossy, struct rb_feed *feed);
-/* The buffer closes with its last feed. `fault` says why this one ended, if not cleanly. */
+/* Not all of the feed's source will be forwarded. However the buffer ends, its present subscribers
+ * will learn that they were cut off. */
+void rb_out_cut_feed(struct rb_feed *feed);
+/* The buffer closes with its last feed. `fault` is for the program to hear, or NULL. */
 void rb_out_remove_feed(struct rb_feed *feed, const char *fault);
 /* The feed's source waits for `ring` to be freed up to `position`. A lossy buffer gives way. */
 void rb_out_relieve(struct rb_feed *feed, struct rb_ring *ring, uint64_t position);
@@ -57,7 +61,7 @@ enum rb_status rb_out_deliver(struct rb_out *out, uint32_t bid, struct rb_ring *
 enum rb_status rb_out_await_subscribers(struct rb_out *out, uint32_t bid, size_t count,
                                         uint64_t deadline);
 void rb_out_report_delivery(struct rb_out *out);
-/* Answers the notice. RB_LOST, once, after a splice has ended badly. */
+/* Answers the notice. RB_LOST once for each loss. */
 enum rb_status rb_out_tidy(struct rb_out *out, size_t *feeds);
 /* Takes no more data, and wakes whoever waits. What is queued still goes out. */
 void rb_out_close(struct rb_out *out);

@@ -43,6 +43,7 @@ struct rb_subscription {
     void *owner;
     struct rb_node owner_node;
     bool adopted, lossy, widening, finishing, finished;
+    bool cut_off; /* the producer's note that data will be missing at its end */
     struct rb_frame end;
 };
 

@@ -75,7 +75,13 @@ enum rb_end_reason {
     RB_END_TOO_LARGE, /* value: the size of the segment that does not fit */
     RB_END_PRODUCER_CLOSED,
     RB_END_TOO_SLOW, /* the receiver had no room, and had asked to be cut off then */
-    RB_END_STALLED,  /* the receiver consumed nothing for too long */
+    RB_END_STALLED,  /* the receiver consumed nothing for too long; or see RB_END_CUT_OFF */
+};
+
+/* The value of an RB_END_STALLED that says instead that a splice did not reach the end of its
+ * source. It is no reason of its own, since a receiver may take an unknown one for a clean end. */
+enum {
+    RB_END_CUT_OFF = 1
 };
 
 /* Each side of a connection has two ends. Messages pass from either to the peer's other one. */

@@ -11,7 +11,7 @@ from rocketnet._core.calls import Handle, set_storage_error
 from rocketnet._core.deadline import Deadline
 from rocketnet._core.dispatcher import Dispatcher, check_callback, run_callback
 from rocketnet._core.doorbell import Doorbell
-from rocketnet._core.lifetime import PATIENCE, Resource, Stage, is_failure
+from rocketnet._core.lifetime import ABORTED, PATIENCE, Resource, Stage, is_failure
 from rocketnet._core.link import IN, OUT, Link
 from rocketnet._core.mailbox import Mailbox
 from rocketnet._core.payload import BytesLike
@@ -23,6 +23,7 @@ from rocketnet._text import UNSAFE, logger, printable, quote, safe_line
 from rocketnet._tls import client_context, import_openssl, portable, server_context
 
 __all__ = [
+    "ABORTED",
     "DEFAULT_ADDRESS",
     "IN",
     "OUT",

@@ -15,6 +15,8 @@ from rocketnet._errors import Error
 
 PATIENCE = 10.0
 """Seconds that a close waits for its data to leave when there is reason to hurry."""
+ABORTED = "an exception ended its program's use of the connection"
+"""What a peer is told, so that it does not take such an end for a clean one."""
 
 _log = logging.getLogger("rocketnet")
 _open: "weakref.WeakSet[Resource]" = weakref.WeakSet()
@@ -37,6 +39,7 @@ class Resource:
 
     _stage: ClassVar[Stage]
     _open_in: int | None = None
+    _is_exiting = False
 
     def _close(self, timeout: float | None) -> None:
         """Close, from any thread and any number of times. Only a sender waits for `timeout`."""
@@ -53,6 +56,10 @@ class Resource:
 
     def _is_open(self) -> bool:
         return self._open_in == os.getpid()
+
+    def _begin_exit(self) -> None:
+        """All objects are about to be closed, so what one then does to another is no news."""
+        self._is_exiting = True
 
     def _close_or_log(self, timeout: float | None) -> None:
         try:
@@ -99,6 +106,9 @@ def _close_all(failing: bool) -> None:
     # The set's own iterator fails if another thread adds to it.
     alive = [reference() for reference in _open.data.copy()]  # type: ignore[attr-defined]
     resources = {each for each in (*alive, *_dropped.copy()) if each is not None}
+    for resource in resources:
+        if resource._is_open():
+            resource._begin_exit()
     for resource in sorted(resources, key=lambda each: each._stage):
         if resource._is_open():
             resource._close_or_log(PATIENCE if failing else None)

@@ -75,3 +75,45 @@ def test_control_messages_from_a_peer_that_has_closed_wait_for_a_callback(net):
     await_earlier_news(out)
     out.set_control_msg_cb(calls)
     assert calls.next() == (accepted, b"last words")
+
+
+def test_a_reader_that_dies_with_data_on_its_way_is_reported(net, spawn, caplog):
+    out, child = feed_frozen_reader(net, spawn, 100)
+    out.create_buffer(BID, 100)
+    out.write(BID, bytes(100))
+    closing = blocked(out.close)
+    child.kill()
+    closing.result(WAIT)
+    until(lambda: "100 bytes, sent since the last flush, may not all have arrived" in caplog.text)
+
+
+@pytest.mark.parametrize("flow_control", [True, False])
+def test_segments_that_nobody_gets_are_reported_once_if_they_were_to_be_safe(caplog, flow_control):
+    with rb.ROut() as out:
+        for bid in (1, 2):
+            out.create_buffer(bid, 100, flow_control=flow_control)
+            for _ in range(3):
+                out.write(bid, b"unheard")
+    said = [each.message.partition(",")[0] for each in caplog.records]
+    assert said == ["buffer 1 has no subscriber", "buffer 2 has no subscriber"] * flow_control
+
+
+def test_each_time_that_a_buffer_is_left_without_subscribers_is_reported(link, caplog):
+    for times in (1, 2):
+        link.out.write(BID, b"heard")
+        link.rin.unsubscribe(BID)
+        link.out.write(BID, b"unheard")
+        until(lambda times=times: caplog.text.count("has no subscriber") == times)
+        link.rin.subscribe(BID, 100, timeout=WAIT)
+
+
+def test_a_program_that_writes_to_nobody_and_exits_at_once_is_told(spawn):
+    def write():
+        out = rb.ROut()
+        out.create_buffer(BID, 100)
+        out.write(BID, b"unheard")
+        return out
+
+    child = spawn(write)
+    assert child.wait() == 0
+    assert "buffer 7 has no subscriber" in child.stderr
