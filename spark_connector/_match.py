@@ -13,7 +13,7 @@ from pyspark.sql import functions as f
 
 from rbmq._connector import UsageError
 from spark_connector._cells import compile_all, match_cells
-from spark_connector._columns import can_be_header, find_column, header_of, numbered
+from spark_connector._columns import Names, can_be_header, column_at, header_of, numbered
 
 RESULT = "subscription_ids"
 _SLICE_SIZE = 250_000
@@ -64,15 +64,16 @@ def match(events: DataFrame, subscriptions: DataFrame, *, slices: int | None = N
 def _check(events: DataFrame, subscriptions: DataFrame, slices: int | None) -> None:
     if events.isStreaming or subscriptions.isStreaming:
         raise UsageError("match takes plain DataFrames; for a stream, call it in foreachBatch")
-    if RESULT in (name.lower() for name in events.columns):
+    if Names.of(events).find(RESULT) is not None:
         raise UsageError(f"the events have a column {RESULT!r} already; rename or drop it")
     if slices is not None and not 1 <= operator.index(slices) <= _MOST_SLICES:
         raise UsageError(f"slices is None, or from 1 to {_MOST_SLICES:,}, not {slices}")
 
 
 def _wishes(subscriptions: DataFrame) -> DataFrame:
+    names = Names.of(subscriptions)
     (ids, id_type), (wheres, where_type) = (
-        find_column(subscriptions.schema, name) for name in ("id", "where")
+        column_at(subscriptions.schema, names.require(name)) for name in ("id", "where")
     )
     if not isinstance(id_type, types.AtomicType):
         raise UsageError(f"column 'id' is {id_type.simpleString()}; make it a number or a string")
@@ -141,9 +142,10 @@ def _deal_events(events: DataFrame, names: list[str], slices: int, lanes: int) -
 
 def _header(schema: types.StructType, name: str) -> Column:
     """What the sink would send as that header, if it could."""
-    column, kind = find_column(schema, name)
+    position = Names(schema, case_sensitive=True).require(name)
+    column, kind = column_at(schema, position)
     if isinstance(kind, types.DecimalType):
         return column.cast("double")
     if can_be_header(kind):
-        return header_of(schema, name)
+        return header_of(schema, position)
     return f.when(column.isNotNull(), math.nan)  # It is there, but compares with nothing.

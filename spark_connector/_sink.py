@@ -12,8 +12,16 @@ from pyspark.sql.datasource import (
     WriterCommitMessage,
 )
 
+from rbmq._connector import UsageError
 from spark_connector import _json
-from spark_connector._columns import check_columns, check_json_columns
+from spark_connector._columns import (
+    CASE_SENSITIVE,
+    Layout,
+    Names,
+    check_json_columns,
+    is_true,
+    layout_of,
+)
 from spark_connector._exactly_once import MicroBatch, Staged, commit, current_batch, stage
 from spark_connector._options import WriteOptions
 from spark_connector._publishers import Destination, borrow_publisher
@@ -29,19 +37,24 @@ class _StagedTask(WriterCommitMessage):
 
 class _Writer:
     def __init__(self, options: WriteOptions, schema: types.StructType) -> None:
-        with_topic = options.topic is None
-        check_columns(schema, with_topic=with_topic, header_columns=options.header_columns)
-        if "value" not in schema.names:
-            check_json_columns(schema)
-        self._options, self._names = options, schema.names
+        self._options, self._schema = options, schema
         self._destination = Destination(options.address, options.config, None, options.token)
+        # Only the tasks learn the session's settings. Here, refuse what would fail under either.
+        try:
+            self._layout(case_sensitive=False)
+        except UsageError as by_default:
+            try:
+                self._layout(case_sensitive=True)
+            except UsageError:
+                raise by_default from None
 
     def write(self, iterator: Iterator[pa.RecordBatch]) -> WriterCommitMessage:
         topic, headers = self._options.topic, self._options.header_columns
-        batches = map(self._messages, iterator)
+        task = TaskContext.get()
+        assert task is not None
+        layout = self._layout(case_sensitive=is_true(task.getLocalProperty(CASE_SENSITIVE)))
+        batches = (self._messages(rows, layout) for rows in iterator)
         if self._options.exactly_once:
-            task = TaskContext.get()
-            assert task is not None
             ids = current_batch(task.getLocalProperty)
             return _StagedTask(
                 ids,
@@ -54,15 +67,24 @@ class _Writer:
                 publisher.publish_arrow(batch, topic=topic, header_columns=headers)
         return WriterCommitMessage()
 
-    def _messages(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        named = list(zip(self._names, rows.columns, strict=True))
-        columns = dict(named)
-        if "value" not in columns:
-            fields = [(name, column) for name, column in named if name != "topic"]
+    def _layout(self, *, case_sensitive: bool) -> Layout:
+        layout = layout_of(
+            self._schema,
+            Names(self._schema, case_sensitive),
+            with_topic=self._options.topic is None,
+            header_columns=self._options.header_columns,
+        )
+        check_json_columns(self._schema, layout)
+        return layout
+
+    def _messages(self, rows: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
+        columns = {name: rows.column(position) for name, position in layout.sent.items()}
+        for name, column in columns.items():
+            if pa.types.is_temporal(column.type):
+                columns[name] = _json.iso_times(column)
+        if layout.json is not None:
+            fields = [(self._schema[at].name, rows.column(at)) for at in layout.json]
             columns["value"] = _json.objects(fields, rows.num_rows)
-        for name in self._options.header_columns:
-            if pa.types.is_temporal(columns[name].type):
-                columns[name] = _json.iso_times(columns[name])
         return pa.RecordBatch.from_pydict(columns)
 
 

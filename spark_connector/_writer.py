@@ -25,9 +25,10 @@ class RBMQWriter:
     """Publishes each row of a DataFrame as one message. Give it to `foreachBatch`, or call `write`.
 
     The payload is the column `value` (string or binary) or, without one, the row as JSON. The topic
-    is `topic`, or else the column of that name. Each of `header_columns` becomes a header. `name`
-    labels the publishers in the broker's statistics. `config` is read here, on the driver, and
-    travels to the tasks with its `ca` and with `token`.
+    is `topic`, or else the column of that name. Each of `header_columns` becomes a header. Beside
+    `value`, the columns `headers` and `key` give headers too. `name` labels the publishers in the
+    broker's statistics. `config` is read here, on the driver, and travels to the tasks with its
+    `ca` and with `token`.
 
     A task that Spark retries publishes its rows again. With `exactly_once`, each micro-batch
     reaches the log that keeps its topics whole and once, and `name` tells the writers of one query

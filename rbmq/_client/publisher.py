@@ -66,7 +66,8 @@ class Publisher(Publishing, Client):
         header_columns: Iterable[str] = (),
         timeout: float | None = None,
     ) -> None:
-        """Publish each row: its `value`, on `topic` or else on the row's own, with those headers.
+        """Publish each row: its `value`, on `topic` or else on the row's own, with those headers
+        and those of its `headers` and `key`.
 
         A bad row raises before any is sent. After a timeout, the error's `sent` is how many were.
         """

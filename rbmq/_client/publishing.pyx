@@ -52,7 +52,7 @@ cdef size_t put_run(Rows rows, Stream stream, rb_bytes topic, size_t first, size
     cdef uint64_t size, used = 0
     cdef size_t row = first
     cdef Writer writer = stream.writer
-    if rows.header_count or stream.writable_in != rb_generation:
+    if rows.has_headers or stream.writable_in != rb_generation:
         return 0
     stop = min(stop, first - first % RUN_ROWS + RUN_ROWS)
     while row < stop and used < RUN_BYTES:
@@ -225,7 +225,7 @@ cdef class Publishing(Handle):
                             check_permit(stream, cell)
                         if self.dedicated:
                             stream = self._stream_for(decode_text(cell))
-                if rows.header_count:
+                if rows.has_headers:
                     label.headers = rows.encode_headers(row, space)
                 cell = rb_column_cell(&rows.value, row)
                 if dry:

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from rbmq._wire.headers_column import encode_json, encode_pairs
 from rbmq._wire.rows import LAYOUTS, Cells, Columns, Rows
 from rocketnet._core import UsageError
 
@@ -43,19 +44,22 @@ def _layout_for(kind: pa.DataType) -> pa.DataType | None:
     return None
 
 
-def _column(batch: pa.RecordBatch, name: str) -> pa.Array:
+def _find(batch: pa.RecordBatch, name: str) -> pa.Array:
     count = batch.schema.names.count(name)
     if count != 1:
         raise UsageError(
             f"the batch has {count or 'no'} column{'s' * bool(count)} named {name!r}; "
             f"its columns are {batch.schema.names}"
         )
-    array = batch.column(name)
+    return batch.column(name)
+
+
+def _readable(array: pa.Array, name: str) -> pa.Array:
     layout = _layout_for(array.type)
     if layout is None:
         raise UsageError(
             f"the column {name!r} has the type {array.type}; "
-            "cast it to a string, or for a header to binary, a number or a boolean"
+            "cast it to a string; or, for a header, to binary, a number or a boolean, or drop it"
         )
     try:
         return array if array.type == layout else array.cast(layout)
@@ -63,8 +67,20 @@ def _column(batch: pa.RecordBatch, name: str) -> pa.Array:
         raise UsageError(f"the column {name!r} does not fit {layout}: {error}") from None
 
 
+def _header(array: pa.Array, name: str) -> pa.Array:
+    array = _readable(array, name)
+    try:
+        array.validate(full=True)
+    except pa.ArrowInvalid as error:
+        # Subscribers would get replacement characters.
+        raise UsageError(
+            f"the column {name!r} has text that is not UTF-8 ({error}); cast it to binary"
+        ) from None
+    return array
+
+
 def _required(batch: pa.RecordBatch, name: str) -> pa.Array:
-    array = _column(batch, name)
+    array = _readable(_find(batch, name), name)
     if array.type not in _TEXT:
         kind = batch.schema.field(name).type
         raise UsageError(f"the column {name!r} has the type {kind}; cast it to string or binary")
@@ -73,24 +89,67 @@ def _required(batch: pa.RecordBatch, name: str) -> pa.Array:
     return array
 
 
+def _holds_pairs(kind: pa.DataType) -> bool:
+    """Kafka's form is a list of structs, each a key and a value."""
+    if not (pa.types.is_list(kind) or pa.types.is_large_list(kind)):
+        return False
+    if not pa.types.is_struct(pair := kind.value_type):
+        return bool(pa.types.is_null(pair))
+    names = [field.name.lower() for field in pair]
+    return names == ["key", "value"] and _layout_for(pair[0].type) in _TEXT
+
+
+def _copied_headers(array: pa.Array) -> pa.Array | None:
+    """The column `headers`, encoded as in a record. None if it has no header."""
+    kind = array.type
+    if pa.types.is_map(kind):
+        array = array.view(pa.list_(kind.field(0)))
+    if array.null_count == len(array):
+        return None
+    if _layout_for(kind) in _TEXT:
+        offsets, cells = encode_json(_readable(array, "headers"))
+    elif _holds_pairs(array.type):
+        import pyarrow.compute as pc  # It is slow to load.
+
+        pairs = array.flatten()
+        if pairs.null_count == len(pairs):
+            return None
+        names, values = (_header(part, "headers") for part in pairs.flatten())
+        ends = pc.cumulative_sum(array.value_lengths().fill_null(0).cast(pa.int64()))
+        offsets, cells = encode_pairs(ends, names, values)
+    else:
+        raise UsageError(
+            f"the column 'headers' has the type {kind}; make it JSON text, a map, or a list of "
+            "structs of a key and a value, or drop it"
+        )
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(cells)]
+    return pa.Array.from_buffers(pa.large_binary(), len(array), buffers) if cells else None
+
+
+def _rows(batch: pa.RecordBatch, with_topics: bool, names: list[str]) -> Rows:
+    implied = [name for name in batch.schema.names if name not in names]
+    if has_key := "key" in implied:
+        names = [*names, "key"]
+    return Rows(
+        _required(batch, "value"),
+        _required(batch, "topic") if with_topics else None,
+        {name: _header(_find(batch, name), name) for name in names},
+        _copied_headers(_find(batch, "headers")) if "headers" in implied else None,
+        key_must_agree=has_key,
+    )
+
+
 def rows_of(data: Any, with_topics: bool, header_columns: Iterable[str]) -> list[Rows]:
     if not isinstance(data, pa.RecordBatch | pa.Table):
         raise TypeError(f"expected a pyarrow RecordBatch or Table, not {type(data).__name__}")
     names = [header_columns] if isinstance(header_columns, str) else list(header_columns)
-    return [
-        Rows(
-            _required(batch, "value"),
-            _required(batch, "topic") if with_topics else None,
-            {name: _column(batch, name) for name in names},
-        )
-        for batch in (data.to_batches() if isinstance(data, pa.Table) else [data])
-    ]
+    batches = data.to_batches() if isinstance(data, pa.Table) else [data]
+    return [_rows(batch, with_topics, names) for batch in batches]
 
 
 def events_of(count: int, columns: Mapping[str, pa.Array]) -> Rows:
     """For a `Matcher`: each column is a header, and a null is a header that is missing."""
-    batch = pa.record_batch(dict(columns))
-    headers = {name: _column(batch, name) for name in columns}
+    headers = {name: _readable(array, name) for name, array in columns.items()}
     return Rows(pa.nulls(count, pa.bool_()), None, headers)
 
 

@@ -1,8 +1,22 @@
 cimport cython
 from libc.stdint cimport uint8_t, uint64_t
 
-from c_mq cimport rb_bytes, rb_column
+from c_mq cimport rb_bytes, rb_bytes_equal, rb_column, rb_header, rb_header_next
 from rbmq._wire.place cimport Place
+
+
+cdef int describe(rb_column *column, array) except -1
+
+
+cdef inline bint find_header(rb_bytes headers, rb_bytes name, rb_header *found) noexcept:
+    while rb_header_next(&headers, found):
+        if rb_bytes_equal(found.name, name):
+            return True
+    return False
+
+
+cdef inline bint is_same_value(const rb_header *one, const rb_header *other) noexcept:
+    return one.type == other.type and rb_bytes_equal(one.value, other.value)
 
 
 @cython.final
@@ -13,6 +27,10 @@ cdef class Rows:
     cdef bint has_topics
     cdef rb_column *headers
     cdef size_t header_count
+    cdef rb_column copied
+    cdef bint has_copied
+    cdef bint key_must_agree
+    cdef bint has_headers
     cdef tuple owners
 
     cdef rb_bytes encode_headers(self, size_t row, uint8_t *space) except *

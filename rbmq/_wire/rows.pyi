@@ -6,7 +6,14 @@ LAYOUTS: dict[str, tuple[int, bool]]
 @final
 class Rows:
     count: int
-    def __new__(cls, values: Any, topics: Any, headers: dict[str, Any]) -> Self: ...
+    def __new__(
+        cls,
+        values: Any,
+        topics: Any,
+        headers: dict[str, Any],
+        copied: Any = None,
+        key_must_agree: bool = False,
+    ) -> Self: ...
 
 @final
 class Cells:

@@ -3,6 +3,7 @@
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Realloc
+from libc.math cimport isinf, isnan
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uintptr_t
 from libc.string cimport memcpy
 
@@ -16,12 +17,13 @@ from c_mq cimport (
     rb_column_cell,
     rb_columns_to_headers,
     rb_fetch_ahead,
-    rb_header,
-    rb_header_next,
+    rb_header_append,
     rb_record,
     rb_record_read,
 )
-from rbmq._wire.encoding cimport decode_text, encode_header_name, refuse_headers
+from rbmq._wire.encoding cimport decode_text, encode_header_name, refuse_headers, view_of
+
+from rocketnet._core import UsageError
 
 # By the name of the Arrow type: the type of a cell, and whether offsets have 64 bits.
 LAYOUTS = {
@@ -51,10 +53,16 @@ cdef int describe(rb_column *column, array) except -1:
 
 @cython.final
 cdef class Rows:
-    """Arrays of one length and of the types in LAYOUTS. `topics` may be None."""
+    """Arrays of one length and of the types in LAYOUTS. `topics` may be None.
 
-    def __cinit__(self, values, topics, dict headers not None):
-        self.owners = (values, topics, tuple(headers.items()))
+    `copied` has more headers for each row, encoded. A cell of `headers` replaces the one of its
+    name; with `key_must_agree`, the cell of "key" has to equal it.
+    """
+
+    def __cinit__(
+        self, values, topics, dict headers not None, copied=None, bint key_must_agree=False
+    ):
+        self.owners = (values, topics, tuple(headers.items()), copied)
         self.count = len(values)
         describe(&self.value, values)
         self.has_topics = topics is not None
@@ -67,6 +75,10 @@ cdef class Rows:
             self.headers[self.header_count].name = encode_header_name(name)
             describe(&self.headers[self.header_count], array)
             self.header_count += 1
+        self.has_copied, self.key_must_agree = copied is not None, key_must_agree
+        if self.has_copied:
+            describe(&self.copied, copied)
+        self.has_headers = self.has_copied or self.header_count
 
     def __dealloc__(self):
         PyMem_Free(self.headers)
@@ -75,11 +87,27 @@ cdef class Rows:
         cdef rb_bytes encoded = rb_bytes(space, 0)
         if not rb_columns_to_headers(self.headers, self.header_count, row, space, &encoded.size):
             refuse_headers()
+        if not self.has_copied:
+            return encoded
+        cdef rb_bytes own = encoded, rest = rb_column_cell(&self.copied, row)
+        cdef rb_header header, rival
+        if not own.size:
+            return rest
+        while rb_header_next(&rest, &header):
+            if not find_header(own, header.name, &rival):
+                if not rb_header_append(space, &encoded.size, &header):
+                    refuse_headers()
+            elif self.key_must_agree and rb_bytes_equal(header.name, view_of(b"key")):
+                if not is_same_value(&header, &rival):
+                    raise UsageError(
+                        "a row's 'key' differs from the header 'key' in its 'headers'; name 'key' "
+                        "in header_columns to replace that header, or drop or rename the column"
+                    )
         return encoded
 
     cdef bint surely_fit(self, uint64_t max_payload) noexcept:
         """Whether no row needs a check: they are only values, which would fit even all as one."""
-        if self.has_topics or self.header_count or not self.count:
+        if self.has_topics or self.has_headers or not self.count:
             return False
         cdef rb_bytes last = rb_column_cell(&self.value, self.count - 1)
         return last.data - rb_column_cell(&self.value, 0).data + last.size <= max_payload
@@ -114,10 +142,26 @@ cdef inline void append(Cursor *cursor, rb_bytes cell) noexcept:
     cursor.offset += 1
 
 
+cdef inline double real_of(const rb_header *header) noexcept:
+    cdef double real = 0
+    memcpy(&real, header.value.data, sizeof(real))
+    return real
+
+
+cdef inline bint needs_stand_in(const rb_header *header) noexcept:
+    if header.type == RB_HEADER_FLOAT:
+        return isnan(real_of(header))
+    return header.type == RB_HEADER_BYTES
+
+
 @cython.final
 @cython.internal
 cdef class JsonText:
-    """JSON that grows at its end."""
+    """JSON that grows at its end.
+
+    JSON has no bytes and no NaN, so base64 and null stand in for them. A tab before the colon marks
+    such a value: any parser skips it, and `headers_column` restores the type by it.
+    """
 
     cdef object encode
     cdef char *data
@@ -178,7 +222,6 @@ cdef class JsonText:
 
     cdef int add_value(self, const rb_header *header) except -1:
         cdef int64_t integer = 0
-        cdef double real = 0
         if header.type == RB_HEADER_STRING:
             return self.add_string(header.value)
         if header.type == RB_HEADER_BYTES:
@@ -190,8 +233,12 @@ cdef class JsonText:
         if header.type == RB_HEADER_INT:
             memcpy(&integer, header.value.data, sizeof(integer))
             return self.add_integer(integer)
-        memcpy(&real, header.value.data, sizeof(real))
-        return self.add_encoded(real)
+        cdef double real = real_of(header)
+        if not isinf(real):
+            return self.add_encoded(real)
+        if real < 0:
+            self.add_mark(b"-")
+        return self.add(<const char *>"1e999", 5)
 
     cdef int add_object(self, rb_bytes headers) except -1:
         cdef rb_header header
@@ -201,6 +248,8 @@ cdef class JsonText:
             if self.used > start:
                 self.add_mark(b",")
             self.add_string(header.name)
+            if needs_stand_in(&header):
+                self.add_mark(b"\t")
             self.add_mark(b":")
             self.add_value(&header)
         return self.add_mark(b"}")

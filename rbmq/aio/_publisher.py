@@ -106,7 +106,7 @@ class Publisher(Driver[blocking.Publisher]):
         header_columns: Iterable[str] = (),
         timeout: float | None = None,
     ) -> None:
-        """Publish each row's `value`, on `topic` or else on the row's own, with those headers."""
+        """Publish each row, as `rbmq.Publisher.publish_arrow` does."""
         core = self._core
 
         def put(rows: "Rows", first: int, start: int) -> None:

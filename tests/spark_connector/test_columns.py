@@ -8,6 +8,7 @@ from pyspark.sql import functions
 
 import rbmq
 from spark_connector import RBMQWriter
+from tests.support.spark_columns import CASES, check_case
 
 
 def test_a_string_value_goes_as_utf8_to_the_topic_of_its_row(spark, broker, arrived):
@@ -75,6 +76,14 @@ def test_headers_keep_their_types_and_times_become_iso_strings(spark, broker, ar
     assert all(type(message.headers[name]) is type(value) for name, value in expected.items())
 
 
+@pytest.mark.parametrize("case", CASES)
+def test_each_column_plays_its_part(spark, broker, arrived, case):
+    def write(df, topic, headers):
+        RBMQWriter(broker.address, topic, header_columns=headers).write(df)
+
+    check_case(spark, case, write, arrived)
+
+
 def test_a_null_header_is_left_out(spark, broker, arrived):
     df = spark.sql("""
         VALUES ('1', 5, NULL, NULL), ('2', NULL, TIMESTAMP_NTZ '2013-01-01', NULL)
@@ -99,7 +108,10 @@ def test_any_column_name_works_as_a_header_and_as_a_json_key(spark, broker, arri
     ("columns", "headers", "message"),
     [
         ("'v' AS value", [], "no column 'topic'.*give RBMQWriter a topic"),
-        ("'t' AS Topic", [], "no column 'topic' .did you mean 'Topic'"),
+        ("'t' AS Topics", [], "no column 'topic' .did you mean 'Topics'"),
+        ("'t' AS topic, 'a' AS Value, 'b' AS VALUE", [], "more than one column 'value'"),
+        ("'t' AS topic, 'v' AS value, array(1) AS key", [], "'key' is array<int>.*drop it"),
+        ("'t' AS topic, 'v' AS value, 1 AS headers", [], "'headers' is int.*drop the column"),
         ("1 AS topic", [], "'topic' is int, but must be string or binary"),
         ("'t' AS topic, 1 AS value", [], "'value' is int, but must be string or binary"),
         ("'t' AS topic, 'a' AS value, 'b' AS value", [], "more than one column 'value'"),

@@ -9,6 +9,7 @@ import rbmq
 from examples.alerts.rules import read_flights
 from spark_connector import RBMQWriter, match
 from tests.support.filters import NAMES, VALUES, Judge, random_filter
+from tests.support.spark_format import setting
 from tests.support.waiting import WAIT, background
 
 LATE_FLIGHTS = 26_581
@@ -91,6 +92,14 @@ def test_an_id_with_several_filters_is_given_once_and_no_subscriptions_match_not
     assert match(spark.range(3), twice.limit(0)).count() == 0
 
 
+def test_the_columns_of_subscriptions_are_found_as_the_session_finds_names(spark):
+    wishes = subscriptions(spark, ["id = 1"]).toDF("ID", "Where")
+    assert ids_by("id", match(spark.range(3), wishes)) == {1: [0]}
+    with setting(spark, "spark.sql.caseSensitive", "true"):
+        with pytest.raises(ValueError, match="did you mean 'ID'"):
+            match(spark.range(3), wishes)
+
+
 def test_it_works_inside_foreach_batch(spark, tmp_path):
     (tmp_path / "in").mkdir()
     for number in range(2):
@@ -117,7 +126,7 @@ def test_a_bad_subscription_fails_the_job_and_is_named(spark, where, words):
 def test_mistakes_in_the_arguments_show_on_the_driver(spark):
     events, wishes = spark.range(1), subscriptions(spark, ["TRUE"])
     for arguments, words in [
-        ((events, wishes.withColumnRenamed("where", "Where")), "did you mean 'Where'"),
+        ((events, wishes.withColumnRenamed("where", "wheres")), "did you mean 'wheres'"),
         ((events, wishes.selectExpr("id", "1 AS where")), "must be string"),
         ((events, wishes.selectExpr("array(id) AS id", "where")), "a number or a string"),
         ((events.toDF("subscription_ids"), wishes), "rename or drop"),

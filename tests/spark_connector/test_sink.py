@@ -1,3 +1,5 @@
+import math
+
 import pytest
 from pyspark.errors import PySparkException
 from pyspark.sql import types
@@ -5,7 +7,8 @@ from pyspark.sql import types
 import spark_connector
 from spark_connector import RBMQWriter
 from spark_connector._format import RBMQFormat
-from tests.support.spark_format import forget_commit, run_to_end, serve_events
+from tests.support.spark_columns import CASES, check_case
+from tests.support.spark_format import forget_commit, run_to_end, serve_events, setting
 
 # A value of each type, in rows that differ and that have nulls at every depth.
 COLUMNS = {
@@ -50,10 +53,8 @@ def seen(messages):
 
 @pytest.fixture(params=["America/New_York", "UTC", "GMT+5:30"])
 def zone(spark, request):
-    before = spark.conf.get("spark.sql.session.timeZone")
-    spark.conf.set("spark.sql.session.timeZone", request.param)
-    yield
-    spark.conf.set("spark.sql.session.timeZone", before)
+    with setting(spark, "spark.sql.session.timeZone", request.param):
+        yield
 
 
 def test_rows_and_headers_are_the_same_bytes_as_from_the_writer(spark, broker, arrived, zone):
@@ -74,6 +75,43 @@ def test_rows_and_headers_are_the_same_bytes_as_from_the_writer(spark, broker, a
         assert ours == theirs
 
 
+@pytest.mark.parametrize("case", CASES)
+def test_each_column_plays_its_part(spark, broker, arrived, case):
+    def write(df, topic, headers):
+        options = {"headerColumns": ",".join(headers)} | ({"topic": topic} if topic else {})
+        df.write.format("rbmq").save(mode="append", address=broker.address, **options)
+
+    check_case(spark, case, write, arrived)
+
+
+def test_a_copy_from_the_source_has_every_header_with_its_type(
+    spark, events, broker, arrived, tmp_path
+):
+    headers = {"raw": b"\x00\xff", "text": "AP8=", "n": 1, "x": 1.0, "nan": math.nan, "key": b""}
+    events.publisher.publish_batch([("e.a", b"1", headers | {"inf": -math.inf}), ("e.b", b"2")])
+    events.publisher.flush()
+    source = spark.read.format("rbmq").load(**events.options)
+    RBMQWriter(broker.address).write(source)
+    assert seen(arrived()) == seen(events.messages())
+    read = source.selectExpr(
+        "inline(array(from_json(headers, 'raw binary, nan double, inf double')))"
+    )
+    assert tuple(read.first()) == (b"\x00\xff", None, -math.inf)
+
+    stream = spark.readStream.format("rbmq").load(**events.options, startingOffsets="earliest")
+    sink = stream.withColumn("VALUE", stream.value).writeStream.format("rbmq")
+    run_to_end(sink.option("address", broker.address), tmp_path / "query")
+    assert seen(arrived()) == seen(events.messages())
+
+
+def test_a_stream_heeds_a_case_sensitive_session(spark, broker, arrived, tmp_path):
+    (tmp_path / "line").write_text("hello")
+    sink = spark.readStream.text(str(tmp_path)).toDF("VALUE").writeStream.format("rbmq")
+    with setting(spark, "spark.sql.caseSensitive", "true"):
+        run_to_end(sink.options(address=broker.address, topic="t"), tmp_path / "_query")
+    assert seen(arrived()) == [("t", b'{"VALUE":"hello"}', "{}")]
+
+
 def test_a_value_goes_as_it_is_to_the_topic_of_the_options(spark, broker, arrived):
     df = spark.sql("SELECT 'é' AS value, 'unused' AS topic, interval 1 day AS unsent")
     df.write.format("rbmq").save(mode="append", address=broker.address, topic="t")
@@ -92,6 +130,7 @@ def test_a_value_goes_as_it_is_to_the_topic_of_the_options(spark, broker, arrive
         ("topic string, delay int", {"headerColumns": "dealy"}, "did you mean 'delay'"),
         ("topic string", {"headercolumn": "n"}, "did you mean 'headerColumns'"),
         ("topic string, a array<interval day>", {}, "'a' is array<interval day>.*to_json"),
+        ("topic string, value string, headers int", {}, "'headers' is int"),
         ("topic string", {"exactlyOnce": "true"}, "use writeStream"),
     ],
 )

@@ -47,6 +47,16 @@ def serve_events(folder):
         yield Events(broker.address, admin, publisher)
 
 
+@contextmanager
+def setting(spark, name, value):
+    before = spark.conf.get(name)
+    spark.conf.set(name, value)
+    try:
+        yield
+    finally:
+        spark.conf.set(name, before)
+
+
 def run_to_end(writer, checkpoint):
     query = writer.trigger(availableNow=True).start(checkpointLocation=str(checkpoint))
     try:
