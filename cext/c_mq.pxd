@@ -130,9 +130,12 @@ cdef extern from "mq/log/cursor.h" nogil:
         uint64_t time
         uint64_t until
         bint reads_on
+        uint64_t sent
 
     rb_status rb_log_open(const char *, bint, rb_retention, rb_quota *, rb_log **, uint64_t *cut)
     rb_status rb_log_commit(rb_log *, rb_commit *, const rb_bytes *patterns, size_t count)
+    rb_status rb_log_find_time(rb_log *, uint64_t *time, uint64_t *offset)
+    void rb_log_begin_epoch(rb_log *, uint64_t epoch)
     void rb_log_seal(rb_log *)
     void rb_log_close(rb_log *)
     rb_log_stats rb_log_read_stats(rb_log *)
@@ -221,6 +224,7 @@ cdef extern from "mq/router.h" nogil:
     void rb_outlet_remove_interest(rb_interest *)
     rb_outlet_stats rb_outlet_read_stats(rb_outlet *, bint closely)
     rb_status rb_outlet_read_log(rb_outlet *, rb_log *, rb_span)
+    uint64_t rb_outlet_follow(rb_outlet *, uint64_t offset)
     void rb_outlet_stop_reading(rb_outlet *, const char *reason)
     void rb_outlet_evict(rb_outlet *)
     void rb_outlet_destroy(rb_outlet *)

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import pairwise
 from typing import NamedTuple
@@ -12,7 +12,7 @@ import pyarrow as pa
 from pyspark.sql.datasource import InputPartition
 
 from rbmq import LogError
-from rbmq._connector import LogOffsets, RangeReader
+from rbmq._connector import History, LogOffsets, RangeReader, went_back
 from spark_connector._options import ReadOptions
 
 _log = logging.getLogger("spark_connector")
@@ -30,6 +30,7 @@ class Extent(NamedTuple):
     first: int
     next: int
     size: int
+    history: History
 
 
 @dataclass
@@ -37,6 +38,8 @@ class Range(InputPartition):
     log_id: str
     start: int
     until: int
+    epoch: str | None
+    """That of the message before `until`, if it is known."""
 
 
 def connect(options: ReadOptions) -> LogOffsets:
@@ -56,7 +59,8 @@ def extent_of(options: ReadOptions, client: LogOffsets | None = None) -> Extent:
         raise LogError(
             f"the broker at {options.address} has no log {options.log!r}{whose}; {way_out}"
         )
-    return Extent(log["id"], log["first_offset"], log["next_offset"], log["bytes"])
+    history = History(log["id"], tuple(map(tuple, log.get("epochs", ()))))
+    return Extent(log["id"], log["first_offset"], log["next_offset"], log["bytes"], history)
 
 
 def report_loss(options: ReadOptions, loss: str) -> None:
@@ -85,21 +89,22 @@ def split(options: ReadOptions, whole: Range, extent: Extent, cores: int) -> lis
     wanted = max(min(cores, size / _LEAST_TASK_BYTES), size / _MOST_TASK_BYTES)
     tasks = max(1, min(count, math.ceil(wanted)))
     bounds = [start + count * task // tasks for task in range(tasks + 1)]
-    return [Range(whole.log_id, *pair) for pair in pairwise(bounds)]
+    epoch_before = extent.history.epoch_before
+    return [Range(whole.log_id, at, to, epoch_before(to)) for at, to in pairwise(bounds)]
 
 
 def read_range(options: ReadOptions, part: Range) -> Iterator[pa.RecordBatch]:
     start = part.start
     while start < part.until:
         try:
-            with _open(options, part.log_id, start, part.until) as reader:
+            with _open(options, part.log_id, start, part.until, part.epoch) as reader:
                 for batch in reader.batches():
                     if batch.num_rows:
                         start = batch["offset"][-1].as_py() + 1
                         yield batch
             return
         except LogError:
-            resume = _skip_lost(options, Range(part.log_id, start, part.until), extent_of(options))
+            resume = _skip_lost(options, replace(part, start=start), extent_of(options))
             if resume == start:
                 raise  # The messages are there but cannot be read, which is never skipped.
             start = resume
@@ -113,6 +118,8 @@ def _skip_lost(options: ReadOptions, part: Range, extent: Extent) -> int:
         resume, cause = part.until, "it was deleted and made again, without"
     elif part.until > extent.next:
         resume, cause = part.until, f"it now ends at {extent.next}, short of"
+    elif not extent.history.has(part.until, part.epoch):
+        resume, cause = part.until, f"it {went_back(part.until)}, which spoils"
     else:
         resume, cause = min(max(part.start, extent.first), part.until), "retention has removed"
     if resume > part.start:
@@ -135,7 +142,9 @@ def _offset_at(options: ReadOptions, extent: Extent, time: datetime) -> int:
     return extent.next
 
 
-def _open(options: ReadOptions, log_id: str, start: int | datetime, until: int) -> RangeReader:
+def _open(
+    options: ReadOptions, log_id: str, start: int | datetime, until: int, epoch: str | None = None
+) -> RangeReader:
     return RangeReader(
         options.address,
         options.patterns,
@@ -145,6 +154,7 @@ def _open(options: ReadOptions, log_id: str, start: int | datetime, until: int) 
         patience=_PATIENCE,
         where=options.where,
         log_id=log_id,
+        epoch=epoch,
         config=options.config,
         token=options.token,
     )

@@ -14,7 +14,7 @@ from pyspark.sql.streaming.datasource import (
 )
 
 from rbmq import LogError
-from rbmq._connector import LogOffsets, UsageError
+from rbmq._connector import LogOffsets, UsageError, went_back
 from spark_connector import _log_ranges as ranges
 from spark_connector._log_ranges import Extent, Range
 from spark_connector._options import ReadOptions
@@ -34,10 +34,13 @@ class _Position(msgspec.Struct, frozen=True):
     offset: int
     began: int | None = None
     """None in the initial offset, which ends no batch."""
+    epoch: str | None = None
+    """That of the message before `offset`, if it is known."""
 
 
-def _encode(log_id: str, offset: int, began: int | None = None) -> dict[str, Any]:
-    return msgspec.structs.asdict(_Position(_VERSION, log_id, offset, began))
+def _encode(extent: Extent, offset: int, began: int | None = None) -> dict[str, Any]:
+    epoch = extent.history.epoch_before(offset)
+    return msgspec.structs.asdict(_Position(_VERSION, extent.log_id, offset, began, epoch))
 
 
 def _decode(offset: dict[str, Any]) -> _Position:
@@ -66,7 +69,8 @@ class BatchReader(_Reader, DataSourceReader):
                 "use readStream, or start at earliest, an offset or a time"
             )
         extent = ranges.extent_of(self._options)
-        whole = Range(extent.log_id, ranges.starting_offset(self._options, extent), extent.next)
+        start = ranges.starting_offset(self._options, extent)
+        whole = Range(extent.log_id, start, extent.next, extent.history.epoch_before(extent.next))
         return ranges.split(self._options, whole, extent, self._cores)
 
 
@@ -83,11 +87,11 @@ class StreamReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow)
     def initialOffset(self) -> dict[str, Any]:
         if self._initial is None:
             if self._options.start in (None, "latest"):
-                self._initial = _encode(self._at_load.log_id, self._at_load.next)
+                self._initial = _encode(self._at_load, self._at_load.next)
             else:
                 extent = self._look()
                 offset = ranges.starting_offset(self._options, extent)
-                self._initial = _encode(extent.log_id, offset)
+                self._initial = _encode(extent, offset)
         return self._initial
 
     def getDefaultReadLimit(self) -> ReadLimit:
@@ -106,7 +110,10 @@ class StreamReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow)
         elif at.offset > extent.next:
             loss = f"it now ends at {extent.next}, but had been read up to offset {at.offset}"
             ranges.report_loss(self._options, loss)
-            began = extent.next
+            began = extent.next if at.epoch is None else extent.history.fork(at.offset, at.epoch)
+        elif not extent.history.has(at.offset, at.epoch):
+            ranges.report_loss(self._options, f"it {went_back(at.offset)}, the last one read")
+            began = extent.history.fork(at.offset, at.epoch)
         else:
             began = at.offset
         until = extent.next
@@ -115,19 +122,21 @@ class StreamReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow)
         if isinstance(limit, ReadMaxRows):
             # What retention has removed does not count; `partitions` reports it.
             until = min(until, max(began, extent.first) + limit.max_rows)
-        if at.began is not None and (at.log_id, at.offset) == (extent.log_id, until):
+        if at.began is not None and at.log_id == extent.log_id and at.offset == began == until:
             return start
-        return _encode(extent.log_id, until, began)
+        return _encode(extent, until, began)
 
     def reportLatestOffset(self) -> dict[str, Any]:
-        return _encode(self._newest.log_id, self._newest.next)
+        return _encode(self._newest, self._newest.next)
 
     def partitions(self, start: dict[str, Any], end: dict[str, Any]) -> list[Range]:
         at, to = _decode(start), _decode(end)
         assert to.began is not None
         follows = at.began is not None and at.log_id == to.log_id and at.offset <= to.offset
-        whole = Range(to.log_id, at.offset if follows else to.began, to.offset)
-        return ranges.split(self._options, whole, self._look(), self._cores)
+        extent = self._look()
+        follows = follows and extent.history.has(at.offset, at.epoch)
+        whole = Range(to.log_id, at.offset if follows else to.began, to.offset, to.epoch)
+        return ranges.split(self._options, whole, extent, self._cores)
 
     def stop(self) -> None:
         if self._offsets:

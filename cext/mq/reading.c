@@ -59,6 +59,15 @@ enum rb_status rb_outlet_read_log(struct rb_outlet *outlet, struct rb_log *log, 
         rb_cursor_create(log, span, outlet->writer.ring, &cursor_ops, outlet, &outlet->cursor));
 }
 
+uint64_t rb_outlet_follow(struct rb_outlet *outlet, uint64_t offset)
+{
+    rb_lock();
+    if (outlet->cursor)
+        offset = rb_cursor_follow(outlet->cursor, offset);
+    rb_unlock();
+    return offset;
+}
+
 void rb_outlet_stop_reading(struct rb_outlet *outlet, const char *reason)
 {
     rb_lock();

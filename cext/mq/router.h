@@ -266,6 +266,8 @@ struct rb_outlet_stats rb_outlet_read_stats(struct rb_outlet *outlet, bool close
 /* For one with the policy RB_READS_LOG, once. */
 enum rb_status rb_outlet_read_log(struct rb_outlet *outlet, struct rb_log *log,
                                   struct rb_span span);
+/* As rb_cursor_follow. */
+uint64_t rb_outlet_follow(struct rb_outlet *outlet, uint64_t offset);
 /* Ends its reading, after what it has read. */
 void rb_outlet_stop_reading(struct rb_outlet *outlet, const char *reason);
 /* Ends its stream at once, telling the subscriber that it has stalled. */

@@ -16,6 +16,7 @@ cdef class Receiving(Handle):
     cdef bint copies
     cdef Payloads payloads
     cdef Place place
+    cdef readonly uint64_t _received  # the offset after the last message or gap from a log
     cdef bint closed
     cdef uint32_t readable_in  # the generation in which it gives messages, or 0
     cdef Inbox inbox

@@ -113,7 +113,7 @@ cdef class Receiving(Handle):
         release(self.inbox)
         first = last = None
         if self.reads_log:
-            self.place = Place(end, 0, True)
+            self.place, self._received = Place(end, 0, True), end
             first, last = start if is_counted else None, end - 1
         self._gaps.tell(Gap(reason, count if is_counted else None, first, last))
         return check_ours(self)
@@ -184,6 +184,7 @@ cdef class Receiving(Handle):
         cdef Message message = new_message(self.topic, data, headers)
         message.place, message.time = self.place.offset, self.place.time
         self.place.offset += 1
+        self._received = self.place.offset
         if record.kind:
             message.kind, message.envelope = record.kind, record.envelope
             message.responder = self.responder if record.kind == RB_REQUEST else None
@@ -236,17 +237,19 @@ cdef class Receiving(Handle):
         """As `receive_many`, but copied straight from the buffer into columns."""
         cdef uint64_t most = limit_of(max_messages)
         cdef Columns columns = Columns()
+        cdef rb_bytes records
         cdef rb_record record
         require(self, &record, timeout)
         cdef Inbox inbox = self.inbox
         if inbox.large is not None:
             columns.fill(view_of(inbox.large), 1, &self.place)
             inbox.large = None
-            return columns
-        inbox.head = arrived(inbox)
-        cdef rb_bytes records = rb_bytes(unread(inbox), inbox.head - inbox.position)
-        inbox.position += columns.fill(records, most, &self.place)
-        release(inbox)
+        else:
+            inbox.head = arrived(inbox)
+            records = rb_bytes(unread(inbox), inbox.head - inbox.position)
+            inbox.position += columns.fill(records, most, &self.place)
+            release(inbox)
+        self._received = self.place.offset
         return columns
 
     @property

@@ -50,7 +50,7 @@ class Subscriber(Receiving, Client):
     buffer. Iterating yields messages until it is closed.
 
     With `log`, it reads that log from `start` on, at its own pace, and then what is appended. A
-    named `consumer` starts after its last `commit` instead, if it has made one.
+    named `consumer` starts there only the first time, and later after its last `commit`.
 
     `on_gap` is called with a `Gap` for messages that it has missed, by the receiving call, before
     the first message after them. With it, a reader that retention overtakes reads on.
@@ -193,7 +193,8 @@ class Subscriber(Receiving, Client):
             # The log has all that was not received, and may have messages above today's limit.
             offset = self._replace_inbox(inbox)
             channel.call([self._hello, *subscribes])
-            self._reading.restore(channel, offset, reads_on=self._gaps.callback is not None)
+            reads_on = self._gaps.callback is not None
+            self._reading.restore(channel, offset, self._received, reads_on=reads_on)
         else:
             self._add_inbox(inbox)
             inbox.max_payload = self._resume(channel, self._streams, with_hello=True)

@@ -6,6 +6,7 @@ from rbmq._filter import check_filter, compile_filter
 from rbmq._filter.matcher import Matcher
 from rbmq._wire.arrow import events_of
 from rbmq._wire.encoding import check_pattern, check_topic
+from rbmq._wire.history import History, went_back
 from rbmq._wire.protocol import check_name
 from rbmq._wire.token import Token, token_of
 from rocketnet._core import ConfigLike, UsageError, parse_address, portable, resolve_config
@@ -13,6 +14,7 @@ from rocketnet._core import ConfigLike, UsageError, parse_address, portable, res
 __all__ = [
     "Committer",
     "ConfigLike",
+    "History",
     "LogOffsets",
     "Matcher",
     "RangeReader",
@@ -31,4 +33,5 @@ __all__ = [
     "portable",
     "resolve_config",
     "token_of",
+    "went_back",
 ]

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 class LogOffsets(Admin):
     def extents(self) -> list[dict[str, Any]]:
-        """The name, id, offsets and bytes of each log that its user, admin or not, may read."""
+        """The name, id, offsets, bytes and epochs of each log that its user may read."""
         extents: list[dict[str, Any]] = self._query("extents")
         return extents
 
@@ -23,8 +23,9 @@ class LogOffsets(Admin):
 class RangeReader(Subscriber):
     """Reads from `start` to before `until`, and is then like a subscriber that is closed.
 
-    With `log_id`, it refuses a log that has been deleted and made again. It gives up on a broker
-    that has been gone for `patience` seconds.
+    With `log_id`, it refuses a log that has been deleted and made again, and with `epoch` one
+    that has gone back from the place at `until`. It gives up on a broker that has been gone for
+    `patience` seconds.
     """
 
     def __init__(
@@ -38,11 +39,12 @@ class RangeReader(Subscriber):
         patience: float,
         where: str | None = None,
         log_id: str | None = None,
+        epoch: str | None = None,
         config: ConfigLike = None,
         token: str | None = None,
     ) -> None:
         self._configure(address, patterns, None, where, "block", True, config, None, token, None)
-        self._reading = Reading(log, start, None, until)
+        self._reading = Reading(log, start, None, until, epoch)
         self._reading.request.log_id, self._hello.log = log_id, log
         self._connect(10)
         self._session.limit_patience(patience)

@@ -14,7 +14,10 @@ from rocketnet._core import UsageError
 
 VERSION = 1
 """What every client and broker can do. A broker refuses any other, so additions leave it at 1."""
-CAPABILITIES: tuple[str, ...] = ("gaps",)
+CAPABILITIES: tuple[str, ...] = (
+    "epochs",
+    "gaps",
+)
 """The additions to that version which this release understands, as a client and as a broker."""
 INBOX = 0
 """The id of the buffer in which a subscriber gets messages, and a publisher replies."""
@@ -104,17 +107,26 @@ class Unsubscribe(Request):
 
 
 class Read(Request):
-    """Starts the reading of a subscriber's log. A consumer's last commit overrides the start."""
+    """Starts the reading of a subscriber's log. A consumer's stored place overrides the start."""
 
     offset: _Position | Literal["earliest", "latest"] = "latest"
     time: _Position = 0
-    """Microseconds since 1970. Older messages are left out."""
+    """Microseconds since 1970. It starts with the first message that is not older."""
     until: _Position | None = None
     consumer: _Name | None = None
     log_id: _Id | None = None
     """If given, the reader carries on from `offset`, in that very log."""
     reads_on: bool = False
     """What retention has removed is told as a gap, and is no error. It needs "gaps"."""
+    received: _Position | None = None
+    """After a reconnect: the offset after the last message or gap received, or the first start."""
+
+
+class Epochs(Request):
+    """Has the `History` of a subscriber's log made into a document."""
+
+    def needs(self) -> str:
+        return "epochs"
 
 
 class Commit(Request):
@@ -202,7 +214,7 @@ class Held(Control):
 
 AdminRequest: TypeAlias = Query | CreateLog | DeleteLog | Include | Apply
 AnyRequest: TypeAlias = (
-    Hello | Open | Subscribe | Where | Unsubscribe | Read | Commit | More | AdminRequest
+    Hello | Open | Subscribe | Where | Unsubscribe | Epochs | Read | Commit | More | AdminRequest
 )
 
 encode = msgspec.json.Encoder().encode

@@ -20,7 +20,8 @@ def administer(
     user = client.user
     match request:
         case Query("extents"):
-            return client.announce([each.extent() for each in storage.logs.readable_by(user)])
+            logs = storage.logs.readable_by(user)
+            return client.announce([log.extent() | {"epochs": log.history.epochs} for log in logs])
         case Query(what):
             user.check_admin()
             return client.announce(stats() if what == "stats" else storage.logs.entries())

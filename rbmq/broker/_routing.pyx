@@ -25,6 +25,7 @@ from c_mq cimport (
     rb_outlet_create,
     rb_outlet_destroy,
     rb_outlet_evict,
+    rb_outlet_follow,
     rb_outlet_read_log,
     rb_outlet_read_stats,
     rb_outlet_remove_interest,
@@ -224,15 +225,20 @@ cdef class Outlet(Handle):
             stats.evicted,
         )
 
-    def read_log(self, Log log not None, offset, uint64_t time, until, bint reads_on):
-        """Without an `offset`, it starts at the oldest record that is not before `time`."""
+    def read_log(self, Log log not None, offset, uint64_t time, until, bint reads_on, sent):
+        """Without an `offset`, it starts at the oldest record. `rb_span` explains the rest."""
         cdef rb_span span = rb_span(
             RB_ANY_OFFSET if offset is None else offset,
             time,
             RB_ANY_OFFSET if until is None else until,
             reads_on,
+            sent,
         )
         check(rb_outlet_read_log(self.core(), log.log, span))
+
+    def follow(self, uint64_t offset):
+        """`offset`, moved past the records after it that the reading has not wanted."""
+        return rb_outlet_follow(self.core(), offset)
 
     def stop_reading(self, str reason not None):
         rb_outlet_stop_reading(self.core(), reason.encode())

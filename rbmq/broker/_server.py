@@ -17,6 +17,7 @@ from rbmq._wire.protocol import (
     AdminRequest,
     AnyRequest,
     Commit,
+    Epochs,
     Hello,
     More,
     Ok,
@@ -214,6 +215,8 @@ class Server:
                 client.where = (client.where + request.text)[: protocol.MAX_WHERE + 1]
             case Unsubscribe() if outlet:
                 outlet.unsubscribe(request.pattern)
+            case Epochs() if client.log:
+                return client.announce(client.log.history)
             case Read() if client.log:
                 return client.log.read(client, request)
             case Commit() if client.log:
@@ -230,6 +233,8 @@ class Server:
     def _subscribe(self, client: Client, outlet: Outlet, request: Subscribe) -> None:
         start, client.where = client.where, ""
         client.user.subscribe.check(request.pattern)
+        if client.log:
+            client.log.check_later_pattern(client, request.pattern)
         check_subscriptions(outlet, len(request.pattern) + len(start) + len(request.where or ""))
         where = compiled = None
         if request.where is not None:

@@ -1,5 +1,6 @@
 """The readers, called as Spark calls them. That needs no JVM, so many cases cost little."""
 
+import shutil
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
@@ -7,6 +8,7 @@ from pyspark.sql.streaming.datasource import ReadAllAvailable, ReadMaxRows
 
 import rbmq
 from spark_connector._format import SCHEMA, RBMQFormat
+from tests.support.logs import Logged, flush_each
 from tests.support.spark_format import serve_events
 from tests.support.waiting import until
 
@@ -104,7 +106,9 @@ def test_offsets_of_version_1_are_read_and_later_ones_refused(events, follow):
     events.add(range(5))
     saved = {"version": 1, "log_id": events.state()["id"], "offset": 2, "began": 0}
     reader = follow()
-    assert reader.latestOffset(saved, ReadMaxRows(2)) == saved | {"offset": 4, "began": 2}
+    end = reader.latestOffset(saved, ReadMaxRows(2))
+    assert end == saved | {"offset": 4, "began": 2, "epoch": end["epoch"]}
+    assert offsets(reader, reader.partitions(saved, end)) == [2, 3]
     with pytest.raises(rbmq.LogError, match="not of version 1"):
         reader.latestOffset(saved | {"version": 2}, ReadAllAvailable())
 
@@ -118,6 +122,39 @@ def test_a_log_that_has_become_shorter_is_data_loss(events, follow):
     end = lenient.latestOffset(saved, ReadAllAvailable())
     assert offsets(lenient, lenient.partitions(saved, end)) == []
     assert end["offset"] == 1
+
+
+@pytest.mark.parametrize("new", [1, 2])
+def test_a_log_that_has_gone_back_is_data_loss_however_long_it_has_grown(tmp_path, own, new):
+    data, backup = tmp_path / "data", tmp_path / "backup"
+    mq = Logged("127.0.0.1:0", rbmq.Config(broker={"data_dir": str(data)}), own, data)
+    mq.admin().create_log("t", ["t"])
+    options, pub = {"address": mq.address, "log": "t"}, mq.publisher()
+    strict = Format(options).streamReader(SCHEMA)
+    lenient = Format(options | {"failOnDataLoss": "false"}).streamReader(SCHEMA)
+    flush_each(pub, [0])
+    early = strict.latestOffset(strict.initialOffset(), ReadAllAvailable())
+    shutil.copytree(data / "logs", backup)
+    flush_each(pub, [1])
+    saved = strict.latestOffset(early, ReadAllAvailable())
+    planned = strict.partitions(early, saved)
+    mq.broker.close()
+    shutil.rmtree(data / "logs")
+    backup.rename(data / "logs")
+    mq.restart()
+    flush_each(pub, range(1, 1 + new))
+
+    for call in [
+        lambda: strict.latestOffset(saved, ReadAllAvailable()),
+        lambda: strict.partitions(early, saved),
+        lambda: offsets(strict, planned),
+    ]:
+        with pytest.raises(rbmq.LogError, match=r"has gone back, .* at offset 1.*failOnDataLoss"):
+            call()
+    for reader, start in [(strict, early), (lenient, saved)]:
+        end = reader.latestOffset(start, ReadAllAvailable())
+        assert offsets(reader, reader.partitions(start, end)) == list(range(1, 1 + new))
+        reader.stop()
 
 
 def test_what_retention_has_removed_fails_a_read_or_is_logged(events, follow, caplog):

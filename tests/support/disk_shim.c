@@ -1,5 +1,6 @@
-/* Preloaded into a broker, this makes the disk under its .log files slow or faulty. Each mishap
- * lasts for as long as a file of its name is in the folder that DISK_MISHAPS names. */
+/* Preloaded into a broker, this makes the disk under its .log files slow or faulty, or its clock
+ * wrong. Each mishap lasts for as long as a file of its name is in the folder that DISK_MISHAPS
+ * names. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -8,10 +9,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 /* A write from here on can be held, which leaves the earlier ones of a long commit in the file. */
 #define FAR (128 << 10)
+#define YEAR (365 * 24 * 3600)
 
 /* If it is on, this leaves a byte in its file to say that it has struck. */
 static bool strikes(const char *name)
@@ -71,6 +74,15 @@ ssize_t pwrite(int fd, const void *data, size_t size, off_t position)
             return fail(ENOSPC);
     }
     return syscall(SYS_pwrite64, fd, data, size, position);
+}
+
+int clock_gettime(clockid_t clock, struct timespec *now)
+{
+    int result = (int)syscall(SYS_clock_gettime, clock, now), error = errno;
+    if (!result && clock == CLOCK_REALTIME && getenv("DISK_MISHAPS"))
+        now->tv_sec += YEAR * (strikes("clock ahead") - strikes("clock behind"));
+    errno = error;
+    return result;
 }
 
 int unlink(const char *path)

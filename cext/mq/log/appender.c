@@ -4,14 +4,30 @@
 
 #include "base/clock.h"
 #include "mq/log/log.h"
+#include "mq/log/times.h"
 #include "mq/log/walk.h"
 
 #define GROUP_SIZE (UINT64_C(8) << 20)
 #define RETRY_AFTER (250 * RB_MILLISECOND)
 
+/* Gives up the lock, until `end`. */
 static enum rb_status begin(struct rb_log *log)
 {
-    return rb_draft_begin(&log->draft, log->next_offset, rb_max(rb_wall_time(), log->last_time));
+    log->writing_time = rb_log_next_time(log);
+    rb_unlock();
+    enum rb_status status = rb_draft_begin(&log->draft, log->next_offset, log->writing_time);
+    if (!status && log->new_epoch &&
+        !(status = rb_file_create_epoch(&log->folder, log->next_offset, log->new_epoch)))
+        log->new_epoch = 0;
+    return status;
+}
+
+static enum rb_status end(struct rb_log *log, enum rb_status status)
+{
+    status = rb_draft_end(&log->draft, status);
+    rb_lock();
+    log->writing_time = 0;
+    return status;
 }
 
 /* Makes a draft that has been synced part of the log. */
@@ -21,8 +37,9 @@ static void publish(struct rb_log *log)
     struct rb_file *file = rb_log_file(log, rb_log_file_count(log) - 1);
     if (file->end == draft->file.end)
         return;
+    log->last_moment = rb_moment();
     if (file->end == file->start)
-        log->first_time = draft->time;
+        log->first_moment = log->last_moment;
     log->size += draft->file.end - file->end;
     if (log->quota) {
         log->quota->used += draft->file.end - file->end;
@@ -69,14 +86,11 @@ static enum rb_status add_append(struct rb_log *log, const struct rb_append *app
 
 static enum rb_status write_group(struct rb_log *log, const struct rb_list *group)
 {
-    rb_unlock();
     enum rb_status status = begin(log);
     RB_EACH (node, group)
         if (!status)
             status = add_append(log, RB_CONTAINER(node, struct rb_append, in_log));
-    status = rb_draft_end(&log->draft, status);
-    rb_lock();
-    return status;
+    return end(log, status);
 }
 
 static void set_fault(struct rb_log *log, const char *fault)
@@ -202,7 +216,6 @@ static enum rb_status write_commit(struct rb_log *log, struct rb_commit *commit)
         for (size_t i = 0; i < rb_log_file_count(*stage); i++)
             *RB_PUSH(&parts, struct part) =
                 (struct part){&(*stage)->folder, *rb_log_file(*stage, i)};
-    rb_unlock();
     enum rb_status status = begin(log);
     for (size_t i = 0; !status && i < RB_COUNT(&parts, struct part); i++) {
         struct part part = RB_ITEMS(&parts, struct part)[i];
@@ -213,10 +226,8 @@ static enum rb_status write_commit(struct rb_log *log, struct rb_commit *commit)
                          commit->count, log->draft.offset - log->next_offset);
     if (!status)
         status = rb_draft_commit(&log->draft, commit->mark);
-    status = rb_draft_end(&log->draft, status);
     rb_fifo_free(&parts);
-    rb_lock();
-    return status;
+    return end(log, status);
 }
 
 static void serve_commit(struct rb_log *log)

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "mq/log/times.h"
 #include "mq/log/walk.h"
 
 /* Room that one large record needed is not kept while there is nothing to read. */
@@ -50,6 +51,27 @@ static void flush(struct rb_cursor *cursor)
     cursor->ops->wrote(cursor->owner, cursor->over && is_empty);
 }
 
+/* Before it sends `offset`. Only a skip into another file can save a place from retention. */
+static void end_skip(struct rb_cursor *cursor, uint64_t offset)
+{
+    struct rb_fifo *skips = &cursor->skips;
+    if (cursor->span.sent >= cursor->file)
+        return;
+    while (rb_fifo_size(skips) &&
+           RB_ITEMS(skips, struct rb_skip)->to < rb_log_file(cursor->log, 0)->first_offset)
+        rb_fifo_drop(skips, sizeof(struct rb_skip));
+    *RB_PUSH(skips, struct rb_skip) = (struct rb_skip){cursor->span.sent, offset};
+}
+
+/* Tells the reader how far it has passed over records, or that would resume from before what
+ * retention keeps. Notes alone never fill a ring so far that they hold the cursor. */
+static void emit_place(struct rb_cursor *cursor)
+{
+    if (cursor->told != cursor->span.offset &&
+        rb_ring_room(cursor->ring) > cursor->ring->capacity / 4 * 3)
+        emit_note(cursor, RB_PLACE, cursor->span.offset, 0, "");
+}
+
 static void emit_batch(struct rb_cursor *cursor, const struct rb_stored_batch *batch)
 {
     struct rb_span *span = &cursor->span;
@@ -58,18 +80,22 @@ static void emit_batch(struct rb_cursor *cursor, const struct rb_stored_batch *b
         return;
     const uint8_t *next = batch->records.data, *limit = next + batch->records.size, *run = NULL;
     struct rb_record record;
-    for (; offset < end && batch->header.time >= span->time; offset++, next += record.size) {
+    if (batch->header.time >= span->time)
+        span->time = 0; /* so that a clock which is set back hides nothing */
+    for (; offset < end && !span->time; offset++, next += record.size) {
         rb_record_read(next, (uint64_t)(limit - next), &record);
         bool wanted = offset >= span->offset &&
                       (!cursor->ops->wants || cursor->ops->wants(cursor->owner, &record));
         if (wanted && !run) {
+            end_skip(cursor, offset);
             emit_note(cursor, RB_PLACE, offset, batch->header.time, "");
             run = next;
         } else if (!wanted && run) {
             emit(cursor, run, (size_t)(next - run));
             run = NULL;
         }
-        cursor->told += wanted;
+        if (wanted)
+            cursor->told = span->sent = offset + 1;
     }
     if (run)
         emit(cursor, run, (size_t)(next - run));
@@ -87,15 +113,12 @@ void rb_cursor_fail(struct rb_cursor *cursor, const char *reason)
 
 /* ---- Out of the log ---- */
 
-static const struct rb_file *find_file(const struct rb_log *log, struct rb_span span)
+static const struct rb_file *find_file(const struct rb_log *log, uint64_t offset)
 {
     size_t low = 0, high = rb_log_file_count(log);
     while (high - low > 1) {
         size_t middle = low + (high - low) / 2;
-        const struct rb_file *file = rb_log_file(log, middle);
-        bool is_before = span.offset == RB_ANY_OFFSET ? file->previous_time < span.time
-                                                      : file->first_offset <= span.offset;
-        *(is_before ? &low : &high) = middle;
+        *(rb_log_file(log, middle)->first_offset <= offset ? &low : &high) = middle;
     }
     return rb_log_file(log, low);
 }
@@ -103,11 +126,10 @@ static const struct rb_file *find_file(const struct rb_log *log, struct rb_span 
 /* Whether retention has removed records that the span asks for. */
 static bool is_overtaken(const struct rb_log *log, struct rb_span span)
 {
-    const struct rb_file *oldest = rb_log_file(log, 0);
-    if (span.time > oldest->previous_time)
+    if (span.time && !rb_log_has_lost(log, span.time))
         return false;
-    return span.offset == RB_ANY_OFFSET ? span.time && oldest->first_offset
-                                        : span.offset < oldest->first_offset;
+    return span.offset == RB_ANY_OFFSET ? span.time != 0
+                                        : span.offset < rb_log_file(log, 0)->first_offset;
 }
 
 static enum rb_status check_kept(const struct rb_log *log, struct rb_span span)
@@ -129,17 +151,18 @@ static bool is_outside(const struct rb_log *log, struct rb_span span)
     return span.offset == RB_ANY_OFFSET || span.offset < rb_log_file(log, 0)->first_offset;
 }
 
-/* Moves it to the first file that it can want, and tells of any gap before that. */
+/* Moves it to the oldest file, and tells of any gap before that. */
 static void enter(struct rb_cursor *cursor)
 {
     struct rb_span *span = &cursor->span;
-    uint64_t first = rb_min(find_file(cursor->log, *span)->first_offset, span->until);
+    uint64_t first = rb_min(rb_log_file(cursor->log, 0)->first_offset, span->until);
     if (is_overtaken(cursor->log, *span)) {
         if (span->offset == RB_ANY_OFFSET)
             emit_note(cursor, RB_GAP, first, RB_UNKNOWN_COUNT, "retention");
         else
             emit_note(cursor, RB_GAP, span->offset, first - span->offset, "retention");
-        cursor->told = first;
+        cursor->told = span->sent = first;
+        span->time = 0;
         flush(cursor);
     }
     span->offset = first;
@@ -150,7 +173,7 @@ static enum rb_status read_chunk(struct rb_cursor *cursor, struct rb_fifo *chunk
 {
     const struct rb_folder *folder = &cursor->log->folder;
     struct rb_span span = cursor->span;
-    struct rb_file file = *find_file(cursor->log, span);
+    struct rb_file file = *find_file(cursor->log, span.offset);
     struct rb_walk walk;
     cursor->reading = true;
     rb_unlock();
@@ -176,6 +199,7 @@ static enum rb_status read_chunk(struct rb_cursor *cursor, struct rb_fifo *chunk
 static void free_cursor(struct rb_cursor *cursor)
 {
     rb_fifo_free(&cursor->overflow);
+    rb_fifo_free(&cursor->skips);
     rb_log_unref(cursor->log);
     free(cursor);
 }
@@ -209,9 +233,7 @@ static void advance(struct rb_cursor *cursor, struct rb_fifo *chunk)
     }
     for (struct rb_stored_batch batch; rb_chunk_take(chunk, &batch);)
         emit_batch(cursor, &batch);
-    /* A reader that wanted none of them would otherwise resume from before what retention keeps. */
-    if (cursor->told != span->offset)
-        emit_note(cursor, RB_PLACE, span->offset, 0, "");
+    emit_place(cursor);
     flush(cursor);
     rb_cursor_wake(cursor);
 }
@@ -236,6 +258,9 @@ static void serve(struct rb_cursor *cursor, struct rb_fifo *chunk)
         rb_cursor_wake(cursor);
     } else if (span->offset < log->next_offset) {
         advance(cursor, chunk);
+    } else if (cursor->told != span->offset) {
+        emit_place(cursor);
+        flush(cursor);
     }
 }
 
@@ -277,13 +302,40 @@ void rb_log_wake_cursors(struct rb_log *log)
         rb_signal_wake(&log->reading);
 }
 
+static bool has_ready_cursor(const struct rb_list *cursors, uint64_t offset)
+{
+    RB_EACH (node, cursors) {
+        const struct rb_cursor *cursor = RB_CONTAINER(node, struct rb_cursor, node);
+        if (cursor->span.offset < offset && !is_held(cursor))
+            return true;
+    }
+    return false;
+}
+
+bool rb_log_is_being_read(const struct rb_log *log, uint64_t offset)
+{
+    return has_ready_cursor(&log->due, offset) || has_ready_cursor(&log->resting, offset);
+}
+
+uint64_t rb_cursor_follow(const struct rb_cursor *cursor, uint64_t offset)
+{
+    if (offset >= cursor->span.sent && cursor->span.offset != RB_ANY_OFFSET)
+        return rb_max(offset, cursor->span.offset);
+    for (size_t i = 0; i < RB_COUNT(&cursor->skips, struct rb_skip); i++) {
+        struct rb_skip skip = RB_ITEMS(&cursor->skips, struct rb_skip)[i];
+        if (offset < skip.to)
+            return offset < skip.from ? offset : skip.to;
+    }
+    return offset;
+}
+
 static void on_freed(void *owner)
 {
     struct rb_cursor *cursor = owner;
     /* Not by the reading thread, which is gone once the log is closed. */
     if (rb_fifo_size(&cursor->overflow))
         flush(cursor);
-    if (cursor->span.offset != cursor->log->next_offset || cursor->span.until != RB_ANY_OFFSET)
+    if (cursor->told != cursor->log->next_offset || cursor->span.until != RB_ANY_OFFSET)
         rb_cursor_wake(cursor);
 }
 

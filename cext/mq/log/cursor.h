@@ -1,17 +1,21 @@
 /* A place in a log, from which the log's reading thread copies records into a ring for as long as
- * that has room. It holds no file open and no record back, so it slows no publisher. */
+ * that has room. It holds no file open and no write back, so it slows no publisher. */
 #ifndef RB_LOG_CURSOR_H
 #define RB_LOG_CURSOR_H
 
 #include "mq/log/log.h"
 
-#define RB_ANY_OFFSET UINT64_MAX
-
 struct rb_span {
-    uint64_t offset; /* the first one, or RB_ANY_OFFSET for the oldest that is not before `time` */
-    uint64_t time;   /* records from before this are left out */
+    uint64_t offset; /* the first one, or RB_ANY_OFFSET for the oldest */
+    uint64_t time;   /* records are left out up to the first that is not before this */
     uint64_t until;  /* the offset at which it ends, or RB_ANY_OFFSET */
     bool reads_on;   /* what retention has removed is a gap, and not a fault */
+    uint64_t sent;   /* its reader has been sent nothing from this offset on, not even as a gap */
+};
+
+/* Offsets that a cursor has passed without sending any. */
+struct rb_skip {
+    uint64_t from, to;
 };
 
 /* The owner's. None yields. */
@@ -29,8 +33,9 @@ struct rb_cursor {
     struct rb_log *log;
     struct rb_span span; /* what is left of it */
     struct rb_ring *ring;
-    struct rb_fifo overflow;         /* what the ring has had no room for */
-    uint64_t told;                   /* the offset that the ring's reader takes to be the next */
+    struct rb_fifo overflow; /* what the ring has had no room for */
+    uint64_t told;           /* the offset that the ring's reader takes to be the next */
+    struct rb_fifo skips;    /* those before `span.sent` that reach from one file into another */
     const struct rb_cursor_ops *ops; /* NULL once its owner has let go */
     void *owner;
     bool reading, over;
@@ -43,6 +48,8 @@ enum rb_status rb_cursor_create(struct rb_log *log, struct rb_span span, struct 
                                 const struct rb_cursor_ops *ops, void *owner,
                                 struct rb_cursor **result);
 void rb_cursor_wake(struct rb_cursor *cursor);
+/* How far a reader that has dealt with all before `offset` has nothing else to deal with. */
+uint64_t rb_cursor_follow(const struct rb_cursor *cursor, uint64_t offset);
 /* Ends it, after what it has read, with this as the reason. */
 void rb_cursor_fail(struct rb_cursor *cursor, const char *reason);
 void rb_cursor_destroy(struct rb_cursor *cursor);

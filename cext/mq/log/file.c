@@ -16,7 +16,7 @@
 #define PATH "%.200s/%020" PRIu64 ".log"
 
 struct name {
-    char text[32];
+    char text[48];
 };
 
 static struct name name_of(uint64_t first_offset, const char *suffix)
@@ -54,16 +54,20 @@ int rb_file_open(const struct rb_folder *folder, uint64_t first_offset, const ch
     return open(path_of(folder, first_offset, suffix).text, flags | O_CLOEXEC, 0666);
 }
 
+static const char *advice(void)
+{
+    return errno == ENOSPC || errno == EDQUOT ? "; free some space, or lower max_size"
+           : errno == EACCES || errno == EPERM
+               ? "; let the broker's user write to the data directory"
+           : errno == EMFILE ? "; check `ulimit -n`"
+                             : "";
+}
+
 enum rb_status rb_file_cannot(const char *verb, const struct rb_folder *folder,
                               uint64_t first_offset)
 {
-    const char *advice = errno == ENOSPC || errno == EDQUOT ? "; free some space, or lower max_size"
-                         : errno == EACCES || errno == EPERM
-                             ? "; let the broker's user write to the data directory"
-                         : errno == EMFILE ? "; check `ulimit -n`"
-                                           : "";
     return rb_fail(RB_STORAGE, "cannot %s " PATH ": %m%s", verb, folder->path, first_offset,
-                   advice);
+                   advice());
 }
 
 enum rb_status rb_file_damaged(const struct rb_folder *folder, uint64_t first_offset,
@@ -125,6 +129,20 @@ enum rb_status rb_file_create(const struct rb_folder *folder, struct rb_file *fi
     if (fd >= 0)
         close(fd);
     rb_fifo_free(&list);
+    return status;
+}
+
+enum rb_status rb_file_create_epoch(const struct rb_folder *folder, uint64_t first_offset,
+                                    uint64_t epoch)
+{
+    char suffix[24];
+    snprintf(suffix, sizeof suffix, "%016" PRIx64 ".epoch", epoch);
+    int fd = rb_file_open(folder, first_offset, suffix, O_WRONLY | O_CREAT);
+    bool made = fd >= 0 && fsync(fd) == 0 && rb_folder_sync(folder);
+    enum rb_status status =
+        made ? RB_OK : rb_fail(RB_STORAGE, "cannot write to %.200s: %m%s", folder->path, advice());
+    if (fd >= 0)
+        close(fd);
     return status;
 }
 

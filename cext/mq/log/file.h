@@ -16,10 +16,12 @@ struct rb_folder {
 
 struct rb_file {
     uint64_t first_offset, previous_time;
-    uint64_t start, end; /* of the batches that are on disk */
+    uint64_t start, end;      /* of the batches that are on disk */
+    uint64_t previous_moment; /* see times.h */
 };
 
-/* `suffix` is "log" or "index". Returns a descriptor, or -1 with errno. */
+/* `suffix` is what follows the offset and a dot in its name. Returns a descriptor, or -1 with
+ * errno. */
 int rb_file_open(const struct rb_folder *folder, uint64_t first_offset, const char *suffix,
                  int flags);
 /* Makes the folder's list of files durable, or returns false with errno. */
@@ -39,6 +41,9 @@ enum rb_status rb_file_create(const struct rb_folder *folder, struct rb_file *fi
 /* Fills `file` from its header, and `marks` unless that is NULL. A folder without an id gets it. */
 enum rb_status rb_file_inspect(struct rb_folder *folder, struct rb_file *file,
                                struct rb_marks *marks);
+/* Durably, the empty file that says which epoch writes the offsets from `first_offset` on. */
+enum rb_status rb_file_create_epoch(const struct rb_folder *folder, uint64_t first_offset,
+                                    uint64_t epoch);
 enum rb_status rb_file_remove(const struct rb_folder *folder, uint64_t first_offset);
 /* Appends an rb_file, with its first offset alone, for each one in the folder, in order. */
 enum rb_status rb_files_list(const struct rb_folder *folder, struct rb_fifo *files);

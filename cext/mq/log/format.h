@@ -3,7 +3,8 @@
  *
  *     OFFSET.log      file header | marks | batch | batch | ...
  *     batch           batch header | records | RB_BATCH_END
- *     OFFSET.index    entries, which only save time: each is checked against the batch it names */
+ *     OFFSET.index    entries, which only save time: each is checked against the batch it names
+ *     OFFSET.ID.epoch nothing: its name says which opening of the log wrote from OFFSET on */
 #ifndef RB_LOG_FORMAT_H
 #define RB_LOG_FORMAT_H
 

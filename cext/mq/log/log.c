@@ -149,6 +149,13 @@ void rb_log_close(struct rb_log *log)
         pthread_join(log->reader, NULL);
 }
 
+void rb_log_begin_epoch(struct rb_log *log, uint64_t epoch)
+{
+    rb_lock();
+    log->new_epoch = epoch;
+    rb_unlock();
+}
+
 struct rb_log_stats rb_log_read_stats(struct rb_log *log)
 {
     rb_lock();

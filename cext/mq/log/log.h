@@ -13,6 +13,8 @@
 #include "mq/log/draft.h"
 #include "mq/trie.h"
 
+#define RB_ANY_OFFSET UINT64_MAX
+
 /* 0 is no limit. */
 struct rb_retention {
     uint64_t max_age, max_size; /* microseconds and bytes */
@@ -30,8 +32,10 @@ struct rb_log {
     struct rb_quota *quota; /* or NULL */
     uint64_t charged;
     struct rb_fifo files; /* never empty */
-    uint64_t next_offset, last_time;
-    uint64_t size; /* of the batches in all its files */
+    uint64_t next_offset;
+    uint64_t last_time, last_moment; /* of its last batch; see times.h */
+    uint64_t writing_time;           /* of the batches that are being written, or 0 */
+    uint64_t size;                   /* of the batches in all its files */
     struct rb_marks marks;
     char *fault;             /* why the appender cannot write, until it can again */
     char *overgrown;         /* likewise, why retention cannot remove a file */
@@ -45,7 +49,8 @@ struct rb_log {
     /* The appender's own. */
     struct rb_draft draft;
     bool rolling;
-    uint64_t first_time; /* of the newest file's first batch */
+    uint64_t first_moment; /* of the newest file's first batch */
+    uint64_t new_epoch;    /* until it is on disk, and then 0 */
 
     struct rb_list due, resting; /* cursors */
     struct rb_signal reading;
@@ -127,19 +132,27 @@ enum rb_status rb_log_roll(struct rb_log *log);
 uint64_t rb_log_retain(struct rb_log *log);
 /* There are new records, or the log is closing. */
 void rb_log_wake_cursors(struct rb_log *log);
+/* Whether a cursor that has yet to reach `offset` waits for nothing but the reading thread. */
+bool rb_log_is_being_read(const struct rb_log *log, uint64_t offset);
 
-/* Entries. These four wait for the disk. */
+/* Entries. These five wait for the disk. */
 
 /* `*cut` is how many bytes of a torn tail it has removed. */
 enum rb_status rb_log_open(const char *path, bool create, struct rb_retention retention,
                            struct rb_quota *quota, struct rb_log **result, uint64_t *cut);
 enum rb_status rb_log_commit(struct rb_log *log, struct rb_commit *commit,
                              const struct rb_bytes *patterns, size_t pattern_count);
+/* Turns a start at `*time` into the offset and the time of a span. The time becomes 0 unless what
+ * comes next may still be before it. The offset is RB_ANY_OFFSET if retention has removed it. */
+enum rb_status rb_log_find_time(struct rb_log *log, uint64_t *time, uint64_t *offset);
 /* Writes what is queued if it can, and takes no more. It then has no file open, but can be read. */
 void rb_log_seal(struct rb_log *log);
 /* Seals it, and stops its cursors where they are. */
 void rb_log_close(struct rb_log *log);
 
+/* Before anything is appended. The epoch goes to disk ahead of its first batch, and not now, so
+ * that a log opens on a full disk. */
+void rb_log_begin_epoch(struct rb_log *log, uint64_t epoch);
 struct rb_log_stats rb_log_read_stats(struct rb_log *log);
 bool rb_log_find_mark(struct rb_log *log, uint64_t key, struct rb_mark *mark);
 /* Drops the owner's reference to a log that is closed. */

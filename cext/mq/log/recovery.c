@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "mq/log/log.h"
+#include "mq/log/times.h"
 #include "mq/log/walk.h"
 
 static bool has_header(const struct rb_walk *walk, const uint8_t *bytes, uint64_t at,
@@ -75,8 +76,6 @@ static enum rb_status scan(struct rb_log *log, struct rb_file *file)
     log->last_time = file->previous_time;
     while (!status && walk.position < walk.file.end && !(status = rb_walk_read(&walk, &chunk))) {
         while (rb_chunk_take(&chunk, &batch)) {
-            if (position == file->start)
-                log->first_time = batch.header.time;
             rb_draft_index(&log->draft, &batch.header, position);
             position += rb_batch_size(&batch.header);
             if (batch.header.flags & RB_BATCH_UNCOMMITTED)
@@ -131,6 +130,7 @@ enum rb_status rb_log_recover(struct rb_log *log, bool create, uint64_t *cut)
     for (size_t i = 0; i < count; i++)
         log->size += rb_log_file(log, i)->end - rb_log_file(log, i)->start;
     *cut = size - file->end;
+    rb_log_find_moments(log);
     rb_draft_turn(&log->draft, *file);
     /* This also syncs what a broker that was killed left in the page cache, before it is read. */
     log->draft.has_remains = true;

@@ -2,10 +2,13 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "mq/log/log.h"
+#include "mq/log/times.h"
 
 #define RETRY_AFTER (5 * RB_SECOND)
-/* The clock may be set meanwhile, so no wait for an age is longer than this. */
+/* A file that is due to go stays for a cursor that keeps up, unless the rest are this much over. */
+#define MOST_SPARED (UINT64_C(16) << 20)
+#define SPARED_FOR (10 * RB_MILLISECOND)
+/* A wait does not count a suspension, so none for an age is longer than this. */
 #define LONGEST_WAIT_US UINT64_C(60000000)
 
 static struct rb_file *newest(const struct rb_log *log)
@@ -13,19 +16,19 @@ static struct rb_file *newest(const struct rb_log *log)
     return rb_log_file(log, rb_log_file_count(log) - 1);
 }
 
-/* When the newest file is due to be followed by another, on the wall clock. */
-static uint64_t roll_time(const struct rb_log *log)
+/* When the newest file is due to be followed by another. */
+static uint64_t roll_moment(const struct rb_log *log)
 {
     const struct rb_file *file = newest(log);
     if (file->first_offset == log->next_offset)
         return RB_NEVER;
-    if (file->end - file->start >= rb_log_file_size(log))
+    if (file->end - file->start >= rb_log_file_size(log) || rb_log_is_ahead(log))
         return 0;
     uint64_t max_age = log->retention.max_age;
-    return max_age ? log->first_time + max_age / RB_FILES_PER_LIMIT : RB_NEVER;
+    return max_age ? log->first_moment + max_age / RB_FILES_PER_LIMIT : RB_NEVER;
 }
 
-static uint64_t expiry_time(const struct rb_log *log)
+static uint64_t expiry_moment(const struct rb_log *log)
 {
     const struct rb_retention *retention = &log->retention;
     if (rb_log_file_count(log) == 1)
@@ -35,16 +38,18 @@ static uint64_t expiry_time(const struct rb_log *log)
     if (retention->max_size && log->size > retention->max_size &&
         second->first_offset < log->next_offset)
         return 0;
-    return retention->max_age ? second->previous_time + retention->max_age : RB_NEVER;
+    return retention->max_age ? second->previous_moment + retention->max_age : RB_NEVER;
 }
 
 enum rb_status rb_log_roll(struct rb_log *log)
 {
-    if (!log->rolling && roll_time(log) > rb_wall_time())
+    if (!log->rolling && roll_moment(log) > rb_moment())
         return RB_OK;
     /* A try that fails may leave the new file, and then the old one must not grow past it. */
     log->rolling = true;
-    struct rb_file file = {.first_offset = log->next_offset, .previous_time = log->last_time};
+    struct rb_file file = {.first_offset = log->next_offset,
+                           .previous_time = log->last_time,
+                           .previous_moment = log->last_moment};
     rb_unlock();
     enum rb_status status = rb_draft_cut_remains(&log->draft);
     if (!status && !(status = rb_file_create(&log->folder, &file, &log->marks)))
@@ -76,14 +81,26 @@ static enum rb_status remove_oldest(struct rb_log *log)
     return status;
 }
 
+/* One burst can be larger than max_size, and would be gone before any reader had had its turn. */
+static bool is_spared(const struct rb_log *log)
+{
+    const struct rb_file *oldest = rb_log_file(log, 0);
+    uint64_t rest = log->size - (oldest->end - oldest->start), most = log->retention.max_size;
+    return (!most || rest <= most + MOST_SPARED) &&
+           rb_log_is_being_read(log, rb_log_file(log, 1)->first_offset);
+}
+
 uint64_t rb_log_retain(struct rb_log *log)
 {
     bool cannot_roll = rb_log_roll(log), cannot_remove = false;
-    while (!cannot_remove && expiry_time(log) <= rb_wall_time())
+    while (!cannot_remove && expiry_moment(log) <= rb_moment()) {
+        if (is_spared(log))
+            return rb_now() + SPARED_FOR;
         cannot_remove = remove_oldest(log);
-    uint64_t next = rb_min(cannot_roll ? RB_NEVER : roll_time(log),
-                           cannot_remove ? RB_NEVER : expiry_time(log));
-    uint64_t now = rb_wall_time(), due = RB_NEVER;
+    }
+    uint64_t next = rb_min(cannot_roll ? RB_NEVER : roll_moment(log),
+                           cannot_remove ? RB_NEVER : expiry_moment(log));
+    uint64_t now = rb_moment(), due = RB_NEVER;
     if (next != RB_NEVER)
         due = rb_now() + rb_min(next - rb_min(next, now), LONGEST_WAIT_US) * RB_MICROSECOND;
     return cannot_roll || cannot_remove ? rb_min(due, rb_now() + RETRY_AFTER) : due;

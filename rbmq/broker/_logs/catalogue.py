@@ -156,10 +156,9 @@ class Catalogue:
         for name, settings in wanted.items():
             if name not in stored:
                 self._make(disk, name, settings)
-            self._serve(KeptLog(self._router, disk, name, settings))
+            self._serve(kept := KeptLog(self._router, disk, name, settings))
             if stored.get(name, settings) != settings:
-                with explained(f"change the log {name!r}"):
-                    write_settings(disk.logs / name, settings)
+                kept.supersede(stored[name])
 
     def _make(self, disk: DataDir, name: str, settings: LogSettings) -> None:
         """The folder gets its name once it is whole."""

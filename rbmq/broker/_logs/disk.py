@@ -41,6 +41,15 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def replace(path: Path, content: bytes) -> None:
+    """Durably, and whole or not at all."""
+    draft = path.with_name(f"{path.name}.new")
+    draft.write_bytes(content)
+    sync(draft)
+    draft.replace(path)
+    sync(path.parent)
+
+
 def make_folder(path: Path) -> Path:
     """Durably, with any parents that are missing."""
     if not path.is_dir():

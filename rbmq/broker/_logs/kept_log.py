@@ -1,19 +1,26 @@
 """One log that the broker keeps: its folder, its readers and its consumers."""
 
 import asyncio
+import contextlib
 import heapq
 import logging
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from rbmq._wire.errors import LogError
+from rbmq._wire.history import went_back
 from rbmq._wire.log_settings import LogSettings
+from rbmq._wire.patterns import overlap, summary_of
 from rbmq._wire.protocol import Commit, Ok, Read
 from rbmq.broker._client import Client
 from rbmq.broker._logs.consumers import Consumer, Consumers
-from rbmq.broker._logs.disk import DataDir, explained, sync
+from rbmq.broker._logs.disk import DataDir, explained, replace
+from rbmq.broker._logs.epochs import begin_epoch
+from rbmq.broker._logs.former_topics import FormerTopics
 from rbmq.broker._logs.log import Log
 from rbmq.broker._router import Router
 from rocketbufs import ConfigError, NotAuthorized
@@ -21,6 +28,8 @@ from rocketbufs import ConfigError, NotAuthorized
 _log = logging.getLogger("rbmq.broker")
 _VERSION = 1
 _SETTINGS = "log.json"
+# How often the places that have followed the log are saved. A crash only makes them a little early.
+_SAVE_EVERY = 1.0
 
 
 def read_settings(folder: Path) -> LogSettings:
@@ -41,15 +50,12 @@ def read_settings(folder: Path) -> LogSettings:
 
 
 def write_settings(folder: Path, settings: LogSettings) -> None:
-    draft = folder / f"{_SETTINGS}.new"
-    draft.write_bytes(msgspec.json.encode({"version": _VERSION} | msgspec.to_builtins(settings)))
-    sync(draft)
-    draft.replace(folder / _SETTINGS)
-    sync(folder)
+    stored = {"version": _VERSION} | msgspec.to_builtins(settings)
+    replace(folder / _SETTINGS, msgspec.json.encode(stored))
 
 
 class KeptLog:
-    """Making it and closing it wait for the disk. The rest runs on the loop."""
+    """Making it, `supersede` and `close` wait for the disk. The rest runs on the loop."""
 
     def __init__(self, router: Router, disk: DataDir, name: str, settings: LogSettings) -> None:
         self.name = name
@@ -58,16 +64,27 @@ class KeptLog:
         self.log = Log(router, self.folder, False, settings.max_age, settings.max_size)
         if self.log.cut:
             _log.warning("cut %d bytes of an unfinished write off the log %r", self.log.cut, name)
-        try:
+        with contextlib.ExitStack() as undo:
+            undo.callback(self.log.close)
+            self._former = FormerTopics(self.folder)
             self._consumers = Consumers(self.folder / "consumers.db")
-        except LogError:
-            self.log.close()
-            raise
+            undo.callback(self._consumers.close)
+            self.history = begin_epoch(self.log, self.folder)
+            undo.pop_all()
         self._disk = disk
         self._turn = asyncio.Lock()
         self._readers: dict[Client, str | None] = {}
         self._holders: dict[str, Client] = {}
+        self._unsaved: set[str] = set()
+        self._saver: asyncio.Task[None] | None = None
         self._gone: str | None = None
+
+    def supersede(self, before: LogSettings) -> None:
+        """Stores its settings in place of those that it had."""
+        dropped = set(before.topics) - set(self.settings.topics)
+        with explained(f"change the log {self.name!r}"):
+            self._former.add(dropped, self.log.stats().next_offset)
+            write_settings(self.folder, self.settings)
 
     def extent(self) -> dict[str, Any]:
         stats = self.log.stats()
@@ -81,9 +98,12 @@ class KeptLog:
 
     def entry(self, most_consumers: int | None = None) -> dict[str, Any]:
         """With `most_consumers`, it lists those furthest behind, and counts and sums them all."""
-        known, extent = self._consumers.by_name.copy(), self.extent()
-        offsets = {name: each.offset for name, each in known.items() if each.offset is not None}
+        self._follow_all()
+        known, extent = self._consumers.by_name, self.extent()
         end = extent["next_offset"]
+        offsets = {
+            name: min(each.offset, end) for name, each in known.items() if each.offset is not None
+        }
         if most_consumers is None:
             names = sorted(offsets)
         else:
@@ -102,13 +122,30 @@ class KeptLog:
             "consumers": consumers,
         }
 
+    def check_patterns(self, patterns: Sequence[str]) -> None:
+        """Refuses them if all that they could do is wait for ever."""
+        topics = [*self.settings.topics, *self._former.since(self.log.stats().first_offset)]
+        if patterns and not any(overlap(each, topic) for each in patterns for topic in topics):
+            raise LogError(
+                f"nothing in the log {self.name!r} can match {summary_of(patterns)}: "
+                f"it keeps {summary_of(self.settings.topics)}"
+            )
+
+    def check_later_pattern(self, client: Client, pattern: str) -> None:
+        """The patterns with which a reader starts are checked together, by `read`."""
+        if client in self._readers:
+            self.check_patterns([pattern])
+
     async def read(self, client: Client, request: Read) -> Ok:
         if request.log_id not in (None, self.log.id):
             raise LogError(f"the log {self.name!r} has been deleted, and this one is new")
+        self.check_patterns(client.outlet.patterns if client.outlet else ())
         if (name := request.consumer) is None:
-            return self._start(client, request)
+            return await self._start(client, request)
         async with self._turn:
             self._check_kept()
+            self._consumers.check_room(name)
+            self._follow(name)
             before = self._consumers.by_name.get(name, Consumer(None, client.key, None))
             if before.owner not in (None, client.user.name) and not client.user.is_admin:
                 raise NotAuthorized(
@@ -117,13 +154,19 @@ class KeptLog:
             if request.log_id is not None:
                 self._check_holder(client, name)
             elif before.offset is not None:
-                if not request.reads_on:
+                self._check_place(name, before.offset, before.epoch)
+                if not request.reads_on and not before.time:
                     self._check_retained(name, before.offset)
-                request.offset, request.time = before.offset, 0
-            answer = self._start(client, request)
-            after = Consumer(before.offset, client.key, before.owner or client.user.name)
+                request.offset, request.time = before.offset, before.time
+            oldest = self.log.stats().first_offset
+            answer = await self._start(client, request)
+            after = before._replace(holder=client.key, owner=before.owner or client.user.name)
+            if before.offset is None and request.log_id is None:
+                # With no offset, a time is one that retention has overtaken: a gap to be told of.
+                start = oldest if answer.offset is None and not answer.time else answer.offset
+                after = self._placed(after, start or 0)._replace(time=answer.time)
             if self._consumers.by_name.get(name) != after:
-                await self._disk.wait_for(lambda: self._consumers.save(name, after))
+                await self._save(name, after)
             if (
                 (other := self._holders.pop(name, None))
                 and other.outlet
@@ -132,6 +175,7 @@ class KeptLog:
                 other.outlet.stop_reading(_evicted(name))
             if client in self._readers:
                 self._holders[name] = client
+                self._saver = self._saver or asyncio.create_task(self._keep_saving())
             return answer
 
     async def commit(self, client: Client, request: Commit) -> None:
@@ -143,36 +187,99 @@ class KeptLog:
             if request.offset > (end := self.log.stats().next_offset):
                 raise LogError(f"there is no offset {request.offset - 1}: the next will be {end}")
             known = self._consumers.by_name.get(name)
-            after = Consumer(request.offset, client.key, known.owner if known else client.user.name)
-            await self._disk.wait_for(lambda: self._consumers.save(name, after))
+            after = Consumer(None, client.key, known.owner if known else client.user.name)
+            offset = client.outlet.follow(request.offset) if client.outlet else request.offset
+            await self._save(name, self._placed(after, offset))
 
     def forget(self, client: Client) -> None:
+        """While it still has its outlet."""
         if (name := self._readers.pop(client, None)) and self._holders.get(name) is client:
+            self._follow(name)
             del self._holders[name]
 
     async def dismiss_readers(self) -> None:
         async with self._turn:
             self._gone = f"the log {self.name!r} has been deleted"
+            self._stop_saving()
+            self._holders.clear()
+            self._unsaved.clear()
             for client in self._readers:
                 if client.outlet:
                     client.outlet.stop_reading(self._gone)
 
     def close(self) -> None:
+        self._stop_saving()
         self.log.close()
+        if moved := self._moved():
+            with contextlib.suppress(LogError):  # They resume a little early, and pass over more.
+                self._consumers.write(moved)
         self._consumers.close()
 
-    def _start(self, client: Client, request: Read) -> Ok:
+    async def _start(self, client: Client, request: Read) -> Ok:
+        offset, time = request.offset, request.time
+        start: int | None
+        if not isinstance(offset, str):
+            start = offset
+        elif offset == "latest":
+            start = self.log.stats().next_offset
+        elif time:
+            start, time = await self._disk.wait_for(partial(self.log.find_time, time))
+        else:
+            start = None
         self._check_kept()
         if client.outlet is None:
             raise LogError("the reader has gone")
-        offset = request.offset
-        if isinstance(offset, str):
-            start = self.log.stats().next_offset if offset == "latest" else None
-        else:
-            start = offset
-        client.outlet.read_log(self.log, start, request.time, request.until, request.reads_on)
+        sent = (start or 0) if request.received is None else request.received
+        client.outlet.read_log(self.log, start, time, request.until, request.reads_on, sent)
         self._readers[client] = request.consumer
-        return Ok(offset=start, time=request.time, log_id=self.log.id)
+        return Ok(offset=start, time=time, log_id=self.log.id)
+
+    def _placed(self, consumer: Consumer, offset: int) -> Consumer:
+        return consumer._replace(offset=offset, epoch=self.history.epoch_before(offset))
+
+    async def _save(self, name: str, consumer: Consumer) -> None:
+        await self._disk.wait_for(partial(self._consumers.write, {name: consumer}))
+        self._consumers.by_name[name] = consumer
+
+    def _follow(self, name: str) -> None:
+        """Moves a consumer's place past the messages after it that its reader has not wanted."""
+        if (reader := self._holders.get(name)) is None or reader.outlet is None:
+            return
+        known = self._consumers.by_name[name]
+        if known.offset is not None and (to := reader.outlet.follow(known.offset)) > known.offset:
+            self._consumers.by_name[name] = self._placed(known, to)
+            self._unsaved.add(name)
+
+    def _follow_all(self) -> None:
+        for name in self._holders:
+            self._follow(name)
+
+    def _moved(self) -> dict[str, Consumer]:
+        return {name: self._consumers.by_name[name] for name in self._unsaved}
+
+    async def _keep_saving(self) -> None:
+        while self._holders or self._unsaved:
+            await asyncio.sleep(_SAVE_EVERY)
+            async with self._turn:
+                self._follow_all()
+                if not (moved := self._moved()):
+                    continue
+                with contextlib.suppress(LogError):  # It tries again, and a commit says why.
+                    await self._disk.wait_for(partial(self._consumers.write, moved))
+                    self._unsaved = {n for n, now in self._moved().items() if moved.get(n) != now}
+        self._saver = None
+
+    def _stop_saving(self) -> None:
+        if self._saver:
+            self._saver.cancel()
+            self._saver = None
+
+    def _check_place(self, name: str, offset: int, epoch: str | None) -> None:
+        if not self.history.has(offset, epoch or self.log.id):
+            raise LogError(
+                f"the log {self.name!r} {went_back(offset)}, after which the consumer {name!r} "
+                "would resume; read under a new name, from a start of your choice"
+            )
 
     def _check_kept(self) -> None:
         if self._gone:

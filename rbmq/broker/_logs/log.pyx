@@ -1,4 +1,4 @@
-"""The control plane's handle on a log. Opening, `commit`, `seal` and `close` wait."""
+"""The control plane's handle on a log. Opening, `find_time`, `commit`, `seal` and `close` wait."""
 
 cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
@@ -7,13 +7,16 @@ from libc.string cimport memset
 
 from c_base cimport rb_mailbox_bind, rb_status
 from c_mq cimport (
+    RB_ANY_OFFSET,
     rb_bytes,
     rb_commit,
     rb_interest,
+    rb_log_begin_epoch,
     rb_log_close,
     rb_log_commit,
     rb_log_destroy,
     rb_log_find_mark,
+    rb_log_find_time,
     rb_log_open,
     rb_log_read_stats,
     rb_log_seal,
@@ -69,6 +72,10 @@ cdef class Log(Handle):
         """Posts `token` when it has become unable to write, or able again."""
         rb_mailbox_bind(mailbox.mailbox, &self.log.notice, token)
 
+    def begin_epoch(self, str id not None):
+        """Once, before `keep`."""
+        rb_log_begin_epoch(self.log, int(id, 16))
+
     def keep(self, str pattern not None):
         cdef rb_bytes encoded = encode_topic(pattern, True)
         if pattern not in self.interests:
@@ -85,6 +92,15 @@ cdef class Log(Handle):
         cdef rb_mark mark
         if rb_log_find_mark(self.log, key, &mark):
             return Mark(mark.key, mark.value, mark.run, mark.attempt)
+
+    def find_time(self, uint64_t time):
+        """The offset and the time with which to read from `time` on."""
+        cdef uint64_t offset = 0
+        cdef rb_status status
+        with nogil:
+            status = rb_log_find_time(self.log, &time, &offset)
+        check(status)
+        return None if offset == RB_ANY_OFFSET else offset, time
 
     def commit(self, tuple stages not None, uint64_t count, mark):
         """Appends the `count` records of the stages, which are sealed, and the mark."""

@@ -131,7 +131,8 @@ def test_a_log_that_cannot_write_fails_pub_and_shows_in_the_list(start, listen, 
         ("broker --data-dir=", 2, "--data-dir"),
         ("log create a *.x", 1, "overlaps 'kept.>' of the log 'kept'"),
         ("log delete kep", 1, "did you mean 'kept'?"),
-        ("sub a --log kept --start 1", 1, "there is no offset 1"),
+        ("sub kept.a --log kept --start 1", 1, "there is no offset 1"),
+        ("sub a --log kept", 1, "can match 'a': it keeps 'kept.>'"),
     ],
 )
 def test_wrong_usage_exits_2_and_a_refusal_1(run, broker, line, status, cause):

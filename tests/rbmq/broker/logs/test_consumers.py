@@ -1,5 +1,7 @@
 """Named consumers: where they resume, and who holds the name."""
 
+from datetime import UTC, datetime
+
 import numpy as np
 import pytest
 
@@ -39,8 +41,24 @@ def test_nothing_commits_by_itself(logged):
     with logged.reader(consumer="c") as reader:
         expect_stored(reader, range(10))
         logged.restart(reader)
-    assert (resumes_at(logged), resumes_at(logged, 7)) == (0, 7)
-    assert logged.admin().logs()[0]["consumers"] == []
+    assert (resumes_at(logged), resumes_at(logged, 7)) == (0, 0)
+    assert logged.admin().logs()[0]["consumers"] == [{"name": "c", "next_offset": 0, "lag": 10}]
+
+
+@pytest.mark.parametrize("start", ["latest", 10, "now"])
+def test_a_consumer_keeps_its_start_until_it_commits(logged, pub, start):
+    with logged.reader(consumer="c", start=datetime.now(UTC) if start == "now" else start):
+        store(pub, range(10, 13))
+    logged.restart()
+    expect_stored(logged.subscriber("t", log="t", consumer="c"), range(10, 13))
+
+
+def test_a_consumer_keeps_a_start_that_lies_ahead(logged, pub):
+    logged.reader(consumer="c", start=datetime.max.replace(tzinfo=UTC)).close()
+    store(pub, [10])
+    logged.restart()
+    with pytest.raises(TimeoutError):
+        logged.reader(consumer="c").receive(BRIEF)
 
 
 def test_the_last_commit_counts_and_outlives_the_broker(logged):
@@ -58,7 +76,7 @@ def test_a_name_belongs_to_one_log(logged):
     reader = logged.reader(consumer="c")
     logged.reader(consumer="c", log="u")
     reader.commit(0)
-    assert [len(log["consumers"]) for log in logged.admin().logs()] == [1, 0]
+    assert [log["consumers"][0]["next_offset"] for log in logged.admin().logs()] == [1, 0]
 
 
 def test_a_reconnect_goes_on_from_what_was_received_and_not_from_the_commit(logged):
@@ -105,7 +123,7 @@ def test_a_second_reader_evicts_the_first(logged, pub):
 
 
 @pytest.mark.parametrize("restarts", [False, True])
-def test_a_reader_that_was_away_when_it_was_evicted_does_not_come_back(logged, own, restarts):
+def test_a_reader_that_was_away_when_it_was_evicted_does_not_come_back(logged, own, pub, restarts):
     first, gateway = remote_reader(logged, own, consumer="c")
     gateway.go_down()
     second = logged.reader(consumer="c")
@@ -115,8 +133,9 @@ def test_a_reader_that_was_away_when_it_was_evicted_does_not_come_back(logged, o
     assert offsets_until_failure(first, EVICTED) == []
     with pytest.raises(rbmq.LogError, match=EVICTED):
         first.commit(9)
-    expect_stored(second, range(10))
-    second.commit(9)
+    store(pub, [10])
+    expect_stored(second, [10])
+    second.commit(10)
 
 
 def test_a_reader_does_not_evict_itself_when_the_broker_missed_its_leaving(logged, own, pub):
@@ -131,8 +150,8 @@ def test_a_reader_does_not_evict_itself_when_the_broker_missed_its_leaving(logge
 
 def test_a_reader_that_is_refused_evicts_nobody(logged):
     reader = logged.reader(consumer="c")
-    with pytest.raises(rbmq.LogError, match="there is no offset 99"):
-        logged.reader(consumer="c", start=99)
+    with pytest.raises(rbmq.LogError, match="nothing in the log 't' can match"):
+        logged.reader("u", consumer="c")
     expect_stored(reader, range(10))
     reader.commit(0)
     assert resumes_at(logged) == 1

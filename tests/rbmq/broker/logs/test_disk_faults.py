@@ -205,12 +205,16 @@ def test_a_new_data_directory_that_may_not_be_written_is_named(make_killable, da
 def test_a_folder_that_takes_no_new_file_is_an_error_that_loses_nothing(make_killable, data_dir):
     mq = make_killable({"t": {"max_size": "64KiB"}})
     pub = mq.publisher()
-    with read_only(data_dir / "logs" / "t"):
-        flush_each(pub, [0], size=10_000)
-        with pytest.raises(rbmq.LogError, match=r"cannot create .*let the broker's user write"):
-            flush_each(pub, [1], size=10_000)
+    folder, advice = data_dir / "logs" / "t", "let the broker's user write"
+    with read_only(folder), pytest.raises(rbmq.LogError, match=f"cannot write to .*{advice}"):
+        flush_each(pub, [0])  # The first write needs the file of its epoch.
     flush_once_mended(pub)
-    assert mq.payloads() == [numbered(n, 10_000) for n in range(2)]
+    with read_only(folder):
+        flush_each(pub, [1], size=10_000)
+        with pytest.raises(rbmq.LogError, match=f"cannot create .*{advice}"):
+            flush_each(pub, [2], size=10_000)
+    flush_once_mended(pub)
+    assert mq.payloads() == [numbered(0), numbered(1, 10_000), numbered(2, 10_000)]
 
 
 def test_a_second_broker_on_a_data_directory_exits_with_1_and_names_it(logged, listen, data_dir):

@@ -1,7 +1,7 @@
 """A data directory in each version of the disk format, which every later release must open.
 
 Never write one again. A release with a new format adds its own beside the others, with
-`python -m tests.rbmq.broker.logs.test_fixture tests/rbmq/broker/logs/fixtures/v2`.
+`python -m tests.rbmq.broker.logs.test_fixture tests/rbmq/broker/logs/fixtures/v3`.
 """
 
 import datetime
@@ -128,14 +128,29 @@ def test_a_reader_starts_at_any_offset_or_time(mq, facts, log):
                 assert reader.receive(timeout=WAIT).offset == offset
 
 
-def test_a_consumer_resumes_after_its_commit_and_commits_again(mq):
-    assert [each["name"] for each in mq.entry("orders")["consumers"]] == ["billing"]
+def test_a_consumer_resumes_after_its_commit_and_commits_again(mq, fixture):
+    # Version 1 stored no place before the first commit.
+    listed = ["billing"] if fixture.name == "v1" else ["billing", "idle"]
+    assert [each["name"] for each in mq.entry("orders")["consumers"]] == listed
     assert mq.reader(log="orders", consumer="idle").receive(timeout=WAIT).offset == 0
     for offset in (COMMITTED + 1, COMMITTED + 2):
         with mq.reader(log="orders", consumer="billing") as reader:
             assert reader.receive(timeout=WAIT).offset == offset
             reader.commit(offset)
         mq.restart()
+
+
+def test_a_restore_from_before_an_upgrade_is_noticed(mq, fixture, data_dir):
+    reader = mq.reader(log="events", start="latest")
+    with mq.publisher() as pub:
+        flush_each(pub, [0], "events")
+    reader.receive(WAIT)
+    mq.broker.close()
+    shutil.rmtree(data_dir)
+    shutil.copytree(fixture / "data", data_dir)
+    mq.restart()
+    with pytest.raises(rbmq.LogError, match="has gone back"):
+        reader.receive(WAIT)
 
 
 @pytest.mark.parametrize("log", MESSAGES)

@@ -98,6 +98,32 @@ def test_patterns_choose_among_the_kept_topics_and_can_change(logged, pub):
 
 
 @pytest.mark.tcp_only
+def test_patterns_that_could_only_wait_for_ever_are_refused(logged, pub):
+    with pytest.raises(rbmq.LogError, match=r"can match 'tt\.>', 'u': it keeps 't', 't\.>'"):
+        logged.reader("tt.>", "u")
+    reader = logged.reader("*")
+    with pytest.raises(rbmq.LogError, match="nothing in the log 't' can match 'u'"):
+        reader.subscribe("u")
+    logged.restart(reader, pub)
+    store(pub, [0])
+    expect_stored(reader, [0])
+
+
+@pytest.mark.tcp_only
+def test_a_topic_that_is_no_longer_kept_can_be_read_while_it_has_messages(logged, pub, log_config):
+    store(pub, [0])
+    changed = log_config({"t": {"topics": ["u"], "max_size": "4KiB"}})
+    for _ in range(2):
+        logged.restart(config=changed)
+        with logged.reader("t") as reader:
+            expect_stored(reader, [0])
+    flush_each(pub, range(1, 6), "u")
+    until(lambda: logged.entry()["first_offset"])
+    with pytest.raises(rbmq.LogError, match="can match 't': it keeps 'u'"):
+        logged.reader("t")
+
+
+@pytest.mark.tcp_only
 def test_a_reader_without_patterns_waits_where_it_is(logged, pub):
     store(pub, range(3))
     reader = logged.subscriber(log="t", start=1)

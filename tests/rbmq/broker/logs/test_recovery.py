@@ -287,17 +287,17 @@ def test_damaged_settings_or_consumers_stop_the_broker(stopped, folder, name):
 
 @pytest.mark.parametrize("name", [f"{0:020}.log", f"{24:020}.log", "log.json", "consumers.db"])
 def test_a_newer_format_asks_for_an_upgrade(stopped, folder, name):
-    path = folder / name
+    path, known = folder / name, 2 if name == "consumers.db" else 1
     if path.suffix == ".log":
         overwrite(path, 8, (2).to_bytes(4, "little"))
     elif path.suffix == ".json":
         path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 2, "new": True}))
     else:
         with contextlib.closing(sqlite3.connect(path)) as database:
-            database.execute("PRAGMA user_version = 2")
+            database.execute("PRAGMA user_version = 3")
     reason = refusal(stopped)
     assert str(path) in reason
-    assert "version 2, and this broker reads up to version 1; upgrade RocketBufs" in reason
+    assert f"version {known + 1}, and this broker reads up to version {known}; upgrade" in reason
 
 
 INDEX_FAULTS = {
