@@ -22,7 +22,17 @@ cdef extern from "base/clock.h" nogil:
     const uint64_t RB_MILLISECOND
     const uint64_t RB_SECOND
     const uint64_t RB_NEVER
+    const uint64_t RB_PARK
     uint64_t rb_now()
+
+
+cdef extern from "base/parking.h" nogil:
+    cdef struct rb_lot
+
+    uint64_t rb_parking_take()
+    rb_lot *rb_lot_create(int bell)
+    uint64_t rb_lot_take(rb_lot *)
+    void rb_lot_destroy(rb_lot *)
 
 
 cdef extern from "base/process.h" nogil:

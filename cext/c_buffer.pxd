@@ -35,7 +35,7 @@ cdef extern from "buffer/control.h" nogil:
     rb_status rb_conn_attach(rb_conn *, rb_end)
     void rb_conn_detach(rb_conn *, rb_end)
     void rb_conn_close(rb_conn *, const char *fault)
-    void rb_conn_await_gone(rb_conn *, uint64_t deadline)
+    rb_status rb_conn_await_gone(rb_conn *, uint64_t deadline)
     void rb_conn_destroy(rb_conn *)
     bint rb_control_has_mail(rb_conn *, rb_end)
     rb_status rb_control_ending(rb_conn *, rb_end)
@@ -51,7 +51,9 @@ cdef extern from "buffer/out.h" nogil:
     rb_status rb_out_add_conn(rb_out *, rb_conn *)
     rb_status rb_out_create_buffer(rb_out *, uint32_t bid, uint64_t size, bint lossy)
     rb_status rb_out_close_buffer(rb_out *, uint32_t bid)
-    rb_status rb_out_claim(rb_out *, uint32_t bid, uint64_t size, uint64_t deadline, rb_ring **)
+    rb_status rb_out_claim(
+        rb_out *, uint32_t bid, uint64_t size, uint64_t claimant, uint64_t deadline, rb_ring **
+    )
     rb_status rb_out_deliver(rb_out *, uint32_t bid, rb_ring *, uint64_t size)
     rb_status rb_out_await_subscribers(rb_out *, uint32_t bid, size_t count, uint64_t deadline)
     void rb_out_report_delivery(rb_out *)

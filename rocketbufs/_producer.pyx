@@ -23,10 +23,12 @@ from rocketnet._core.calls cimport (
     again,
     as_bid,
     bounded,
+    caller,
     check,
     check_ours,
     deadline_after,
     failure,
+    first_slice,
     is_ours,
     next_slice,
 )
@@ -55,12 +57,17 @@ cdef class Producer(Handle):
         cdef uint64_t deadline = deadline_after(timeout)
         cdef Segment segment = new_segment()
         check_ours(self)
-        cdef rb_status status = rb_out_claim(self.out, bid, length, 0, &segment.ring)
+        cdef uint64_t claimant = caller()
+        cdef rb_status status = rb_out_claim(
+            self.out, bid, length, claimant, first_slice(deadline), &segment.ring
+        )
         while status != RB_OK:
             again(status, deadline, "room in the buffer: a subscriber is not consuming")
             check_ours(self)
             with nogil:
-                status = rb_out_claim(self.out, bid, length, next_slice(deadline), &segment.ring)
+                status = rb_out_claim(
+                    self.out, bid, length, claimant, next_slice(deadline), &segment.ring
+                )
         segment.bid = bid
         segment.start = rb_ring_head(segment.ring)
         segment.size = length

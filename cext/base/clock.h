@@ -9,6 +9,8 @@
 #define RB_MILLISECOND UINT64_C(1000000)
 #define RB_SECOND UINT64_C(1000000000)
 #define RB_NEVER UINT64_MAX
+/* As a deadline: park, and do not sleep. See base/parking.h. */
+#define RB_PARK UINT64_C(1)
 
 static inline uint64_t rb_now(void)
 {

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/parking.h"
 
 enum {
     MAX_WAKES = 16
@@ -78,7 +79,8 @@ enum rb_status rb_signal_wait(struct rb_signal *signal, uint64_t deadline)
 {
     if (rb_tasks_run())
         return RB_OK;
-    if (!deadline)
+    rb_parking_note(deadline == RB_PARK ? signal : NULL);
+    if (deadline <= RB_PARK)
         return RB_AGAIN;
     uint32_t seen = atomic_load(&signal->sequence);
     struct timespec until = rb_timespec(deadline);
@@ -94,6 +96,8 @@ enum rb_status rb_signal_wait(struct rb_signal *signal, uint64_t deadline)
 
 void rb_signal_wake(struct rb_signal *signal)
 {
+    if (signal->parked)
+        rb_parking_tell(signal);
     if (!signal->awaited)
         return;
     signal->awaited = false;

@@ -37,10 +37,10 @@ static inline void rb_task_cancel(struct rb_task *task)
 /* A condition variable whose wait a POSIX signal interrupts. Zeroed memory is ready for use. */
 struct rb_signal {
     _Atomic uint32_t sequence;
-    bool awaited;
+    bool awaited, parked;
 };
 
-/* Yields. RB_OK: look again. RB_AGAIN: the deadline passed or a signal handler ran. */
+/* Yields. RB_OK: look again. RB_AGAIN: the deadline passed, a signal handler ran, or it parked. */
 enum rb_status rb_signal_wait(struct rb_signal *signal, uint64_t deadline);
 void rb_signal_wake(struct rb_signal *signal);
 

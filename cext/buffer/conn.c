@@ -207,13 +207,13 @@ void rb_conn_close(struct rb_conn *conn, const char *fault)
     rb_leave(RB_OK);
 }
 
-void rb_conn_await_gone(struct rb_conn *conn, uint64_t deadline)
+enum rb_status rb_conn_await_gone(struct rb_conn *conn, uint64_t deadline)
 {
     rb_lock();
-    while (rb_link_is_over(&conn->link) && conn->link.state != RB_LINK_GONE &&
-           !rb_link_wait(&conn->link, deadline))
-        continue;
-    rb_leave(RB_OK);
+    enum rb_status status = RB_OK;
+    while (!status && rb_link_is_over(&conn->link) && conn->link.state != RB_LINK_GONE)
+        status = rb_link_wait(&conn->link, deadline);
+    return rb_leave(status);
 }
 
 void rb_conn_destroy(struct rb_conn *conn)

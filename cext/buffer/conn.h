@@ -65,7 +65,7 @@ void rb_conn_detach(struct rb_conn *conn, enum rb_end end);
 /* With a `fault`, or with data still queued, the peer sees a failure and not a clean close. */
 void rb_conn_close(struct rb_conn *conn, const char *fault);
 /* Waits until a connection that is over has let go of its descriptors. */
-void rb_conn_await_gone(struct rb_conn *conn, uint64_t deadline);
+enum rb_status rb_conn_await_gone(struct rb_conn *conn, uint64_t deadline);
 /* Closes it and drops the owner's reference. */
 void rb_conn_destroy(struct rb_conn *conn);
 

@@ -252,7 +252,8 @@ static void distribute(struct rb_out_buffer *buffer, struct rb_ring *ring, uint6
     rb_hold_unref(range.hold);
 }
 
-static enum rb_status check_claim(const struct rb_out_buffer *buffer, uint64_t size)
+static enum rb_status check_claim(const struct rb_out_buffer *buffer, uint64_t size,
+                                  uint64_t claimant)
 {
     if (!buffer->ring)
         return rb_fail(RB_MISUSE, "buffer %" PRIu32 " is fed by a splice, and has no memory",
@@ -262,7 +263,7 @@ static enum rb_status check_claim(const struct rb_out_buffer *buffer, uint64_t s
                        "a segment of %" PRIu64 " bytes does not fit the %" PRIu64
                        " of buffer %" PRIu32 "; create it larger",
                        size, buffer->ring->capacity, buffer->bid);
-    if (buffer->claimed && pthread_equal(buffer->claimant, pthread_self()))
+    if (buffer->claimed && buffer->claimant == claimant)
         return rb_fail(RB_MISUSE,
                        "buffer %" PRIu32 " has a claimed segment; deliver or drop that one first",
                        buffer->bid);
@@ -286,23 +287,24 @@ static enum rb_status make_room(struct rb_out_buffer *buffer, uint64_t size, uin
         return RB_OK;
     uint64_t now = rb_now();
     *patience = *patience ? *patience : now + SHED_PATIENCE;
-    if (now >= rb_max(deadline, *patience))
-        return RB_AGAIN;
+    if (deadline == RB_PARK || now >= rb_max(deadline, *patience))
+        return rb_signal_wait(signal, 0); /* It does not park: only time can help here. */
     rb_signal_wait(signal, now + SHED_INTERVAL);
     return RB_OK;
 }
 
-enum rb_status rb_out_claim(struct rb_out *out, uint32_t bid, uint64_t size, uint64_t deadline,
-                            struct rb_ring **ring)
+enum rb_status rb_out_claim(struct rb_out *out, uint32_t bid, uint64_t size, uint64_t claimant,
+                            uint64_t deadline, struct rb_ring **ring)
 {
     rb_lock();
     struct rb_out_buffer *buffer;
     enum rb_status status;
     uint64_t patience = 0;
-    while (!(status = find_created(out, bid, &buffer)) && !(status = check_claim(buffer, size))) {
+    while (!(status = find_created(out, bid, &buffer)) &&
+           !(status = check_claim(buffer, size, claimant))) {
         if (!buffer->claimed && rb_ring_room(buffer->ring) >= size) {
             buffer->claimed = true;
-            buffer->claimant = pthread_self();
+            buffer->claimant = claimant;
             *ring = rb_ring_ref(buffer->ring);
             break;
         }

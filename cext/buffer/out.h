@@ -3,8 +3,6 @@
 #ifndef RB_OUT_H
 #define RB_OUT_H
 
-#include <pthread.h>
-
 #include "buffer/subscription.h"
 
 struct rb_out {
@@ -23,8 +21,8 @@ struct rb_out_buffer {
     struct rb_out *out;
     uint32_t bid;
     bool created, lossy, claimed;
-    bool is_discarding; /* its last segment found no subscriber */
-    pthread_t claimant;
+    bool is_discarding;   /* its last segment found no subscriber */
+    uint64_t claimant;    /* a thread, or a greenlet */
     struct rb_ring *ring; /* NULL if only splices feed it */
     struct rb_list subscriptions, feeds;
 };
@@ -53,8 +51,8 @@ enum rb_status rb_out_add_conn(struct rb_out *out, struct rb_conn *conn);
 enum rb_status rb_out_create_buffer(struct rb_out *out, uint32_t bid, uint64_t size, bool lossy);
 enum rb_status rb_out_close_buffer(struct rb_out *out, uint32_t bid);
 /* Claims `size` bytes at the head of `*ring`, to which the caller gets a reference. */
-enum rb_status rb_out_claim(struct rb_out *out, uint32_t bid, uint64_t size, uint64_t deadline,
-                            struct rb_ring **ring);
+enum rb_status rb_out_claim(struct rb_out *out, uint32_t bid, uint64_t size, uint64_t claimant,
+                            uint64_t deadline, struct rb_ring **ring);
 /* Ends the claim by queueing its first `size` bytes, or none. */
 enum rb_status rb_out_deliver(struct rb_out *out, uint32_t bid, struct rb_ring *ring,
                               uint64_t size);

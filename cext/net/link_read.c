@@ -138,12 +138,24 @@ void rb_link_prepare_to_wait(struct rb_link *link)
         link->wake_fd = rb_fd_adopt(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 }
 
+/* A caller that parks does not watch the descriptor, so the worker has to. */
+static enum rb_status park(struct rb_link *link)
+{
+    if (!link->lent || link->borrowed)
+        return rb_signal_wait(&link->signal, RB_PARK);
+    link->lent = false;
+    rb_link_settle(link);
+    return RB_OK;
+}
+
 enum rb_status rb_link_wait(struct rb_link *link, uint64_t deadline)
 {
     if (deadline)
         rb_links_end_bursts();
     if (rb_tasks_run())
         return RB_OK;
+    if (deadline == RB_PARK)
+        return park(link);
     rb_link_prepare_to_wait(link);
     if (link->wake_fd < 0 || link->state >= RB_LINK_ENDED)
         return rb_signal_wait(&link->signal, deadline);

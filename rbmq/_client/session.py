@@ -226,7 +226,8 @@ class Session:
         )
 
     def _client(self) -> Member:
-        if (member := self._member()) is None:
+        # Under gevent, a fork copies this thread too.
+        if (member := self._member()) is None or self._mailbox._inherited:
             self._closed = True
             raise Closed(f"{self.label} is gone")
         return member

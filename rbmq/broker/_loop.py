@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import threading
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, TypeVar
@@ -10,7 +9,9 @@ from typing import Any, TypeVar
 import uvloop
 
 from rbmq.broker._server import Server
+from rbmq.broker._threads import LoopHost
 from rocketbufs import Closed
+from rocketnet._core import greenlets
 
 _Answer = TypeVar("_Answer")
 
@@ -20,14 +21,15 @@ class LoopThread:
 
     def __init__(self, server: Server, owner: object) -> None:
         self.is_stopping = False
-        self._loop = uvloop.new_event_loop()
+        # Under gevent, the threads that the loop starts are greenlets, which uvloop would starve.
+        self._host = LoopHost(
+            asyncio.SelectorEventLoop if greenlets.in_use() else uvloop.new_event_loop
+        )
+        self._loop = self._host.loop
         self._server = server
         self._stopping = asyncio.Event()
         self._ended: Future[Any] = Future()
-        self._thread = threading.Thread(
-            target=self._run, args=(owner,), name="rbmq-broker", daemon=True
-        )
-        self._thread.start()
+        self._host.start(lambda: self._run(owner), "rbmq-broker")
 
     def ask(self, question: Callable[[Server], _Answer]) -> Future[_Answer]:
         """Calls it on the loop. One that has ended never answers."""
@@ -55,7 +57,7 @@ class LoopThread:
         self.is_stopping = True
         with contextlib.suppress(RuntimeError):  # The loop has closed already.
             self._loop.call_soon_threadsafe(self._stopping.set)
-        self._thread.join()
+        self._host.join()
 
     def _run(self, owner: object) -> None:
         try:

@@ -6,6 +6,7 @@ Cython code also cimports from `calls`, `link` and `mailbox` in this folder.
 from rocketnet import _values as values
 from rocketnet._address import DEFAULT_ADDRESS, TRANSPORTS, Address, parse_address
 from rocketnet._config import ConfigLike, TlsSettings, add_table, find_tables_with, resolve_config
+from rocketnet._core import greenlets
 from rocketnet._core.acceptor import most_handshakes
 from rocketnet._core.calls import Handle, set_storage_error
 from rocketnet._core.deadline import Deadline
@@ -52,6 +53,7 @@ __all__ = [
     "choose_to_listen",
     "client_context",
     "find_tables_with",
+    "greenlets",
     "import_openssl",
     "import_verbs",
     "is_failure",

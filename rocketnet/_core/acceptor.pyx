@@ -21,6 +21,7 @@ from rocketnet._core.calls cimport (
     deadline_after,
     failure,
     is_ours,
+    look_for_greenlets,
     next_slice,
 )
 from rocketnet._core.endpoint cimport Endpoint
@@ -40,6 +41,7 @@ cdef class Acceptor(Handle):
 
     def __cinit__(self, Endpoint listening not None, config, most_subscriptions):
         cdef rb_link_options options = listening.options(config)
+        look_for_greenlets()
         if most_subscriptions is not None:
             options.most_subscriptions = most_subscriptions
         check(rb_listener_create(&options, rb_conn_make, listening.take(), &self.listener))

@@ -12,7 +12,11 @@ cdef object error_for(rb_status status)
 cdef int refuse_child() except -1
 cdef uint64_t deadline_after(object timeout) except? 1
 cdef object time_left(uint64_t deadline)
+cdef int look_for_greenlets() except -1
+cdef uint64_t caller() except? 0
+cdef uint64_t first_slice(uint64_t deadline) noexcept nogil
 cdef uint64_t next_slice(uint64_t deadline) noexcept nogil
+cdef bint has_time(uint64_t deadline) except -1
 cdef bint again(rb_status status, uint64_t deadline, str awaited) except -1
 cdef uint64_t bounded(object number, str name, uint64_t least, uint64_t most) except? 1
 

@@ -5,6 +5,8 @@ A call that waits is a loop, which checks for signals between slices:
     while again(status, deadline, "a message"):
         with nogil:
             status = rb_something(..., next_slice(deadline))
+
+Under gevent a slice parks instead of sleeping, and `again` lets the other greenlets run.
 """
 
 from cpython.exc cimport PyErr_CheckSignals
@@ -20,6 +22,7 @@ from c_base cimport (
     RB_MILLISECOND,
     RB_MISUSE,
     RB_NEVER,
+    RB_PARK,
     RB_SECOND,
     RB_STORAGE,
     RB_SYSTEM,
@@ -33,6 +36,7 @@ import os
 import threading
 
 from rocketnet import _errors
+from rocketnet._core import greenlets
 
 
 cdef extern from "pythread.h" nogil:
@@ -52,6 +56,7 @@ cdef dict ERRORS = {
 }
 cdef double CENTURY = 100 * 365.25 * 86400
 cdef unsigned long main_thread = threading.main_thread().ident
+cdef bint parks = False
 
 
 def set_storage_error(kind):
@@ -114,18 +119,45 @@ cdef object time_left(uint64_t deadline):
     return <double>(deadline - min(deadline, rb_now())) / RB_SECOND
 
 
+cdef int look_for_greenlets() except -1:
+    """For whatever is made ahead of a wait. A program may patch long after its imports."""
+    global parks
+    parks = greenlets.in_use()
+    return 0
+
+
+cdef uint64_t caller() except? 0:
+    """What tells this thread, or this greenlet, from all others."""
+    return <uint64_t>threading.get_ident() if parks else PyThread_get_thread_ident()
+
+
+cdef uint64_t first_slice(uint64_t deadline) noexcept nogil:
+    """For a try that keeps the GIL."""
+    return RB_PARK if parks and deadline else 0
+
+
 cdef uint64_t next_slice(uint64_t deadline) noexcept nogil:
+    if parks:
+        return first_slice(deadline)
     # A signal interrupts a wait, unless it comes just before it or goes to another thread.
     if not deadline or PyThread_get_thread_ident() != main_thread:
         return deadline
     return min(deadline, rb_now() + 250 * RB_MILLISECOND)
 
 
+cdef bint has_time(uint64_t deadline) except -1:
+    """After a slice that gave RB_AGAIN: whether to go on to the next."""
+    cdef bint is_early = deadline == RB_NEVER or rb_now() < deadline
+    if parks and is_early:
+        greenlets.wait(time_left(deadline))
+    PyErr_CheckSignals()
+    return is_early
+
+
 cdef bint again(rb_status status, uint64_t deadline, str awaited) except -1:
     if status != RB_AGAIN:
         return check(status)
-    PyErr_CheckSignals()
-    if deadline != RB_NEVER and rb_now() >= deadline:
+    if not has_time(deadline):
         raise _errors.Timeout(f"timed out waiting for {awaited}")
     return True
 

@@ -41,7 +41,8 @@ class Dispatcher:
     def _run(self) -> None:
         while (token := self.mailbox.wait()) is not None:
             self._dispatch(token)
-        self._dispatch(None)
+        if not self.mailbox._inherited:  # Under gevent, a fork copies this thread too.
+            self._dispatch(None)
         self._kept = None
 
     def _dispatch(self, token: int | None) -> None:

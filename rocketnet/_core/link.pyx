@@ -1,7 +1,7 @@
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport uint8_t, uint64_t
 
-from c_base cimport RB_AGAIN, RB_OK, RB_SECOND, rb_mailbox_bind, rb_now, rb_status
+from c_base cimport RB_AGAIN, RB_OK, rb_mailbox_bind, rb_status
 from c_buffer cimport (
     rb_conn_attach,
     rb_conn_await_flush,
@@ -26,7 +26,9 @@ from rocketnet._core.calls cimport (
     check_ours,
     deadline_after,
     error_for,
+    has_time,
     is_ours,
+    look_for_greenlets,
     next_slice,
 )
 from rocketnet._core.endpoint cimport Endpoint
@@ -48,6 +50,7 @@ cdef class Link(Handle):
         """Takes the endpoint, and starts the handshake."""
         cdef rb_link_options options = endpoint.options(config)
         cdef Link link = Link.__new__(Link)
+        look_for_greenlets()
         link.conn = rb_conn_create(&options, endpoint.take())
         return link
 
@@ -93,6 +96,7 @@ cdef class Link(Handle):
         cdef uint64_t deadline = deadline_after(timeout)
         cdef rb_status status
         while True:
+            check_ours(self)
             with nogil:
                 status = rb_conn_await_greeting(self.conn, next_slice(deadline))
             if not again(status, deadline, f"the handshake of {self.peer}"):
@@ -155,6 +159,10 @@ cdef class Link(Handle):
 
     def linger(self, double seconds):
         """If the connection is over, waits that long at most for the peer to hang up too."""
-        if is_ours(self):
+        cdef uint64_t deadline = deadline_after(seconds)
+        cdef rb_status status
+        while is_ours(self):
             with nogil:
-                rb_conn_await_gone(self.conn, rb_now() + <uint64_t>(seconds * RB_SECOND))
+                status = rb_conn_await_gone(self.conn, next_slice(deadline))
+            if status != RB_AGAIN or not has_time(deadline):
+                return

@@ -9,10 +9,17 @@ from c_base cimport (
     rb_mailbox_descriptor,
     rb_mailbox_destroy,
     rb_mailbox_take,
-    rb_now,
     rb_status,
 )
-from rocketnet._core.calls cimport check, check_ours, deadline_after, is_ours
+from rocketnet._core.calls cimport (
+    check,
+    check_ours,
+    deadline_after,
+    has_time,
+    is_ours,
+    look_for_greenlets,
+    next_slice,
+)
 
 
 cdef class Mailbox(Handle):
@@ -20,6 +27,7 @@ cdef class Mailbox(Handle):
 
     def __cinit__(self):
         self.mailbox = rb_mailbox_create()
+        look_for_greenlets()
 
     def __dealloc__(self):
         if is_ours(self):
@@ -46,10 +54,10 @@ cdef class Mailbox(Handle):
         """A token, or None once the time is up or the mailbox is closed."""
         cdef uint64_t token, deadline = deadline_after(timeout)
         cdef rb_status status = RB_AGAIN
-        while status == RB_AGAIN and is_ours(self):
+        while is_ours(self):
             with nogil:
-                status = rb_mailbox_take(self.mailbox, deadline, &token)
-            if rb_now() >= deadline:
+                status = rb_mailbox_take(self.mailbox, next_slice(deadline), &token)
+            if status != RB_AGAIN or not has_time(deadline):
                 break
         return token if status == RB_OK else None
 

@@ -31,7 +31,7 @@ static void deliver(uint32_t bid, uint64_t size)
     if (buffer && buffer->ring && !buffer->subscriptions.first && rb_ring_room(buffer->ring) < size)
         return;
     struct rb_ring *ring;
-    if (rb_out_claim(out, bid, size, 0, &ring))
+    if (rb_out_claim(out, bid, size, 0, 0, &ring))
         return;
     memset(rb_ring_at(ring, rb_ring_head(ring)), FILLER, size);
     CHECK(!rb_out_deliver(out, bid, ring, size));

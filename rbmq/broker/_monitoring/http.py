@@ -10,13 +10,13 @@ import logging
 import os
 import selectors
 import socket
-import threading
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import NamedTuple, TypeAlias
 
 import h11
 
+from rbmq.broker._threads import LoopHost
 from rocketnet._core import Address
 
 MOST_CONNECTIONS = 32
@@ -49,15 +49,15 @@ class HttpServer:
         self.address = Address(None, *listening.getsockname()[:2])
         self._listening = listening
         # Unlike epoll, poll has no state in the kernel that a forked child would share.
-        self._loop = asyncio.SelectorEventLoop(selectors.PollSelector())
+        self._host = LoopHost(lambda: asyncio.SelectorEventLoop(selectors.PollSelector()))
+        self._loop = self._host.loop
         self._closing = asyncio.Event()
         self._connections: set[socket.socket] = set()
         self._exchanges: dict[socket.socket, asyncio.Task[None]] = {}
         """Oldest first, and without those that have been cancelled."""
         self._awaiting_page: set[socket.socket] = set()
-        self._thread = threading.Thread(target=self._run, name="rbmq-metrics", daemon=True)
         listening.setblocking(False)
-        self._thread.start()
+        self._host.start(self._run, "rbmq-metrics")
         _servers.add(self)
 
     def serve(self, pages: Pages) -> None:
@@ -67,7 +67,7 @@ class HttpServer:
         """Waits for no client."""
         with contextlib.suppress(RuntimeError):  # The loop has closed already.
             self._loop.call_soon_threadsafe(self._closing.set)
-        self._thread.join()
+        self._host.join()
         _servers.discard(self)
 
     def _run(self) -> None:
