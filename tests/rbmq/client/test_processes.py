@@ -304,7 +304,7 @@ def test_brokers_and_clients_leak_no_descriptor_thread_or_mapping(spawn, listen)
                 with contextlib.suppress(OSError):
                     rbmq.Broker(mq.address)
             with contextlib.suppress(rbmq.ConnectionLost):
-                mq.publisher()
+                mq.publisher(timeout=0.01)
 
         say(leaks(use))
 
