@@ -95,9 +95,11 @@ def test_an_id_with_several_filters_is_given_once_and_no_subscriptions_match_not
 def test_the_columns_of_subscriptions_are_found_as_the_session_finds_names(spark):
     wishes = subscriptions(spark, ["id = 1"]).toDF("ID", "Where")
     assert ids_by("id", match(spark.range(3), wishes)) == {1: [0]}
-    with setting(spark, "spark.sql.caseSensitive", "true"):
-        with pytest.raises(ValueError, match="did you mean 'ID'"):
-            match(spark.range(3), wishes)
+    with (
+        setting(spark, "spark.sql.caseSensitive", "true"),
+        pytest.raises(ValueError, match="did you mean 'ID'"),
+    ):
+        match(spark.range(3), wishes)
 
 
 def test_it_works_inside_foreach_batch(spark, tmp_path):
