@@ -13,12 +13,23 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError
+from functools import partial
 from typing import Protocol, TypeAlias
 
 from rbmq._client.channel import Channel
 from rbmq._wire.errors import LogError
 from rocketbufs import Closed, Config, Connection, ConnectionLost, Error, NotAuthorized
-from rocketnet._core import PATIENCE, Deadline, Doorbell, Link, Mailbox, NoAnswer, Timeout, may_pass
+from rocketnet._core import (
+    PATIENCE,
+    Daemon,
+    Deadline,
+    Doorbell,
+    Link,
+    Mailbox,
+    NoAnswer,
+    Timeout,
+    may_pass,
+)
 
 Job: TypeAlias = Callable[[Channel], object]
 
@@ -78,9 +89,7 @@ class Session:
         deadline = Deadline(PATIENCE if timeout == 0 else timeout)
         for future in (self.ready, self.ended):
             future.set_running_or_notify_cancel()
-        threading.Thread(
-            target=self._run, args=(deadline,), name="rbmq-client", daemon=True
-        ).start()
+        Daemon(partial(self._run, deadline), "rbmq-client").start()
 
     def submit(self, job: Job) -> Future[None]:
         """Run `job` on a connection, and again on the next if that one ends under it."""

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, TypeVar
 
-import uvloop
-
 from rbmq.broker._server import Server
 from rbmq.broker._threads import LoopHost
 from rocketbufs import Closed
@@ -16,15 +14,23 @@ from rocketnet._core import greenlets
 _Answer = TypeVar("_Answer")
 
 
+def _kind_of_loop() -> Callable[[], asyncio.AbstractEventLoop]:
+    # Under gevent, the threads that the loop starts are greenlets, which uvloop would starve.
+    if not greenlets.in_use():
+        # It imports the standard thread pool, which cannot be once the main thread has ended.
+        with contextlib.suppress(RuntimeError):
+            import uvloop
+
+            return uvloop.new_event_loop
+    return asyncio.SelectorEventLoop
+
+
 class LoopThread:
     """`owner` stays alive for as long as the thread serves."""
 
     def __init__(self, server: Server, owner: object) -> None:
         self.is_stopping = False
-        # Under gevent, the threads that the loop starts are greenlets, which uvloop would starve.
-        self._host = LoopHost(
-            asyncio.SelectorEventLoop if greenlets.in_use() else uvloop.new_event_loop
-        )
+        self._host = LoopHost(_kind_of_loop())
         self._loop = self._host.loop
         self._server = server
         self._stopping = asyncio.Event()

@@ -1,10 +1,9 @@
 """Threads for the broker's event loops, each of which needs one to itself."""
 
-import threading
 from asyncio import AbstractEventLoop
 from collections.abc import Callable
 
-from rocketnet._core import greenlets
+from rocketnet._core import Daemon, greenlets
 
 
 class LoopHost:
@@ -23,7 +22,7 @@ class LoopHost:
 
     def start(self, run: Callable[[], None], name: str) -> None:
         if self._pool is None:
-            self._thread = threading.Thread(target=run, name=name, daemon=True)
+            self._thread = Daemon(run, name)
             self._thread.start()
         else:
             self._running = self._pool.spawn(run)

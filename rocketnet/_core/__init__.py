@@ -16,6 +16,7 @@ from rocketnet._core.lifetime import ABORTED, PATIENCE, Resource, Stage, is_fail
 from rocketnet._core.link import IN, OUT, Link
 from rocketnet._core.mailbox import Mailbox
 from rocketnet._core.payload import BytesLike
+from rocketnet._core.threads import Daemon
 from rocketnet._errors import NoAnswer, SystemRefusal, Timeout, UsageError, may_pass
 from rocketnet._rdma_devices import import_verbs, rdma_addresses
 from rocketnet._resolver import choose_to_listen, resolve
@@ -34,6 +35,7 @@ __all__ = [
     "Address",
     "BytesLike",
     "ConfigLike",
+    "Daemon",
     "Deadline",
     "Dispatcher",
     "Doorbell",

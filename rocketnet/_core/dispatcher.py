@@ -1,12 +1,12 @@
 """The thread on which an object hears its news and runs its user's callbacks."""
 
 import logging
-import threading
 import weakref
 from collections.abc import Callable
 from typing import ParamSpec
 
 from rocketnet._core.mailbox import Mailbox
+from rocketnet._core.threads import Daemon
 from rocketnet._errors import Closed
 
 _log = logging.getLogger("rocketnet")
@@ -25,7 +25,7 @@ class Dispatcher:
         self._handler = weakref.WeakMethod(handler)
         self._kept: object = None
         self._stopped = False
-        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+        self._thread = Daemon(self._run, name)
         self._thread.start()
 
     def keep_owner(self, keep: bool = True) -> None:
@@ -35,7 +35,7 @@ class Dispatcher:
     def stop(self) -> None:
         self._stopped = True
         self.mailbox.close()
-        if self._thread.ident != threading.get_ident():
+        if not self._thread.is_current():
             self._thread.join(_JOIN_TIME)  # A callback may block for as long as it likes.
 
     def _run(self) -> None:

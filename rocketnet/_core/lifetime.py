@@ -1,6 +1,5 @@
 """How an object that nobody closed gets closed: when it is dropped, or when the process ends."""
 
-import _thread
 import atexit
 import enum
 import logging
@@ -8,9 +7,11 @@ import os
 import sys
 import threading
 import weakref
+from functools import partial
 from types import TracebackType
 from typing import ClassVar, Self
 
+from rocketnet._core.threads import start_from_finalizer
 from rocketnet._errors import Error
 
 PATIENCE = 10.0
@@ -85,7 +86,7 @@ class Resource:
         # A finalizer runs wherever the collector strikes, so it can neither wait nor take a lock.
         if self._open_in is not None and not sys.is_finalizing() and self._is_open():
             _dropped.add(self)
-            _thread.start_new_thread(self._close_or_log, (None,))
+            start_from_finalizer(partial(self._close_or_log, None))
 
 
 def is_failure(error: BaseException | None) -> bool:

@@ -5,7 +5,6 @@ import contextlib
 import fcntl
 import os
 import shutil
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from functools import partial
@@ -14,6 +13,7 @@ from typing import TypeVar
 
 from rbmq._wire.errors import LogError
 from rocketbufs import Error
+from rocketnet._core import Daemon
 
 _T = TypeVar("_T")
 _TRASH = ".deleted"
@@ -63,7 +63,7 @@ class DataDir:
     """Locked from when it is made until it is closed."""
 
     def __init__(self, path: str) -> None:
-        self._threads: set[threading.Thread] = set()
+        self._threads: set[Daemon] = set()
         with explained(f"use the data directory {path}"), contextlib.ExitStack() as undo:
             self._lock(make_folder(Path(path)), undo)
             self.logs = make_folder(Path(path, "logs"))
@@ -126,7 +126,7 @@ class DataDir:
             finally:
                 self._threads.discard(thread)
 
-        thread = threading.Thread(target=run, name="rbmq-disk", daemon=True)
+        thread = Daemon(run, "rbmq-disk")
         self._threads.add(thread)
         try:
             thread.start()
