@@ -92,6 +92,7 @@ cdef extern from "mq/column.h" nogil:
 
 cdef extern from "mq/log/cursor.h" nogil:
     const uint64_t RB_ANY_OFFSET
+    const uint64_t RB_REWOUND
 
     cdef struct rb_folder:
         uint64_t log_id

@@ -53,8 +53,12 @@ static const struct rb_cursor_ops cursor_ops = {wants, is_paused, on_wrote};
 enum rb_status rb_outlet_read_log(struct rb_outlet *outlet, struct rb_log *log, struct rb_span span)
 {
     rb_lock();
-    if (outlet->policy != RB_READS_LOG || outlet->cursor)
+    if (outlet->policy != RB_READS_LOG)
         return rb_leave(rb_fail(RB_MISUSE, "this subscriber cannot start to read a log"));
+    if (outlet->cursor) {
+        rb_cursor_rewind(outlet->cursor, span);
+        return rb_leave(RB_OK);
+    }
     return rb_leave(
         rb_cursor_create(log, span, outlet->writer.ring, &cursor_ops, outlet, &outlet->cursor));
 }

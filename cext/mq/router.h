@@ -263,7 +263,7 @@ void rb_outlet_remove_interest(struct rb_interest *interest);
 /* Also asks the subscriber to report: at its next step with `closely`, else once it has caught up.
  */
 struct rb_outlet_stats rb_outlet_read_stats(struct rb_outlet *outlet, bool closely);
-/* For one with the policy RB_READS_LOG, once. */
+/* For one with the policy RB_READS_LOG. A later call rewinds it. */
 enum rb_status rb_outlet_read_log(struct rb_outlet *outlet, struct rb_log *log,
                                   struct rb_span span);
 /* As rb_cursor_follow. */

@@ -51,10 +51,7 @@ class Reading:
         """
         request = self.request
         request.reads_on = reads_on and "gaps" in channel.capabilities
-        if offset is not None:
-            request.offset = offset
-        if received:
-            request.received, request.time = received, 0
+        self._move_to(offset, received)
         # Before any message can come, so that the history is that of all that has been read.
         self._history = self._check_history(channel) if "epochs" in channel.capabilities else None
         (answer,) = channel.call([request])
@@ -63,6 +60,11 @@ class Reading:
         if request.received is None:
             request.received = answer.offset or 0
 
+    def rewind(self, channel: Channel, offset: int | None, received: int) -> None:
+        """Have the broker, which reads ahead, go back to `offset`. The rest is as for `restore`."""
+        self._move_to(offset, received)
+        channel.call([msgspec.structs.replace(self.request, again=True)])
+
     def commit_of(self, message: Message | int) -> Commit:
         if self.request.consumer is None:
             raise UsageError("only a named consumer commits; make the subscriber with consumer=")
@@ -70,6 +72,12 @@ class Reading:
         if offset is None:
             raise UsageError("this message is live, and has no offset to commit")
         return Commit(_offset(offset, "commit takes a message or its offset") + 1)
+
+    def _move_to(self, offset: int | None, received: int) -> None:
+        if offset is not None:
+            self.request.offset = offset
+        if received:
+            self.request.received, self.request.time = received, 0
 
     def _check_history(self, channel: Channel) -> History:
         """Returns the log's history, if that still has the places which this reading holds."""

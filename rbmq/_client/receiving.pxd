@@ -16,6 +16,7 @@ cdef class Receiving(Handle):
     cdef bint copies
     cdef Payloads payloads
     cdef Place place
+    cdef size_t rewinds  # those whose note has yet to come
     cdef readonly uint64_t _received  # the offset after the last message or gap from a log
     cdef bint closed
     cdef uint32_t readable_in  # the generation in which it gives messages, or 0
@@ -28,6 +29,7 @@ cdef class Receiving(Handle):
     cdef rb_bytes encoded_topic
 
     cdef bint heed(self, const rb_record *note) except -1
+    cdef int discard(self, const rb_record *record) except -1
     cdef int pass_gap(self, const rb_record *note) except -1
     cdef bint poll(self, rb_record *record, bint passes_gaps=*) except -1
     cdef int sleep(self, uint64_t deadline, str awaited) except -1

@@ -6,8 +6,10 @@ from c_base cimport RB_LOST, RB_NEVER, rb_generation, rb_status
 from c_mq cimport (
     RB_GAP,
     RB_LOG_END,
+    RB_LOG_FAULT,
     RB_PLACE,
     RB_REQUEST,
+    RB_REWOUND,
     RB_UNKNOWN_COUNT,
     rb_bytes_equal,
     rb_fetch_ahead,
@@ -102,6 +104,18 @@ cdef class Receiving(Handle):
             raise LogError(f"{self.session.label} cannot read on: {decode_text(note.payload)}")
         return 0
 
+    cdef int discard(self, const rb_record *record) except -1:
+        """For what the broker sent before it rewound the reading."""
+        cdef Inbox inbox = self.inbox
+        self.rewinds -= record.kind == RB_PLACE and record.envelope.token == RB_REWOUND
+        if inbox.large is None:
+            inbox.position += record.size
+            inbox.overhead += record.size
+            release(inbox)
+        inbox.large = None
+        inbox.head = inbox.position
+        return 0
+
     cdef int pass_gap(self, const rb_record *note) except -1:
         """Moves past the note first, because the program's callback may raise, or receive."""
         cdef uint64_t start = note.envelope.address, count = note.envelope.token
@@ -123,6 +137,9 @@ cdef class Receiving(Handle):
         cdef Inbox done
         while self.readable_in:
             if self.inbox.find(record):
+                if self.rewinds and record.kind != RB_LOG_FAULT:
+                    self.discard(record)
+                    continue
                 if record.kind < RB_PLACE:
                     return True
                 if record.kind == RB_GAP and not passes_gaps:
@@ -292,16 +309,23 @@ cdef class Receiving(Handle):
         self.reads_log = True
         if old is not None and not self.closed:
             # Its notes may say that the reading had passed offsets that retention has now removed.
-            if old.is_open and old.large is None:
+            if old.is_open and old.large is None and not self.rewinds:
                 old.head = arrived(old)
                 is_ready(self, &record)
-            self.inbox = inbox
+            self.inbox, self.rewinds = inbox, 0
         else:
             self._add_inbox(inbox)
         offset = self.place.offset if self.place.is_known else None
         if old is not None:
             old.close()
         return offset
+
+    def _rewind(self):
+        """Drops all that comes until the broker has rewound the reading. Returns the offset to
+        rewind to, if it is known, and `_received`."""
+        self.rewinds += 1
+        self.inbox.head = self.inbox.position  # so that every record goes through `poll`
+        return self.place.offset if self.place.is_known else None, self._received
 
     def _close_inboxes(self):
         self.closed = True

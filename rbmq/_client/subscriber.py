@@ -177,7 +177,10 @@ class Subscriber(Receiving, Client):
         for inbox in self._inboxes:
             inbox.skips |= interest.group is not None
         channel.call(interest.requests())
+        is_new = interest not in self._interests
         self._interests[interest] = None
+        if is_new and self._reading and "rewind" in channel.capabilities:
+            self._reading.rewind(channel, *self._rewind())
 
     def _remove_pattern(self, pattern: str, channel: Channel) -> None:
         self._interests = {each: None for each in self._interests if each.pattern != pattern}

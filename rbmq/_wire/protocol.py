@@ -14,10 +14,7 @@ from rocketnet._core import UsageError
 
 VERSION = 1
 """What every client and broker can do. A broker refuses any other, so additions leave it at 1."""
-CAPABILITIES: tuple[str, ...] = (
-    "epochs",
-    "gaps",
-)
+CAPABILITIES: tuple[str, ...] = ("epochs", "gaps", "rewind")
 """The additions to that version which this release understands, as a client and as a broker."""
 INBOX = 0
 """The id of the buffer in which a subscriber gets messages, and a publisher replies."""
@@ -120,6 +117,11 @@ class Read(Request):
     """What retention has removed is told as a gap, and is no error. It needs "gaps"."""
     received: _Position | None = None
     """After a reconnect: the offset after the last message or gap received, or the first start."""
+    again: bool = False
+    """Rewinds the reading that this connection has, for a pattern that has been added."""
+
+    def needs(self) -> str | None:
+        return "rewind" if self.again else None
 
 
 class Epochs(Request):

@@ -221,6 +221,11 @@ static void advance(struct rb_cursor *cursor, struct rb_fifo *chunk)
         free_cursor(cursor);
         return;
     }
+    if (cursor->is_stale) {
+        cursor->is_stale = false;
+        cursor->position = 0;
+        return;
+    }
     if (status && is_outside(log, *span)) {
         rb_cursor_wake(cursor); /* retention has just taken the file */
     } else if (status) {
@@ -361,6 +366,19 @@ enum rb_status rb_cursor_create(struct rb_log *log, struct rb_span span, struct 
     ring->owner = cursor;
     rb_cursor_wake(cursor);
     return RB_OK;
+}
+
+void rb_cursor_rewind(struct rb_cursor *cursor, struct rb_span span)
+{
+    if (cursor->over)
+        return;
+    cursor->span = span;
+    cursor->position = 0;
+    cursor->is_stale = cursor->reading;
+    rb_fifo_clear(&cursor->skips);
+    emit_note(cursor, RB_PLACE, span.offset, RB_REWOUND, "");
+    flush(cursor);
+    rb_cursor_wake(cursor);
 }
 
 void rb_cursor_destroy(struct rb_cursor *cursor)

@@ -5,6 +5,9 @@
 
 #include "mq/log/log.h"
 
+/* As the time in an RB_PLACE note: what came before this note is to be thrown away. */
+#define RB_REWOUND UINT64_MAX
+
 struct rb_span {
     uint64_t offset; /* the first one, or RB_ANY_OFFSET for the oldest */
     uint64_t time;   /* records are left out up to the first that is not before this */
@@ -39,6 +42,7 @@ struct rb_cursor {
     const struct rb_cursor_ops *ops; /* NULL once its owner has let go */
     void *owner;
     bool reading, over;
+    bool is_stale; /* it was rewound while it was reading */
     /* Where the last read ended, if that was in the file that starts at `file`. */
     uint64_t file, position, offset;
 };
@@ -47,6 +51,8 @@ struct rb_cursor {
 enum rb_status rb_cursor_create(struct rb_log *log, struct rb_span span, struct rb_ring *ring,
                                 const struct rb_cursor_ops *ops, void *owner,
                                 struct rb_cursor **result);
+/* Says so in a note, and goes on with `span`. If that cannot be read, a later note says why. */
+void rb_cursor_rewind(struct rb_cursor *cursor, struct rb_span span);
 void rb_cursor_wake(struct rb_cursor *cursor);
 /* How far a reader that has dealt with all before `offset` has nothing else to deal with. */
 uint64_t rb_cursor_follow(const struct rb_cursor *cursor, uint64_t offset);

@@ -24,6 +24,7 @@ from rbmq.broker._logs.former_topics import FormerTopics
 from rbmq.broker._logs.log import Log
 from rbmq.broker._router import Router
 from rocketbufs import ConfigError, NotAuthorized
+from rocketnet._core import UsageError
 
 _log = logging.getLogger("rbmq.broker")
 _VERSION = 1
@@ -139,6 +140,10 @@ class KeptLog:
     async def read(self, client: Client, request: Read) -> Ok:
         if request.log_id not in (None, self.log.id):
             raise LogError(f"the log {self.name!r} has been deleted, and this one is new")
+        if request.again != (client in self._readers) or (
+            request.again and (request.log_id is None or request.consumer != self._readers[client])
+        ):
+            raise UsageError("a reading starts once, and `again` must name its log and consumer")
         self.check_patterns(client.outlet.patterns if client.outlet else ())
         if (name := request.consumer) is None:
             return await self._start(client, request)
@@ -161,10 +166,12 @@ class KeptLog:
             oldest = self.log.stats().first_offset
             answer = await self._start(client, request)
             after = before._replace(holder=client.key, owner=before.owner or client.user.name)
+            # With no offset, a time is one that retention has overtaken: a gap to be told of.
+            start = oldest if answer.offset is None and not answer.time else answer.offset or 0
             if before.offset is None and request.log_id is None:
-                # With no offset, a time is one that retention has overtaken: a gap to be told of.
-                start = oldest if answer.offset is None and not answer.time else answer.offset
-                after = self._placed(after, start or 0)._replace(time=answer.time)
+                after = self._placed(after, start)._replace(time=answer.time)
+            elif before.offset is not None and request.again and start < before.offset:
+                after = self._placed(after, start)  # It has followed past what is now wanted.
             if self._consumers.by_name.get(name) != after:
                 await self._save(name, after)
             if (

@@ -86,6 +86,14 @@ def test_what_is_not_committed_holds_the_place_through_a_reconnect(logged, own, 
     until(lambda: place(logged) == 11)
 
 
+def test_a_place_goes_back_for_a_pattern_that_is_added(logged):
+    add(logged, "t.busy", 3)
+    with quiet(logged) as reader:
+        until(lambda: place(logged) == 3)
+        reader.subscribe("t.busy")
+    expect_stored(logged.reader(consumer="c"), range(3))
+
+
 def test_a_commit_of_an_earlier_offset_stays(logged):
     add(logged, "t.quiet", 3)
     with quiet(logged, start="latest") as reader:

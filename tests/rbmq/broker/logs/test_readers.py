@@ -97,6 +97,33 @@ def test_patterns_choose_among_the_kept_topics_and_can_change(logged, pub):
     assert [message.offset for message in take(reader, 2)] == [4, 6]
 
 
+@pytest.mark.every_transport
+@pytest.mark.parametrize("copy", [True, False])
+@pytest.mark.parametrize("size", [1000, 2 * SMALL_BUFFER])
+def test_a_pattern_that_is_added_applies_from_where_the_program_is(logged, pub, copy, size):
+    for number in range(12):
+        store(pub, [number], f"t.{number % 4}", size)
+    reader = logged.reader("t.0", copy=copy)
+    until(lambda: logged.broker.stats()["subscribers"][0]["messages"])
+    reader.subscribe("t.1")
+    reader.subscribe("t.2")
+    expect_stored(reader, [0, 1, 2, 4], size)
+    reader.subscribe("t.3")
+    expect_stored(reader, range(5, 12), size)
+    assert reader.reconnects == 0
+
+
+@pytest.mark.tcp_only
+def test_patterns_that_are_added_during_a_replay_leave_no_gap_and_no_repeat(logged, pub):
+    store(pub, range(FLOOD))
+    reader = logged.reader("t")
+    for first in range(0, 400, 20):
+        reader.subscribe(f"t.{first}")
+        if first == 200:
+            logged.restart(reader)
+        expect_stored(reader, range(first, first + 20))
+
+
 @pytest.mark.tcp_only
 def test_patterns_that_could_only_wait_for_ever_are_refused(logged, pub):
     with pytest.raises(rbmq.LogError, match=r"can match 'tt\.>', 'u': it keeps 't', 't\.>'"):
