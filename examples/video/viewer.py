@@ -1,10 +1,18 @@
-"""ffmpeg as an outside viewer, which knows only HTTPS and HLS."""
+"""ffmpeg as an outside viewer, which knows only HTTP and HLS.
 
+ffmpeg applies `-ca_file` and `-tls_verify` to a playlist but not to its segments, which older
+versions then accept from anyone and newer ones refuse. So it watches through a tunnel on loopback,
+which verifies every connection.
+"""
+
+import asyncio
+import contextlib
 import json
 import os
 import re
 import ssl
 import subprocess
+import urllib.parse
 import urllib.request
 from typing import Any, NamedTuple
 
@@ -25,11 +33,41 @@ def status(server: str, ca: str) -> Any:
 
 def watch(server: str, name: str, ca: str, timeout: float) -> Viewing:
     """Decodes a stream from its oldest chunk until it ends. Even a warning is a complaint."""
+    return asyncio.run(_watch_through_tunnel(server, name, ca, timeout))
+
+
+async def _watch_through_tunnel(server: str, name: str, ca: str, timeout: float) -> Viewing:
+    target, trust = urllib.parse.urlsplit(server), ssl.create_default_context(cafile=ca)
+    refusals: set[str] = set()
+
+    async def carry(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.closing(writer), contextlib.suppress(asyncio.CancelledError):
+            try:
+                far = await asyncio.open_connection(target.hostname, target.port, ssl=trust)
+            except OSError as error:
+                refusals.add(f"cannot connect to {server}: {error}")
+            else:
+                await asyncio.gather(_copy(reader, far[1]), _copy(far[0], writer))
+
+    async with await asyncio.start_server(carry, "127.0.0.1", 0) as tunnel:
+        url = f"http://127.0.0.1:{tunnel.sockets[0].getsockname()[1]}/live/{name}.m3u8"
+        frames, complaints = await asyncio.to_thread(_decode, url, timeout)
+    return Viewing(frames, "\n".join([*refusals, complaints]).strip())
+
+
+async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    # Closing passes a broken connection on, and ffmpeg complains of it.
+    with contextlib.closing(writer), contextlib.suppress(OSError):
+        while data := await reader.read(1 << 16):
+            writer.write(data)
+            await writer.drain()
+
+
+def _decode(url: str, timeout: float) -> Viewing:
     command = [
         *ffmpeg(),
         *("-v", "warning", "-xerror", "-err_detect", "explode", "-progress", "pipe:1"),
-        *("-tls_verify", "1", "-ca_file", ca, "-live_start_index", "0", "-http_multiple", "0"),
-        *("-i", f"{server}live/{name}.m3u8", "-f", "null", "-"),
+        *("-live_start_index", "0", "-http_multiple", "0", "-i", url, "-f", "null", "-"),
     ]
     environment = {**os.environ, "no_proxy": "*"}
     try:

@@ -38,7 +38,7 @@ class Site:
 
     def __init__(self, stack, listen, config, tls):
         self.stack, self.config, self.ca = stack, Config.load(config), tls["ca"]
-        self._tls = endpoints.server_context(argparse.Namespace(**tls))
+        self.tls = endpoints.server_context(argparse.Namespace(**tls))
         self.start_host(listen)
         self.shelf = self.new_shelf()
         self._serve()
@@ -46,7 +46,7 @@ class Site:
     def start_host(self, listen):
         self.running = self.stack.enter_context(contextlib.ExitStack())
         self.host = self.running.enter_context(Disseminator(listen, self.config))
-        self.ingest = self.running.enter_context(Ingest(("127.0.0.1", 0), self._tls, self.host))
+        self.ingest = self.running.enter_context(Ingest(("127.0.0.1", 0), self.tls, self.host))
         threading.Thread(target=self.ingest.serve_forever, args=[0.01]).start()
         self.running.callback(self.ingest.shutdown)
 
@@ -64,7 +64,7 @@ class Site:
         self.port = listening.getsockname()[1]
         self.url = f"https://127.0.0.1:{self.port}/"
         loop.run_until_complete(runner.setup())
-        loop.run_until_complete(web.SockSite(runner, listening, ssl_context=self._tls).start())
+        loop.run_until_complete(web.SockSite(runner, listening, ssl_context=self.tls).start())
         (thread := threading.Thread(target=loop.run_forever)).start()
         self.stack.callback(loop.close)
         self.stack.callback(thread.join)
@@ -235,6 +235,21 @@ def test_the_outside_viewer_tells_sound_video_from_damaged(site):
             site.send(connection, [first, (chunk, ms)])
     assert viewer.watch(site.url, "sound", site.ca, WAIT) == (75, "")
     assert "corrupt" in viewer.watch(site.url, "damaged", site.ca, WAIT).complaints
+
+
+@pytest.mark.slow
+@pytest.mark.tcp_only
+def test_the_outside_viewer_verifies_the_server_of_the_segments_too(site, tmp_path):
+    with site.start("news", producer.MAX_CHUNK) as connection:
+        site.send(connection, list(producer.encode(None, 1)))
+    (folder := tmp_path / "impostor").mkdir()
+    impostor = endpoints.server_context(argparse.Namespace(**make_certificates(folder)))
+    contexts = iter([site.tls])  # for the playlist
+    site.tls.sni_callback = lambda peer, *_: setattr(peer, "context", next(contexts, impostor))
+    viewing = viewer.watch(site.url, "news", site.ca, WAIT)
+    assert viewing.frames == 0
+    assert "segment" in viewing.complaints
+    assert "certificate verify failed" in viewing.complaints
 
 
 def demo(*arguments):
