@@ -1,6 +1,8 @@
 """`rbmq broker`"""
 
+import os
 import resource
+import socket
 import threading
 from typing import Annotated
 
@@ -10,7 +12,7 @@ import rbmq
 from rbmq.cli._options import ConfigOption
 from rbmq.cli._signals import on_stop
 from rbmq.cli._terminal import say
-from rocketnet._core import resolve_config
+from rocketnet._core import PATIENCE, resolve_config
 
 
 def broker(
@@ -55,4 +57,18 @@ def broker(
         say(f"listening on {server.address}")
         if server.metrics_address:
             say(f"metrics on {server.metrics_address}")
+        _tell_systemd("READY=1")
         stopped.wait()
+        _tell_systemd("STOPPING=1")
+
+
+def _tell_systemd(state: str) -> None:
+    """As sd_notify(3) does, if a service of Type=notify runs this."""
+    if not (path := os.environ.get("NOTIFY_SOCKET")):
+        return
+    try:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as teller:
+            teller.settimeout(PATIENCE)
+            teller.sendto(state.encode(), f"\0{path[1:]}" if path.startswith("@") else path)
+    except OSError as error:
+        say(f"rbmq: cannot send {state} to NOTIFY_SOCKET {path}: {error}")

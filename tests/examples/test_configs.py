@@ -27,6 +27,7 @@ def test_systemd_accepts_the_unit():
     )
     assert verdict.returncode == 0, verdict.stderr
     assert "rbmq.service" not in verdict.stdout + verdict.stderr
+    assert "Type=notify" in (CONFIGS / "rbmq.service").read_text().splitlines()
 
 
 def test_the_production_config_serves_its_users(tmp_path, caplog):

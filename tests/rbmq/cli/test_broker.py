@@ -1,4 +1,6 @@
+import os
 import signal
+import socket
 
 import pytest
 
@@ -38,6 +40,37 @@ def test_what_waits_for_a_slow_subscriber_arrives_after_sigterm(start, own, list
     daemon.terminate()
     assert [subscriber.receive(timeout=WAIT).data for _ in payloads] == payloads
     assert (daemon.wait(WAIT), publisher.wait(WAIT)) == (0, 0)
+
+
+@pytest.fixture(params=["path", "abstract"])
+def supervisor(request, own):
+    """The socket on which systemd would listen, and the environment that names it."""
+    listening = own(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
+    listening.settimeout(WAIT)
+    if request.param == "abstract":
+        listening.bind("")
+        return listening, {"NOTIFY_SOCKET": "@" + os.fsdecode(listening.getsockname()[1:])}
+    listening.bind(path := str(request.getfixturevalue("tmp_path") / "n"))
+    return listening, {"NOTIFY_SOCKET": path}
+
+
+def test_it_tells_systemd_when_it_is_ready_and_when_it_stops(start, listen, config, supervisor):
+    systemd, env = supervisor
+    daemon = start("broker", "--listen", listen, env=env)
+    assert systemd.recv(100) == b"READY=1"
+    rbmq.Admin(address_of(daemon), config=config, timeout=0).close()
+    daemon.terminate()
+    assert systemd.recv(100) == b"STOPPING=1"
+    assert daemon.finish() == (0, b"", "")
+
+
+def test_one_that_cannot_start_never_says_that_it_is_ready(run, broker, supervisor, monkeypatch):
+    systemd, env = supervisor
+    monkeypatch.setenv("NOTIFY_SOCKET", env["NOTIFY_SOCKET"])
+    assert run("broker", "--listen", broker.address)[0] == 1
+    systemd.setblocking(False)
+    with pytest.raises(BlockingIOError):
+        systemd.recv(100)
 
 
 def test_the_config_says_where_to_listen(start, listen, make_config):
