@@ -21,6 +21,9 @@ from rocketbufs import (
     NotAuthorized,
     TransportUnavailable,
 )
+from rocketnet._core import guard_logs as _guard_logs
+
+_guard_logs("rbmq", "rbmq.broker")
 
 __all__ = [
     "Admin",

@@ -17,6 +17,9 @@ from rocketnet import (
     NotAuthorized,
     TransportUnavailable,
 )
+from rocketnet._core import guard_logs as _guard_logs
+
+_guard_logs("rocketbufs")
 
 __all__ = [
     "BufferFull",

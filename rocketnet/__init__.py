@@ -13,6 +13,9 @@ from rocketnet._errors import (
     TransportUnavailable,
 )
 from rocketnet._listener import Listener
+from rocketnet._text import guard_logs as _guard_logs
+
+_guard_logs("rocketnet")
 
 __all__ = [
     "BufferFull",

@@ -43,11 +43,10 @@ def quote(value: object) -> str:
     return shorten(_brief.repr(value))
 
 
-def logger(name: str) -> logging.Logger:
-    """A logger whose lines are safe to show, whichever handler the program has set up."""
-    log = logging.getLogger(name)
-    log.addFilter(_make_safe)
-    return log
+def guard_logs(*names: str) -> None:
+    """Make these loggers' lines safe to show, whichever handler the program has set up."""
+    for name in names:
+        logging.getLogger(name).addFilter(_make_safe)
 
 
 def _make_safe(record: logging.LogRecord) -> bool:

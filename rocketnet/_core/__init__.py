@@ -21,7 +21,7 @@ from rocketnet._errors import NoAnswer, SystemRefusal, Timeout, UsageError, may_
 from rocketnet._rdma_devices import import_verbs, rdma_addresses
 from rocketnet._resolver import choose_to_listen, resolve
 from rocketnet._tables import Table
-from rocketnet._text import UNSAFE, logger, printable, quote, safe_line
+from rocketnet._text import UNSAFE, guard_logs, printable, quote, safe_line
 from rocketnet._tls import client_context, import_openssl, portable, server_context
 
 __all__ = [
@@ -56,10 +56,10 @@ __all__ = [
     "client_context",
     "find_tables_with",
     "greenlets",
+    "guard_logs",
     "import_openssl",
     "import_verbs",
     "is_failure",
-    "logger",
     "may_pass",
     "most_handshakes",
     "parse_address",

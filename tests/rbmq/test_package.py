@@ -50,6 +50,15 @@ def test_every_exported_name_exists(package):
     assert [name for name in package.__all__ if not hasattr(package, name)] == []
 
 
+@pytest.mark.parametrize("name", ["rocketnet", "rocketbufs", "rbmq", "rbmq.broker"])
+def test_a_log_line_is_short_and_harmless_whatever_the_handler(caplog, name):
+    logging.getLogger(name).warning("the log %s is damaged", "\x9b\u202e" + "x" * 60_000)
+    (line,) = caplog.messages
+    assert line.startswith(r"the log \x9b\u202exxx")
+    assert line.endswith("xxx is damaged")
+    assert len(line) < 2000
+
+
 def test_importing_loads_nothing_heavy_starts_nothing_and_configures_no_logging(spawn):
     def report():
         loaded = [name for name in HEAVY if name in sys.modules]
