@@ -195,7 +195,8 @@ class Publisher(Publishing, Client):
         inbox = Inbox(channel.link, INBOX, REPLY_BUFFER_SIZE, False, True)
         inbox.bind(channel.mailbox, 0)
         self._replies._add_inbox(inbox)
-        inbox.max_payload = self._resume(channel, self._streams, with_hello=True)
+        self._max_message_size = self._resume(channel, self._streams, with_hello=True)
+        inbox.max_payload = self._max_message_size
         self._forget_topic()
 
     def _await_marks(self, marks: list[tuple[Stream, int]], timeout: float | None) -> None:

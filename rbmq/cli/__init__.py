@@ -1,14 +1,15 @@
 """The `rbmq` command: its subcommands, and how a failure becomes a line and an exit status."""
 
+import io
 import logging
-import signal
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import typer
 
 from rbmq._wire.errors import InvalidFilter, InvalidTopic
 from rbmq.cli import _bench, _broker, _doctor, _log, _pub, _request, _sub, _top
+from rbmq.cli._signals import unwind_on_sigterm
 from rbmq.cli._terminal import LogFormatter, fill_closed_streams, say
 from rocketbufs import Error
 from rocketnet._core import UsageError
@@ -17,6 +18,8 @@ __all__ = ["main"]
 
 _FAILURE = 1
 _WRONG_USAGE = 2
+# Click's UsageError. Some versions of Typer bring their own Click, and none exports this class.
+_BadArguments: Any = typer.BadParameter.__base__
 
 _app = typer.Typer(
     help="RBMQ: publish and subscribe, fast, without losing a message to a slow reader.",
@@ -42,10 +45,15 @@ def main() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(LogFormatter("%(asctime)s %(levelname)s %(message)s"))
     logging.basicConfig(handlers=[handler])
-    # SIGTERM unwinds like Ctrl-C, so that publishers flush and child processes end.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    unwind_on_sigterm()
     try:
-        _app(prog_name="rbmq")
+        sys.exit(_app(prog_name="rbmq", standalone_mode=False) or 0)
+    except _BadArguments as error:
+        # Typer would show the user's words as they are, and at any length.
+        error.show(shown := io.StringIO())
+        for line in shown.getvalue().removesuffix("\n").split("\n"):
+            say(line)
+        sys.exit(_WRONG_USAGE)
     except (InvalidFilter, InvalidTopic, UsageError) as error:
         _fail(error, _WRONG_USAGE)
     except (Error, OSError) as error:

@@ -1,20 +1,20 @@
 """`rbmq pub`"""
 
-import codecs
 import contextlib
-import itertools
 import os
-import sys
-from collections.abc import Iterable, Iterator
-from typing import Annotated, BinaryIO, TypeAlias
+from collections.abc import Iterator
+from typing import Annotated, TypeAlias
 
 import msgspec
 import typer
 
 import rbmq
 from rbmq._wire.encoding import check_topic
+from rbmq.cli._input import Lines, read_whole
 from rbmq.cli._options import ONE_TRY, AddressOption, ConfigOption, token
-from rocketnet._core import DEFAULT_ADDRESS, PATIENCE, UsageError
+from rbmq.cli._signals import GLANCE, noting_signals
+from rbmq.cli._terminal import say
+from rocketnet._core import DEFAULT_ADDRESS, PATIENCE, Deadline, Timeout, UsageError, quote
 
 _Headers: TypeAlias = dict[str, str | bytes | int | float | bool]
 _JsonValue: TypeAlias = str | Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | float | bool
@@ -47,9 +47,11 @@ def pub(
         if message is not None:
             publisher.publish(topic, os.fsencode(message), headers)
         elif file is not None:
-            publisher.publish(topic, file.read(), headers)
+            publisher.publish(
+                topic, read_whole(file.fileno(), publisher._max_message_size), headers
+            )
         else:
-            _publish_lines(publisher, topic, _lines(sys.stdin.buffer), headers)
+            _LineSender(publisher, topic, headers).run()
         publisher.flush()
 
 
@@ -78,41 +80,65 @@ def _parse_headers(arguments: list[str]) -> _Headers | None:
         left, equals, text = argument.partition("=")
         key = left.removesuffix(":")
         if not key or not equals:
-            raise UsageError(f"bad header {argument!r}: write K=V for a string, or K:=75 for JSON")
+            raise UsageError(
+                f"bad header {quote(argument)}: write K=V for a string, or K:=75 for JSON"
+            )
         if key in headers:
-            raise UsageError(f"the header {key!r} is given twice; keep one")
+            raise UsageError(f"the header {quote(key)} is given twice; keep one")
         try:
             argument.encode()
             headers[key] = text if key == left else msgspec.json.decode(text, type=_JsonValue)
         except UnicodeEncodeError:
-            raise UsageError(f"bad header {argument!r}: it is not UTF-8 text") from None
+            raise UsageError(f"bad header {quote(argument)}: it is not UTF-8 text") from None
         except msgspec.DecodeError:
             raise UsageError(
-                f"bad header {argument!r}: after := comes a 64-bit number, true, false or a "
-                f'"quoted" string; for plain text write {key}={text}'
+                f"bad header {quote(argument)}: after := comes a 64-bit number, true, false or a "
+                f'"quoted" string; for plain text write {quote(f"{key}={text}")}'
             ) from None
     return headers or None
 
 
-def _lines(stream: BinaryIO) -> Iterable[bytes]:
-    """The lines with their ends, less the byte-order mark that some editors put first."""
-    first = stream.readline().removeprefix(codecs.BOM_UTF8)
-    if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise rbmq.Error(
-            "stdin is UTF-16, whose lines cannot be split as bytes; pipe it through "
-            "`iconv -f UTF-16 -t UTF-8`, or send it whole with --file -"
-        )
-    return itertools.chain([first], stream) if first else ()
+class _LineSender:
+    """A signal ends its reading of stdin, and it still sends every whole line that it has read."""
 
+    def __init__(self, publisher: rbmq.Publisher, topic: str, headers: _Headers | None) -> None:
+        self._publisher, self._topic, self._headers = publisher, topic, headers
+        self._queued = 0
+        self._last_moment: Deadline | None = None
+        self._lines = Lines(lambda: publisher._max_message_size, lambda: bool(self._last_moment))
 
-def _publish_lines(
-    publisher: rbmq.Publisher, topic: str, lines: Iterable[bytes], headers: _Headers | None
-) -> None:
-    for number, line in enumerate(lines, 1):
+    def run(self) -> None:
         try:
-            publisher.publish(topic, line.removesuffix(b"\n").removesuffix(b"\r"), headers)
+            with noting_signals(self._stop):
+                is_whole = all(map(self._send, self._lines))
         except rbmq.MessageTooLarge as error:
-            publisher.flush()
+            self._publisher.flush()
             raise rbmq.MessageTooLarge(
-                f"stopped at line {number}, with every earlier line sent: {error}"
+                f"stopped at line {self._queued + 1}, with every earlier line sent: {error}"
             ) from None
+        if self._last_moment:
+            if not is_whole or self._lines.has_more:
+                say(f"rbmq: interrupted; stdin from line {self._queued + 1} on was not sent")
+            try:
+                self._publisher.close(self._last_moment.left())
+            except rbmq.Error as loss:
+                say(f"rbmq: {loss}")
+            raise KeyboardInterrupt
+
+    def _stop(self) -> None:
+        self._last_moment = Deadline(PATIENCE)
+
+    def _send(self, lines: list[bytes]) -> bool:
+        """False if the time after a signal has run out first."""
+        while lines and (not self._last_moment or self._last_moment.left()):
+            sent = len(lines)
+            try:
+                self._publisher.publish_many(self._topic, lines, self._headers, timeout=GLANCE)
+            except rbmq.Error as error:
+                sent = getattr(error, "sent", 0)
+                if not isinstance(error, Timeout):
+                    raise
+            finally:
+                self._queued += sent
+            lines = lines[sent:]
+        return not lines

@@ -1,20 +1,56 @@
-"""An orderly stop for the subcommands that run until they are told to."""
+"""What Ctrl-C and SIGTERM do to a subcommand."""
 
+import contextlib
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
+
+GLANCE = 0.1
+"""How long a subcommand waits for data, before it looks whether it is to stop."""
+
+
+def unwind_on_sigterm() -> None:
+    """Have it raise as Ctrl-C does, so that publishers flush and child processes end."""
+
+    def handle(_number: int, _frame: FrameType | None) -> None:
+        _ignore_sigterm()
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGTERM, handle)
 
 
 def on_stop(stop: Callable[[], object]) -> None:
     """Call `stop` at the first Ctrl-C or SIGTERM. A further Ctrl-C ends the process at once."""
+    # The interrupted code may hold a lock that `stop` needs.
+    _at_first_signal(threading.Thread(target=stop, daemon=True).start)
 
+
+@contextlib.contextmanager
+def noting_signals(note: Callable[[], object]) -> Iterator[None]:
+    """Within the block, the first Ctrl-C or SIGTERM calls `note` and raises nothing."""
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    _at_first_signal(note)
+    if before[signal.SIGINT] == signal.SIG_IGN:  # A script's background job.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        if signal.getsignal(signal.SIGINT) != signal.SIG_DFL:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+
+def _at_first_signal(act: Callable[[], object]) -> None:
     def handle(_number: int, _frame: FrameType | None) -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        # Supervisors such as timeout(1) send SIGTERM twice, and mean it once.
-        signal.signal(signal.SIGTERM, lambda _number, _frame: None)
-        # The interrupted code may hold a lock that `stop` needs.
-        threading.Thread(target=stop, daemon=True).start()
+        _ignore_sigterm()
+        act()
 
     signal.signal(signal.SIGINT, handle)
     signal.signal(signal.SIGTERM, handle)
+
+
+def _ignore_sigterm() -> None:
+    """Supervisors such as timeout(1) send it twice, and mean it once."""
+    signal.signal(signal.SIGTERM, lambda _number, _frame: None)

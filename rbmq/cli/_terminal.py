@@ -1,13 +1,16 @@
 """Output: data to stdout, all else to stderr, and no control characters to a terminal."""
 
+import fcntl
 import logging
 import os
+import select
 import sys
+import termios
 
 from rocketnet._core import UNSAFE, safe_line
 from rocketnet._core import printable as printable
 
-STDOUT = 1
+STDIN, STDOUT = 0, 1
 
 
 def fill_closed_streams() -> None:
@@ -36,7 +39,25 @@ def write(data: bytes) -> None:
     """Write to stdout past Python's buffer, so that nothing waits there or fails at exit."""
     rest = memoryview(data)
     while rest:
-        rest = rest[os.write(STDOUT, rest) :]
+        try:
+            rest = rest[os.write(STDOUT, rest) :]
+        except BlockingIOError:  # The parent has made it non-blocking.
+            select.select([], [STDOUT], [])
+
+
+def reader_has_left() -> bool:
+    """Whether stdout is a pipe that nobody has open for reading."""
+    poll = select.poll()
+    poll.register(STDOUT, select.POLLERR)
+    return any(events & select.POLLERR for _, events in poll.poll(0))
+
+
+def unread_in(descriptor: int) -> int:
+    """How many bytes wait in a pipe, or are left in a file."""
+    try:
+        return int.from_bytes(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)), sys.byteorder)
+    except OSError:
+        return 0
 
 
 class LogFormatter(logging.Formatter):

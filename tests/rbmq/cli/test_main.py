@@ -95,6 +95,35 @@ def test_an_error_cannot_drive_the_terminal(start, tmp_path):
     assert r"\x1b[2J.toml" in err
 
 
+@pytest.mark.parametrize("word", ["\x9b2J\u202e", "x" * 60_000], ids=["unruly", "long"])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "{}",
+        "pub t x --{}",
+        "pub t x {}",
+        "pub t x --header {}",
+        "pub t x --header k:={}",
+        "pub t --file {}",
+        "pub t x --config {}",
+        "pub t x --address a:{}",
+        "pub {}..",
+        "sub t --count {}",
+        "sub t --on-slow {}",
+        "sub t --log l --start {}",
+        "sub t --where ={}",
+        "log delete {}",
+        "log create l t --max-age {}",
+        "broker --data-dir /dev/null/{}",
+    ],
+)
+def test_an_error_shortens_and_escapes_the_users_words(run, broker, arguments, word):
+    status, _, err = run(*arguments.format(word).split(" "))
+    assert status in (1, 2)
+    assert 0 < len(err) < 2000
+    assert all(line.isprintable() for line in err.split("\n"))
+
+
 def test_starting_the_command_loads_no_heavy_module():
     program = "import sys, rbmq.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()

@@ -1,9 +1,12 @@
 import os
+import re
 import signal
 
 import pytest
 
 import rbmq
+from rbmq.cli._terminal import unread_in
+from tests.support.brokers import LIMIT
 from tests.support.waiting import WAIT, until
 
 
@@ -51,6 +54,7 @@ def test_a_file_is_one_message_byte_for_byte(start, arrived, tmp_path):
         (b"\xef\xbb\xbfa\r\nb\r\n", [b"a", b"b"]),
         (b"\n a \n\n", [b"", b" a ", b""]),
         (b"\xff\0\ra\n", [b"\xff\0\ra"]),
+        (b"a\r\r\nb\r", [b"a\r", b"b\r"]),
     ],
 )
 def test_each_line_of_stdin_is_a_message(start, arrived, stdin, payloads):
@@ -121,4 +125,78 @@ def test_a_signal_ends_the_wait_for_stdin(start, broker, arrived, number):
     command.send_signal(number)
     assert command.wait(WAIT) == 130
     assert command.finish()[2].strip() == ""
+    assert arrived() == [b"a"]
+
+
+@pytest.mark.parametrize("arguments", [["--file", "/dev/zero"], ["--file", "-"], []])
+def test_input_without_end_is_refused_at_the_limit(start, limited, arguments):
+    with open("/dev/zero", "rb") as zeros:
+        command = start("pub", "t", "--address", limited.address, *arguments, stdin=zeros)
+    status, _, err = command.finish()
+    assert (status, limited.broker.stats()["messages_in"]) == (1, 0)
+    assert f"limit of {LIMIT} bytes" in err
+
+
+def test_a_line_of_just_the_limit_passes_with_its_mark_and_its_ending(start, limited):
+    command = start("pub", "t", "--address", limited.address)
+    command.stdin.write(b"\xef\xbb\xbf" + bytes(LIMIT) + b"\r")
+    until(lambda: not unread_in(command.stdin.fileno()))
+    assert command.finish(b"\n") == (0, b"", "")
+    assert limited.broker.stats()["bytes_in"] == LIMIT
+
+
+@pytest.mark.parametrize(("arguments", "payload"), [([], b"ab"), (["--file", "-"], b"ab\n")])
+def test_a_pause_in_a_non_blocking_stdin_is_not_its_end(start, arrived, arguments, payload):
+    command = start("pub", "t", *arguments, preexec_fn=lambda: os.set_blocking(0, False))
+    command.stdin.write(b"a")
+    until(lambda: not unread_in(command.stdin.fileno()))
+    assert command.finish(b"b\n") == (0, b"", "")
+    assert arrived() == [payload]
+
+
+@pytest.fixture
+def held_back(start, mq):
+    """`held_back()` gives a `pub` with lines in its buffer, in hand and in its pipe; the
+    subscriber that has yet to read them; and the lines."""
+
+    def held_back(**options):
+        subscriber = mq.subscriber("t")
+        command = start("pub", "t", "--address", mq.address, "--config", mq.config, **options)
+        os.set_blocking(command.stdin.fileno(), False)
+        lines = []
+
+        def is_held():
+            while command.stdin.write((line := b"%0999d" % len(lines)) + b"\n"):
+                lines.append(line)
+            return any(each["held_by"] for each in mq.broker.stats()["publishers"])
+
+        until(is_held)
+        return command, subscriber, lines
+
+    return held_back
+
+
+def test_after_a_signal_it_sends_every_line_that_was_written_to_it(held_back):
+    command, subscriber, lines = held_back()
+    command.terminate()
+    assert subscriber.receive(timeout=WAIT).data == lines[0]
+    command.terminate()
+    assert [subscriber.receive(timeout=WAIT).data for _ in lines[1:]] == lines[1:]
+    assert command.wait(WAIT) == 130
+    assert "rbmq:" not in command.finish()[2]
+
+
+def test_after_a_signal_it_says_what_it_had_no_time_to_send(held_back):
+    command, _, _ = held_back(constants={"rbmq.cli._pub.PATIENCE": 0.2})
+    command.terminate()
+    assert command.wait(WAIT) == 130
+    assert re.search(r"from line \d+ on was not sent\n.* \d+ messages", command.finish()[2])
+
+
+def test_a_line_that_a_signal_cuts_short_is_named_and_not_sent(start, broker, arrived):
+    command = start("pub", "t")
+    command.stdin.write(b"a\nhal")
+    until(lambda: broker.stats()["messages_in"])
+    command.send_signal(signal.SIGINT)
+    assert command.finish() == (130, b"", "rbmq: interrupted; stdin from line 2 on was not sent\n")
     assert arrived() == [b"a"]

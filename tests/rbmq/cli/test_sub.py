@@ -1,11 +1,13 @@
 import io
 import json
+import os
 import signal
 
 import pytest
 
 import rbmq
-from tests.support.waiting import WAIT, background
+from rbmq.cli._terminal import unread_in
+from tests.support.waiting import WAIT, background, until
 
 UNRULY = "\x1b]0;title\x07\x9b2J\u202e\r\nZürich"
 
@@ -92,6 +94,36 @@ def test_a_reader_that_leaves_ends_it_quietly(sub, publisher):
     assert (command.wait(WAIT), command.stderr.read()) == (0, b"")
 
 
+def test_a_member_whose_reader_leaves_takes_no_more_of_the_groups_messages(sub):
+    command = sub("t", "--group", "g")
+    command.stdout.close()
+    assert (command.wait(WAIT), command.stderr.read()) == (0, b"")
+
+
+def test_a_member_fails_if_its_reader_leaves_messages_unread(sub, publisher):
+    command = sub("t", "--group", "g")
+    publisher.publish("t", b"job")
+    until(lambda: unread_in(command.stdout.fileno()))
+    command.stdout.close()
+    assert command.wait(WAIT) == 1
+    assert "unread" in command.err_line()
+
+
+def test_a_non_blocking_stdout_is_waited_for(sub, publisher):
+    command = sub("t", "--count", "1", preexec_fn=lambda: os.set_blocking(1, False))
+    publisher.publish("t", payload := b"x" * (2 << 20))
+    assert command.finish() == (0, payload + b"\n", "")
+
+
+def test_after_a_signal_it_writes_all_that_was_routed_to_it(sub, publisher):
+    command = sub("t")
+    lines = [b"%099d" % number for number in range(20_000)]
+    publisher.publish_many("t", lines)
+    publisher.flush(WAIT)
+    command.terminate()
+    assert command.finish() == (0, b"\n".join([*lines, b""]), "")
+
+
 def test_a_full_disk_exits_1(sub, publisher):
     with open("/dev/full", "wb") as full:
         command = sub("t", stdout=full)
@@ -136,6 +168,19 @@ def test_it_carries_on_after_a_restart_of_the_broker(sub, publisher, restart, co
     with rbmq.Publisher(broker.address, config=config) as later:
         later.publish("t", b"after")
     assert command.finish()[:2] == (0, b"before\nafter\n")
+
+
+def test_after_a_gap_it_says_so_carries_on_and_exits_1(run, publisher, monkeypatch):
+    class Returning(rbmq.Subscriber):
+        def __init__(self, *arguments, on_gap, **options):
+            super().__init__(*arguments, on_gap=on_gap, **options)
+            on_gap(rbmq.Gap("away", 7))
+            publisher.publish("t", b"after")
+
+    monkeypatch.setattr(rbmq, "Subscriber", Returning)
+    status, out, err = run("sub", "t", "--count", "1")
+    assert (status, out) == (1, b"after\n")
+    assert "missed 7 messages after line 0 (away)" in err
 
 
 def test_a_signal_ends_the_wait_for_a_broker_that_has_gone(sub, broker):
