@@ -79,7 +79,7 @@ def test_workers_keep_their_connections_from_task_to_task(spark, broker):
     assert len(publishers) < tasks
 
 
-def test_a_missing_broker_fails_the_job_and_a_restarted_one_is_found_again(spark, listen):
+def test_a_restarted_broker_is_found_again(spark, listen):
     df = numbers(spark, 4, partitions=4)
     with rbmq.Broker(listen) as first:
         writer = RBMQWriter(first.address, "t")
@@ -88,7 +88,15 @@ def test_a_missing_broker_fails_the_job_and_a_restarted_one_is_found_again(spark
     with rbmq.Broker(address) as second:
         writer.write(df)
         assert second.stats()["messages_in"] == 4
-    with pytest.raises(PythonException, match=f"ConnectionLost: .*{address}"):
+
+
+@pytest.mark.slow
+def test_a_broker_that_stays_missing_fails_the_job(spark, listen):
+    df = numbers(spark, 1, partitions=1)
+    with rbmq.Broker(listen) as gone:
+        writer = RBMQWriter(gone.address, "t")
+        writer.write(df)
+    with pytest.raises(PythonException, match=f"ConnectionLost: .*{gone.address}"):
         writer.write(df)
 
 
