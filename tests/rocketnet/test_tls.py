@@ -21,6 +21,9 @@ pytestmark = pytest.mark.tls_only
 
 NOW = datetime.now(UTC)
 DAY = timedelta(days=1)
+MIB = 1 << 20
+KEY_LIFE = 256 * MIB
+TLS_1_3, HANDSHAKE, KEY_UPDATE = ssl.TLSVersion.TLSv1_3, 22, 24
 # No refusal may take a timeout to come.
 PATIENT = {"peer_timeout": "1h"}
 
@@ -134,8 +137,9 @@ def test_a_chain_through_an_intermediate_is_followed(serve, dial, authority, own
     assert carries_data(listener, dial(f"localhost:{port}", {"ca": authority.ca}), own)
 
 
-def pythons_client(address, ca, version):
+def pythons_client(address, ca, version, on_message=None):
     context = ssl.create_default_context(cafile=ca)
+    context._msg_callback = on_message
     context.set_ciphers("ALL:@SECLEVEL=0")
     context.minimum_version = context.maximum_version = version
     connected = socket.create_connection(endpoint(address), WAIT)
@@ -147,6 +151,64 @@ def test_any_client_of_tls_1_2_or_later_can_speak_the_protocol(serve, tls, own, 
     peer = own(RawPeer(pythons_client(serve(tls).address, tls["ca"], version))).greet()
     peer.send(frame(Kind.SYNC, value=7))
     assert peer.expect(Kind.SYNCED).value == 7
+
+
+def test_tls_1_2_gets_the_cipher_whose_keys_do_not_wear_out(serve, tls, own):
+    client = own(pythons_client(serve(tls).address, tls["ca"], ssl.TLSVersion.TLSv1_2))
+    assert "CHACHA20" in client.cipher()[0]
+
+
+@pytest.mark.parametrize("sender", ["this side", "the peer"])
+def test_keys_are_changed_long_before_they_wear_out(serve, tls, own, sender):
+    def on_message(connection, direction, version, content, kind, data):
+        if (content, kind) == (HANDSHAKE, KEY_UPDATE):
+            updates.append(direction)
+
+    listener, updates, count = serve(tls), [], KEY_LIFE // MIB + 2
+    peer = own(RawPeer(pythons_client(listener.address, tls["ca"], TLS_1_3, on_message))).greet()
+    if sender == "this side":
+        out = own(rb.ROut(listener.accept(WAIT)))
+        out.create_buffer(1, MIB)
+        peer.send(frame(Kind.SUBSCRIBE, bid=1, value=count * MIB))
+        peer.expect(Kind.SUBSCRIBED)
+        writing = background(lambda: [out.write(1, bytes(MIB)) for _ in range(count)])
+        for _ in range(count):
+            assert peer.expect(Kind.DATA).body == bytes(MIB)
+        writing.result(WAIT)
+    else:
+        rin = own(rb.RIn(listener.accept(WAIT)))
+        subscribing = background(rin.subscribe, 1, MIB)
+        peer.expect(Kind.SUBSCRIBE)
+        peer.send(frame(Kind.SUBSCRIBED, bid=1))
+        subscribing.result(WAIT)
+        for _ in range(count):
+            peer.send(frame(Kind.DATA, bid=1, value=MIB) + bytes(MIB))
+            rin.data_consumed(1, len(rin.receive(WAIT)[1]))
+            peer.expect(Kind.CREDIT)
+    assert updates == (["read"] if sender == "this side" else ["read", "write"])
+    peer.close()
+
+
+@pytest.mark.heavy
+@pytest.mark.slow
+def test_segments_pass_both_ways_through_changes_of_keys(serve, dial, tls, own):
+    def pump(out, rin):
+        payload = random.Random(1).randbytes(300_001)
+        numbers = range(3 * KEY_LIFE // len(payload))
+        writing = background(lambda: [out.write(1, payload) for _ in numbers])
+        for _ in numbers:
+            assert bytes(rin.receive(WAIT)[1]) == payload
+            rin.data_consumed(1, len(payload))
+        writing.result(WAIT)
+
+    listener = serve(tls)
+    ends = dial(listener.address, tls), listener.accept(WAIT)
+    outs, rins = [own(rb.ROut(end)) for end in ends], [own(rb.RIn(end)) for end in ends[::-1]]
+    for out, rin in zip(outs, rins, strict=True):
+        out.create_buffer(1, MIB)
+        rin.subscribe(1, MIB)
+    for pumping in [background(pump, *pair) for pair in zip(outs, rins, strict=True)]:
+        pumping.result(4 * WAIT)
 
 
 @pytest.mark.filterwarnings("ignore:ssl.TLSVersion:DeprecationWarning")

@@ -3,8 +3,9 @@
 
 #include "net/tls/tls.h"
 
-/* For TLS 1.2: forward secrecy and authenticated encryption, as every suite of TLS 1.3 has. */
-#define CIPHERS "ECDHE+AES128+AESGCM:ECDHE+AESGCM:ECDHE+CHACHA20"
+/* For TLS 1.2: forward secrecy and authenticated encryption, as every suite of TLS 1.3 has.
+ * ChaCha20 comes first, because TLS 1.2 cannot change a key, and those of AES-GCM wear out. */
+#define CIPHERS "ECDHE+CHACHA20:ECDHE+AES128+AESGCM:ECDHE+AESGCM"
 #define SUITES "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256"
 
 const char *rb_tls_reason(void)
@@ -33,8 +34,9 @@ static SSL_CTX *create(const SSL_METHOD *method)
         SSL_CTX_free(context);
         return NULL;
     }
-    SSL_CTX_set_options(context,
-                        SSL_OP_NO_COMPRESSION | SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET);
+    SSL_CTX_set_options(context, SSL_OP_NO_COMPRESSION | SSL_OP_NO_RENEGOTIATION |
+                                     SSL_OP_NO_TICKET | SSL_OP_CIPHER_SERVER_PREFERENCE |
+                                     SSL_OP_PRIORITIZE_CHACHA);
     /* Connections are long, so resuming would save little. An idle one keeps no buffers. */
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_num_tickets(context, 0);

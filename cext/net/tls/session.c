@@ -239,12 +239,47 @@ static enum rb_status shake_hands(struct rb_session *session)
     return session->secure ? RB_OK : judge(session, result);
 }
 
+/* ---- Keys ----
+ *
+ * A key of AES-GCM is good for 2^24.5 full records (RFC 8446, 5.5), and OpenSSL does not count. */
+
+/* TLS 1.3 changes a key in microseconds, so it does so long before it must. */
+#define KEY_LIFE (UINT64_C(1) << 28)
+#define GCM_LIMIT (UINT64_C(1) << 38)
+
+static enum rb_status keep_keys_fresh(struct rb_session *session)
+{
+    SSL *ssl = session->ssl;
+    uint64_t wear = rb_max(session->wear, session->peer_wear);
+    if (wear < KEY_LIFE)
+        return RB_OK;
+    if (SSL_version(ssl) < TLS1_3_VERSION) {
+        if (wear < GCM_LIMIT ||
+            SSL_CIPHER_get_cipher_nid(SSL_get_current_cipher(ssl)) == NID_chacha20_poly1305)
+            return RB_OK;
+        return rb_fail(RB_TOO_LARGE,
+                       "its TLS 1.2 key is worn out after 256 GiB; connect again, and "
+                       "let the peer use TLS 1.3 or ChaCha20");
+    }
+    /* The peer need not count for itself. */
+    bool both = session->peer_wear >= KEY_LIFE;
+    if (SSL_key_update(ssl, both ? SSL_KEY_UPDATE_REQUESTED : SSL_KEY_UPDATE_NOT_REQUESTED)) {
+        session->wear = 0;
+        session->peer_wear = both ? 0 : session->peer_wear;
+    }
+    ERR_clear_error(); /* It refuses while a message of the peer's is half read. */
+    return RB_OK;
+}
+
 /* ---- Sealing ---- */
 
 static enum rb_status seal(struct rb_session *session, const void *bytes, size_t size, size_t *used)
 {
+    if (keep_keys_fresh(session))
+        return RB_TOO_LARGE;
     int result = SSL_write(session->ssl, bytes, (int)size);
     if (result > 0) {
+        session->wear += size + RB_TLS_OVERHEAD;
         *used += size;
         return RB_OK;
     }
@@ -320,6 +355,7 @@ static enum rb_status read_all(struct rb_session *session, struct rb_space direc
         if (got <= 0)
             return judge(session, got);
         *size += (size_t)got;
+        session->peer_wear += (size_t)got + RB_TLS_OVERHEAD;
     }
 }
 

@@ -29,9 +29,10 @@ struct rb_session {
     pthread_mutex_t lock;
     SSL *ssl; /* NULL until the link opens */
     bool heard, secure, failed;
-    struct rb_space arrived; /* records for OpenSSL to read, while a receive lasts */
-    struct rb_space sink;    /* where it writes records, while a send seals */
-    struct rb_fifo sealed;   /* what it has written at other times; this follows the sink's */
+    uint64_t wear, peer_wear; /* bytes under this side's key, and under the peer's */
+    struct rb_space arrived;  /* records for OpenSSL to read, while a receive lasts */
+    struct rb_space sink;     /* where it writes records, while a send seals */
+    struct rb_fifo sealed;    /* what it has written at other times; this follows the sink's */
 
     struct rb_fifo leaving; /* the sender's own: what the socket has had no room for */
 };
@@ -53,7 +54,8 @@ void rb_session_destroy(struct rb_session *session);
 /* These two are called without the core lock. */
 
 /* Writes to `out` the records that are due, and then those for as much of `parts` as fits. Adds how
- * much that was to `*used`. `*owes` says whether more records are due. */
+ * much that was to `*used`. `*owes` says whether more records are due. RB_TOO_LARGE if a key
+ * is worn out and cannot be changed. */
 enum rb_status rb_session_seal(struct rb_session *session, const struct iovec *parts, size_t count,
                                struct rb_space *out, size_t *used, bool *owes);
 

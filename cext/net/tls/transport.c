@@ -67,6 +67,8 @@ static enum rb_status tls_send(struct rb_link *link, struct rb_batch *batch)
         rb_unlock();
         status = rb_session_seal(session, gather.parts, gather.count, &out, &used, &more);
         rb_lock();
+        if (status == RB_TOO_LARGE)
+            rb_link_end(link, RB_LOST);
         batch->done += used;
         more |= batch->done < batch->size;
         size_t size = sizeof records - out.left;
