@@ -36,10 +36,12 @@ cdef extern from "net/link.h" nogil:
         bint any_user
 
     cdef struct rb_link:
+        rb_endpoint endpoint
         char peer[96]
         bint unfit
 
-    size_t rb_link_most_handshakes()
+    size_t rb_link_spare_descriptors()
+    size_t rb_endpoint_descriptors(const rb_endpoint *)
     void rb_endpoint_discard(rb_endpoint *)
 
 

@@ -23,6 +23,7 @@ from rocketnet._core import (
     Timeout,
     UsageError,
     check_callback,
+    fit_to_transport,
     resolve_config,
     run_callback,
 )
@@ -207,7 +208,7 @@ class ROut(Producer, Resource):
                 link.await_flush(flush, deadline.left())
 
     def _defaults(self) -> Config:
-        return self._config or resolve_config(None)
+        return self._config or fit_to_transport(resolve_config(None), None)
 
     def _check_open(self) -> None:
         if self._closing or not self._is_open():

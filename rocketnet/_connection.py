@@ -7,6 +7,7 @@ from rocketnet._config import Config, ConfigLike, resolve_config
 from rocketnet._core.deadline import Deadline
 from rocketnet._core.lifetime import ABORTED, Resource, Stage
 from rocketnet._core.link import Link
+from rocketnet._locked_memory import fit_to_transport
 from rocketnet._transports import connect
 
 _LINGER = 0.25
@@ -18,7 +19,8 @@ class Connection(Resource):
     _stage = Stage.CONNECTION
 
     def __init__(self, address: str, *, config: ConfigLike = None, timeout: float | None = 10):
-        settings, target = resolve_config(config), parse_address(address)
+        target = parse_address(address)
+        settings = fit_to_transport(resolve_config(config), target.scheme)
         transport = target.scheme or settings.transport
         self._adopt(connect(transport, target, settings, Deadline(timeout)), transport, settings)
 

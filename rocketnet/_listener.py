@@ -11,7 +11,8 @@ from rocketnet._connection import Connection
 from rocketnet._core.acceptor import Acceptor
 from rocketnet._core.dispatcher import Dispatcher, check_callback, run_callback
 from rocketnet._core.lifetime import Resource, Stage
-from rocketnet._errors import Closed, Timeout, UsageError
+from rocketnet._errors import Closed, Timeout, TransportUnavailable, UsageError
+from rocketnet._locked_memory import fit_to_transport
 from rocketnet._transports import listen
 
 _log = logging.getLogger("rocketnet")
@@ -25,13 +26,14 @@ class Listener(Resource):
     """For each connection, in place of the protocol's limit."""
 
     def __init__(self, address: str, *, config: ConfigLike = None) -> None:
-        self._config = resolve_config(config)
         wanted = parse_address(address)
+        self._config = fit_to_transport(resolve_config(config), wanted.scheme)
         self._transport = wanted.scheme or self._config.transport
         listening, bound = listen(self._transport, wanted, self._config)
         self._address = f"{wanted.scheme}://{bound}" if wanted.scheme else str(bound)
         self._acceptor = Acceptor(listening, self._config, self._most_subscriptions)
         self._refusals = 0
+        self._outage: str | None = None
         self._callback: Callable[[Connection], object] | None = None
         self._dispatcher: Dispatcher | None = None
         self._lock = threading.Lock()
@@ -81,6 +83,8 @@ class Listener(Resource):
     def _accept(self, timeout: float | None) -> Connection:
         try:
             link = self._acceptor.accept(timeout)
+        except TransportUnavailable as error:
+            raise TransportUnavailable(f"{self._address} takes no connections: {error}") from None
         finally:
             self._log_refusals()
         return Connection._accepted(link, self._transport, self._config)
@@ -89,7 +93,17 @@ class Listener(Resource):
         try:
             return self._accept(0)
         except Timeout:
-            return None
+            self._note_outage(None)
+        except TransportUnavailable as error:
+            self._note_outage(str(error))
+        return None
+
+    def _note_outage(self, outage: str | None) -> None:
+        if outage and not self._outage:
+            _log.warning("%s", outage)
+        elif self._outage and not outage:
+            _log.warning("%s takes connections again", self._address)
+        self._outage = outage
 
     def _log_refusals(self) -> None:
         count, reason = self._acceptor.take_refusals()

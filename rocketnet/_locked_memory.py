@@ -1,24 +1,27 @@
-"""How much memory RDMA locks, and how much this process may lock."""
+"""How much memory this process may lock, and buffers that keep RDMA within that."""
 
-import mmap
 import re
 import resource
 from pathlib import Path
 
-from rbmq._wire.protocol import REPLY_BUFFER_SIZE
+from rocketnet._config import Config
 
-_PER_CONNECTION = 384 << 10
+# Below this, the rings of a few clients, or of a small broker, do not fit at their usual size.
+_ROOMY = 32 << 20
+_SMALL_BUFFER = 512 << 10
 _CAP_IPC_LOCK = 1 << 14
 _ALL_USERS = ["0", "0", "4294967295"]
 
 
-def needed_per_connection(buffer_size: int) -> int:
-    """With one buffer and one for replies, each of which is mapped twice and so counts twice."""
-    pages = -(-buffer_size // mmap.PAGESIZE)
-    return _PER_CONNECTION + 2 * (pages * mmap.PAGESIZE + REPLY_BUFFER_SIZE)
+def fit_to_transport(config: Config, scheme: str | None) -> Config:
+    """The config for an address with this scheme. Only a default `buffer_size` gives way."""
+    if (scheme or config.transport) != "rdma" or config.buffer_size != Config().buffer_size:
+        return config
+    limit = locked_memory_limit()
+    return config if limit is None or limit >= _ROOMY else config.replace(buffer_size=_SMALL_BUFFER)
 
 
-def limit() -> int | None:
+def locked_memory_limit() -> int | None:
     """In bytes. None if there is none, or it does not bind this process."""
     soft, _ = resource.getrlimit(resource.RLIMIT_MEMLOCK)
     return None if soft == resource.RLIM_INFINITY or _is_exempt() else soft

@@ -28,8 +28,10 @@ def load() -> ModuleType:
         raise TransportUnavailable(
             f"RDMA cannot load: {error}; install libibverbs1 and librdmacm1; or {WAY_OUT}"
         ) from None
-    if not verbs.count_devices():
+    if not (lacks := verbs.list_devices().values()):
         raise TransportUnavailable(f"no RDMA device found; {WAY_OUT}")
+    if all(lacks):
+        raise TransportUnavailable(f"RDMA needs InfiniBand or RoCE: {next(iter(lacks))}; {WAY_OUT}")
     return verbs
 
 

@@ -4,6 +4,7 @@ Each script below uses only what the release's manual shows, so it runs on eithe
 """
 
 import asyncio
+import contextlib
 import hashlib
 import os
 import subprocess
@@ -293,3 +294,29 @@ def test_segments_pass_between_buffers_of_two_builds(builds, run_as, listen):
     script = run_as(builds[0], receiver, run_as(builds[1], sender, listen).hear())
     assert [script.hear() for _ in range(6)] == [True] * 5 + ["closed"]
     script.ends_cleanly()
+
+
+def failing_relay(listen):
+    say_which_build()
+    with (
+        rocketbufs.Listener(listen) as listener,
+        rocketbufs.RIn(rocketbufs.Connection(listener.address, timeout=WAIT)) as rin,
+    ):
+        source = rocketbufs.ROut(listener.accept(WAIT))
+        source.create_buffer(7)
+        rin.subscribe(7, timeout=WAIT)
+        say(listener.address)
+        with rocketbufs.ROut(listener.accept(WAIT)) as out:
+            out.splice(rin, 7)
+            out.wait_for_subscribers(7, timeout=WAIT)
+            with contextlib.suppress(KeyError), source:
+                source.write(7, payload(SIZES[-1]))
+                raise KeyError
+            pause()
+
+
+def test_a_released_sink_learns_that_it_was_cut_off(run_as, listen):
+    sink = run_as("released", receiver, run_as("current", failing_relay, listen).hear())
+    assert sink.hear() is True
+    assert sink.wait() == 1
+    assert "ConnectionLost" in sink.stderr

@@ -15,10 +15,10 @@
 static struct {
     uint32_t generation;
     struct rb_list links;
-    size_t count;
+    size_t descriptors;
 } rejected;
 
-size_t rb_link_most_handshakes(void)
+size_t rb_link_spare_descriptors(void)
 {
     struct rlimit descriptors;
     getrlimit(RLIMIT_NOFILE, &descriptors);
@@ -32,12 +32,14 @@ static void note_rejected(struct rb_link *link)
         rejected.generation = rb_generation;
     }
     rb_list_append(&rejected.links, &link->rejected);
-    if (++rejected.count <= rb_link_most_handshakes())
-        return;
-    /* By its worker, since the caller may be in the middle of a walk over links. */
-    struct rb_node *oldest = rb_list_pop(&rejected.links);
-    rejected.count--;
-    rb_timer_set(&RB_CONTAINER(oldest, struct rb_link, rejected)->pulse, 0);
+    rejected.descriptors += rb_endpoint_descriptors(&link->endpoint);
+    while (rejected.descriptors > rb_link_spare_descriptors()) {
+        struct rb_link *oldest =
+            RB_CONTAINER(rb_list_pop(&rejected.links), struct rb_link, rejected);
+        rejected.descriptors -= rb_endpoint_descriptors(&oldest->endpoint);
+        /* By its worker, since the caller may be in the middle of a walk over links. */
+        rb_timer_set(&oldest->pulse, 0);
+    }
 }
 
 void rb_link_unref(struct rb_link *link)
@@ -88,7 +90,8 @@ static void conclude(struct rb_link *link, enum rb_status verdict, enum rb_link_
 static void tear_down(struct rb_link *link)
 {
     link->state = RB_LINK_GONE;
-    rejected.count -= link->rejected.list != NULL;
+    if (link->rejected.list)
+        rejected.descriptors -= rb_endpoint_descriptors(&link->endpoint);
     rb_list_remove(&link->rejected);
     /* First, so that no device reads the batch's pieces once they are let go. */
     link->endpoint.transport->close(&link->endpoint);

@@ -50,7 +50,8 @@ struct rb_link {
     size_t references;
     enum rb_link_state state;
     bool was_open;
-    enum rb_status verdict; /* RB_OK until it is over, then why */
+    bool ever_heard, left_unheard; /* the latter: the peer hung up without having sent a byte */
+    enum rb_status verdict;        /* RB_OK until it is over, then why */
     char *reason;
     _Atomic bool unfit; /* it failed for a lack on this side, which a new link would meet too */
     char peer[96];
@@ -98,10 +99,10 @@ struct rb_link {
 void rb_link_start(struct rb_link *link, const struct rb_link_ops *ops,
                    const struct rb_link_options *options, struct rb_endpoint endpoint);
 void rb_link_unref(struct rb_link *link);
-/* How many links may be in their handshake at one listener, and how many may be telling of a fault.
- * Past that the oldest is ended, so strangers can neither keep others out nor use up descriptors.
- * Needs no lock. */
-size_t rb_link_most_handshakes(void);
+/* How many descriptors the links in their handshake at one listener may have, and so may those that
+ * are telling of a fault. Past that the oldest is ended, so strangers can neither keep others out
+ * nor use up descriptors. Needs no lock. */
+size_t rb_link_spare_descriptors(void);
 /* Entry. Frees an endpoint that nothing has taken. */
 void rb_endpoint_discard(struct rb_endpoint *endpoint);
 

@@ -20,9 +20,12 @@ static bool receive(struct rb_link *link)
         link->last_heard = rb_now();
         link->suspected = false;
     }
+    link->ever_heard |= link->heard;
     link->heard = false;
-    if (status > RB_AGAIN)
+    if (status > RB_AGAIN) {
+        link->left_unheard = status == RB_LOST && !link->ever_heard;
         rb_link_end(link, status);
+    }
     return status != RB_AGAIN;
 }
 

@@ -26,7 +26,9 @@ static void on_greeted(struct rb_link *link, void *greeter)
     listener->handshakes--;
     rb_list_remove(&link->greeter_node);
     if (link->verdict) {
-        note_refusal(listener, link->reason);
+        /* That is how a health check, or a client that wonders what listens here, knocks. */
+        if (!link->left_unheard)
+            note_refusal(listener, link->reason);
         rb_link_unref(link);
         return;
     }
@@ -58,31 +60,51 @@ static void end_oldest_handshake(struct rb_listener *listener)
 
 static void rest(struct rb_listener *listener)
 {
-    note_refusal(listener, rb_failure());
     rb_watch_set(&listener->watch, 0);
     rb_timer_set(&listener->retry, rb_now() + REST);
 }
 
-static void on_ready(struct rb_watch *watch, uint32_t events)
+static void note_outage(struct rb_listener *listener, const char *reason)
 {
-    (void)events;
-    struct rb_listener *listener = RB_CONTAINER(watch, struct rb_listener, watch);
+    if (!reason != !listener->outage[0]) {
+        rb_signal_wake(&listener->signal);
+        rb_notice_post(&listener->notice);
+    }
+    strcpy(listener->outage, reason ? reason : "");
+}
+
+static void take_connections(struct rb_listener *listener)
+{
     enum rb_status status = RB_OK;
     struct rb_endpoint accepted;
     for (int i = 0; i < ACCEPTS_PER_TURN && !status; i++)
         if (!(status = listener->endpoint.transport->accept(&listener->endpoint, &accepted)))
             greet(listener, accepted);
+    note_outage(listener, status == RB_CLOSED ? rb_failure() : NULL);
+    if (status > RB_AGAIN && status != RB_CLOSED)
+        note_refusal(listener, rb_failure());
     if (status > RB_AGAIN)
         rest(listener);
-    for (size_t most = rb_link_most_handshakes(); listener->handshakes > most;)
+    size_t most = rb_link_spare_descriptors() / rb_endpoint_descriptors(&listener->endpoint);
+    while (listener->handshakes > most)
         end_oldest_handshake(listener);
+}
+
+static void on_ready(struct rb_watch *watch, uint32_t events)
+{
+    (void)events;
+    take_connections(RB_CONTAINER(watch, struct rb_listener, watch));
 }
 
 static void on_retry(struct rb_timer *timer)
 {
     struct rb_listener *listener = RB_CONTAINER(timer, struct rb_listener, retry);
-    if (rb_watch_set(&listener->watch, EPOLLIN))
+    if (rb_watch_set(&listener->watch, EPOLLIN)) {
+        note_refusal(listener, rb_failure());
         rest(listener);
+    } else if (listener->outage[0]) {
+        take_connections(listener);
+    }
 }
 
 static void stop(struct rb_listener *listener)
@@ -134,6 +156,8 @@ enum rb_status rb_listener_accept(struct rb_listener *listener, uint64_t deadlin
     while (!listener->greeted.first) {
         if (listener->endpoint.fd < 0)
             return rb_leave(rb_fail(RB_CLOSED, "the listener is closed"));
+        if (listener->outage[0])
+            return rb_leave(rb_fail(RB_UNAVAILABLE, "%s", listener->outage));
         if (rb_signal_wait(&listener->signal, deadline))
             return rb_leave(RB_AGAIN);
     }

@@ -22,12 +22,13 @@ struct rb_listener {
     struct rb_notice notice;
     uint64_t refusals;
     char last_refusal[RB_TEXT_MAX];
+    char outage[RB_TEXT_MAX]; /* why it does not listen at present; else empty */
 };
 
 /* Takes an endpoint that listens. */
 enum rb_status rb_listener_create(const struct rb_link_options *options, rb_link_factory *factory,
                                   struct rb_endpoint endpoint, struct rb_listener **result);
-/* The caller gets a reference. */
+/* The caller gets a reference. RB_UNAVAILABLE in place of waiting during an outage. */
 enum rb_status rb_listener_accept(struct rb_listener *listener, uint64_t deadline,
                                   struct rb_link **link);
 /* How many connections failed since the last call; rb_failure() has the last one's cause. */

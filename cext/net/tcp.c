@@ -1,4 +1,5 @@
 /* The TCP transport: frames and data share one socket. */
+#include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
@@ -38,8 +39,10 @@ static enum rb_status tcp_open(struct rb_link *link)
     socklen_t size = sizeof address;
     int on = 1;
     if (setsockopt(link->endpoint.fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) < 0 ||
-        getpeername(link->endpoint.fd, (struct sockaddr *)&address, &size) < 0)
+        getpeername(link->endpoint.fd, (struct sockaddr *)&address, &size) < 0) {
+        link->left_unheard = errno == ENOTCONN;
         return rb_fail(RB_LOST, "the peer hung up at once: %m");
+    }
     stop_pacing(link->endpoint.fd);
     rb_link_name_peer(link, (struct sockaddr *)&address);
     return RB_OK;

@@ -68,12 +68,15 @@ struct rb_transport {
     /* From this size on, it sends a piece of a region that is made to be lent without a copy. 0:
      * never. */
     size_t lends_from;
+    /* How many descriptors a connection has besides the endpoint's. */
+    size_t more_descriptors;
     /* A blocked send goes on when `receive` calls rb_link_unblock, and not on writability. */
     bool unblocks_itself;
     /* It has a handshake of its own, and calls rb_link_greet after that. */
     bool shakes_hands;
 
-    /* RB_AGAIN if nobody is waiting. */
+    /* RB_AGAIN if nobody is waiting. RB_CLOSED if it has stopped listening against its will; each
+     * later call tries to start again. */
     enum rb_status (*accept)(const struct rb_endpoint *listening, struct rb_endpoint *accepted);
     /* Prepares `link->endpoint`, and names the peer. */
     enum rb_status (*open)(struct rb_link *link);
@@ -94,6 +97,11 @@ struct rb_transport {
     enum rb_status (*attach)(struct rb_link *link, uint64_t size, const uint8_t *body,
                              size_t body_size, struct rb_remote *remote);
 };
+
+static inline size_t rb_endpoint_descriptors(const struct rb_endpoint *endpoint)
+{
+    return 1 + endpoint->transport->more_descriptors;
+}
 
 extern const struct rb_transport rb_tcp, rb_shm;
 

@@ -14,7 +14,7 @@ from rbmq._wire.permit import Permit
 from rbmq._wire.protocol import Hello, Open, Role
 from rbmq._wire.token import token_of
 from rocketbufs import Closed, Config, ConnectionLost
-from rocketnet._core import Deadline, Doorbell, Resource, Timeout, parse_address
+from rocketnet._core import Deadline, Doorbell, Resource, Timeout, fit_to_transport, parse_address
 
 _log = logging.getLogger("rbmq")
 # How long a close waits for its session's thread, which may be in the middle of dialling.
@@ -48,7 +48,7 @@ class Client(Resource):
         token: str | None,
         doorbell: Doorbell | None,
     ) -> None:
-        parse_address(address)
+        config = fit_to_transport(config, parse_address(address).scheme)
         protocol.check_name(name, "a name")
         label = f"the {self._role}" if name is None else f"the {self._role} {name!r}"
         self._config = config

@@ -67,6 +67,7 @@ class Server:
         self._router = Router(self._max_message_size, settings.max_staged)
         self._dispatcher = LoopDispatcher()
         self._clients: dict[int, Client] = {}
+        self._descriptors = 0
         self._identities: dict[str, Client] = {}
         self._inlets = Inlets(
             self._router, self._dispatcher, self._name_of, self._on_held, config.peer_timeout
@@ -106,8 +107,10 @@ class Server:
         logs = self._storage.logs.entries(most_consumers)
         return self._router.stats() | more | clients | {"logs": logs}
 
-    def faults(self) -> dict[str, str]:
-        return {each.name: why for each in self._storage.logs if (why := each.log.stats().fault)}
+    def faults(self) -> list[str]:
+        logs = ((each.name, each.log.stats().fault) for each in self._storage.logs)
+        outages = [each.outage for each in self._listeners if each.outage]
+        return outages + [f"the log {name!r} is in trouble: {why}" for name, why in logs if why]
 
     def _admitted(self) -> int:
         return len(self._clients) - len(self._pending)
@@ -127,6 +130,7 @@ class Server:
             while connection := listener.poll():
                 client = Client(connection, self._dispatcher.add(self._hear))
                 self._clients[client.id] = client
+                self._descriptors += client.link.descriptors
                 self._pending.enter(client)
                 client.link.bind(self._dispatcher.mailbox, IN, client.id)
                 if time.monotonic() > turn:
@@ -195,6 +199,7 @@ class Server:
         client.disconnect()
         self._pending.leave(client)
         del self._clients[client.id]
+        self._descriptors -= client.link.descriptors
         self._identities.pop(client.identity, None)
         self._dispatcher.remove(client.id)
         self._inlets.orphan(client)
@@ -255,7 +260,9 @@ class Server:
         with self._or_hang_up(client, "max_connections"):
             others = self._admitted() - (client not in self._pending)
             is_admin = hello.role == "admin" and client.user.is_admin
-            check_connections(others, is_admin, self._max_connections)
+            taken = self._descriptors - self._pending.descriptors
+            taken += client.link.descriptors * (client in self._pending)
+            check_connections(others, is_admin, self._max_connections, taken, len(self._listeners))
         if hello.role == "publisher" and hello.stage is not None:
             self._pending.leave(client)
             return self._greet_at_stage(client, hello, client.user.own(hello.stage))

@@ -7,7 +7,7 @@ from rocketnet import _values as values
 from rocketnet._address import DEFAULT_ADDRESS, TRANSPORTS, Address, parse_address
 from rocketnet._config import ConfigLike, TlsSettings, add_table, find_tables_with, resolve_config
 from rocketnet._core import greenlets
-from rocketnet._core.acceptor import most_handshakes
+from rocketnet._core.acceptor import spare_descriptors
 from rocketnet._core.calls import Handle, set_storage_error
 from rocketnet._core.deadline import Deadline
 from rocketnet._core.dispatcher import Dispatcher, check_callback, run_callback
@@ -18,6 +18,7 @@ from rocketnet._core.mailbox import Mailbox
 from rocketnet._core.payload import BytesLike
 from rocketnet._core.threads import Daemon
 from rocketnet._errors import NoAnswer, SystemRefusal, Timeout, UsageError, may_pass
+from rocketnet._locked_memory import fit_to_transport, locked_memory_limit
 from rocketnet._rdma_devices import import_verbs, rdma_addresses
 from rocketnet._resolver import choose_to_listen, resolve
 from rocketnet._tables import Table
@@ -55,13 +56,14 @@ __all__ = [
     "choose_to_listen",
     "client_context",
     "find_tables_with",
+    "fit_to_transport",
     "greenlets",
     "guard_logs",
     "import_openssl",
     "import_verbs",
     "is_failure",
+    "locked_memory_limit",
     "may_pass",
-    "most_handshakes",
     "parse_address",
     "portable",
     "printable",
@@ -73,5 +75,6 @@ __all__ = [
     "safe_line",
     "server_context",
     "set_storage_error",
+    "spare_descriptors",
     "values",
 ]

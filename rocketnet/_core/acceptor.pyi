@@ -6,7 +6,7 @@ from rocketnet._core.endpoint import Endpoint
 from rocketnet._core.link import Link
 from rocketnet._core.mailbox import Mailbox
 
-def most_handshakes() -> int: ...
+def spare_descriptors() -> int: ...
 
 class Acceptor(Handle):
     def __new__(

@@ -4,8 +4,8 @@ from c_base cimport RB_OK, rb_mailbox_bind, rb_status
 from c_buffer cimport rb_conn_make, rb_conn_of
 from c_net cimport (
     rb_link,
-    rb_link_most_handshakes,
     rb_link_options,
+    rb_link_spare_descriptors,
     rb_listener,
     rb_listener_accept,
     rb_listener_close,
@@ -29,9 +29,9 @@ from rocketnet._core.link cimport Link
 from rocketnet._core.mailbox cimport Mailbox
 
 
-def most_handshakes():
-    """How many connections a listener lets be unfinished at once."""
-    return rb_link_most_handshakes()
+def spare_descriptors():
+    """How many descriptors a listener lets unfinished connections have."""
+    return rb_link_spare_descriptors()
 
 
 cdef class Acceptor(Handle):
@@ -51,7 +51,7 @@ cdef class Acceptor(Handle):
             rb_listener_destroy(self.listener)
 
     def bind(self, Mailbox mailbox not None, uint64_t token):
-        """Posts `token` when a connection is ready, or one has failed."""
+        """Posts `token` when a connection is ready or has failed, or an outage starts or ends."""
         check_ours(self)
         rb_mailbox_bind(mailbox.mailbox, &self.listener.notice, token)
 

@@ -19,7 +19,14 @@ from c_buffer cimport (
     rb_control_send,
     rb_control_take,
 )
-from c_net cimport RB_END_IN, RB_END_OUT, RB_MAX_BODY, rb_end, rb_link_options
+from c_net cimport (
+    RB_END_IN,
+    RB_END_OUT,
+    RB_MAX_BODY,
+    rb_end,
+    rb_endpoint_descriptors,
+    rb_link_options,
+)
 from rocketnet._core.calls cimport (
     again,
     check,
@@ -57,6 +64,10 @@ cdef class Link(Handle):
     @property
     def peer(self):
         return self.conn.link.peer.decode()
+
+    @property
+    def descriptors(self):
+        return rb_endpoint_descriptors(&self.conn.link.endpoint)
 
     @property
     def unsent(self):

@@ -2,7 +2,6 @@
 
 import logging
 import re
-import resource
 import time
 
 import pytest
@@ -21,7 +20,7 @@ from tests.support.verbs import (
     Spy,
     build_spy,
     kernel_objects,
-    obey_the_locked_memory_limit,
+    limit_locked_memory,
     packets_received,
 )
 from tests.support.waiting import BRIEF, WAIT, background, until
@@ -177,11 +176,6 @@ def test_busy_poll_spins_in_place_of_sleeping_and_moves_the_same_bytes(
     child.ends_cleanly()
 
 
-def limit_locked_memory(size):
-    obey_the_locked_memory_limit()
-    resource.setrlimit(resource.RLIMIT_MEMLOCK, (size, size))
-
-
 def tell_the_error(call, *args):
     try:
         call(*args)
@@ -254,7 +248,8 @@ def test_a_publisher_over_the_locked_memory_limit_is_told_so(spawn, listen, conf
     def publish(address):
         limit_locked_memory(4 << 20)
         try:
-            with rbmq.Publisher(address, timeout=WAIT) as pub:
+            large = rb.Config(transport="rdma", buffer_size="2MiB")
+            with rbmq.Publisher(address, config=large, timeout=WAIT) as pub:
                 pub.publish("t", bytes(10_000))
         except rbmq.Error as error:
             say(str(error))
@@ -262,3 +257,39 @@ def test_a_publisher_over_the_locked_memory_limit_is_told_so(spawn, listen, conf
     mq = Embedded(listen, config, own)
     assert re.search(LOCKED_MEMORY, spawn(publish, mq.address).hear())
     assert mq.still_serves()
+
+
+def test_the_defaults_work_within_the_usual_limit_on_locked_memory(spawn, listen):
+    def serve(listen):
+        limit_locked_memory(8 << 20)
+        with rbmq.Broker(listen) as broker:
+            say(broker.address)
+            pause()
+
+    def use(address):
+        limit_locked_memory(8 << 20)
+        usual, large = rb.Config(), bytes(range(256)) * 8192
+        with (
+            rbmq.Subscriber(address, "t", group="g", config=usual, timeout=WAIT) as sub,
+            rbmq.Publisher(address, config=usual, timeout=WAIT) as pub,
+        ):
+            asking = background(pub.request, "t", large, timeout=WAIT)
+            request = sub.receive(WAIT)
+            request.reply(request.data)
+            say(asking.result(WAIT).data == large)
+
+    client = spawn(use, f"rdma://{spawn(serve, listen).hear()}")
+    assert client.hear() is True
+    client.ends_cleanly()
+
+
+def test_buffers_of_the_default_size_work_within_that_limit_too(spawn, listen):
+    def relay(listen):
+        limit_locked_memory(8 << 20)
+        net = Net(listen)
+        link = net.link(None, None)
+        end = net.splice(link.rin, None).rin
+        write_chunks(link.out, [1])
+        say(take(end))
+
+    assert spawn(relay, listen).hear() == (BID, chunk(1))

@@ -1,5 +1,6 @@
 import os
 import socket
+import struct
 import threading
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 import rocketnet
 from rocketnet import Closed, Connection, ConnectionLost, Listener
 from tests.support.proxy import address_of, endpoint
-from tests.support.waiting import BRIEF, WAIT, Calls, blocked
+from tests.support.waiting import BRIEF, WAIT, Calls, blocked, until
 
 pytestmark = pytest.mark.every_transport
 
@@ -182,3 +183,25 @@ def test_a_name_that_does_not_resolve_is_named_in_the_error(connect, monkeypatch
     monkeypatch.setattr(socket, "getaddrinfo", unknown)
     with pytest.raises(ConnectionLost, match=r"broker\.invalid"):
         connect("broker.invalid:7420")
+
+
+@pytest.mark.tcp_only
+@pytest.mark.tls_only
+@pytest.mark.parametrize("resets", [False, True])
+def test_a_knock_at_the_port_is_not_logged_and_a_stranger_who_speaks_is(
+    listener, connect, own, caplog, resets
+):
+    def logged():
+        with pytest.raises(TimeoutError):
+            listener.accept(0)
+        return caplog.text
+
+    for _ in range(20):
+        with socket.create_connection(endpoint(listener.address), WAIT) as knock:
+            knock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", resets, 0))
+    connect(listener.address)
+    own(listener.accept(WAIT))
+    assert not logged()
+    with socket.create_connection(endpoint(listener.address), WAIT) as stranger:
+        stranger.sendall(b"GET / HTTP/1.1\r\n")
+        assert "refused a connection" in until(logged)

@@ -25,8 +25,8 @@ def over_tcp():
 def test_no_device_is_named_with_the_way_out(kind, over_tcp, monkeypatch):
     import rocketnet._verbs as verbs
 
-    if verbs.count_devices():
-        monkeypatch.setattr(verbs, "count_devices", lambda: 0)
+    if verbs.list_devices():
+        monkeypatch.setattr(verbs, "list_devices", dict)
     with pytest.raises(TransportUnavailable, match=r'no RDMA device.*"tcp".*rbmq doctor'):
         kind(over_tcp, config=RDMA)
 

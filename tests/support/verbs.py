@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import json
 import os
+import resource
 import subprocess
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from tests.support.resources import drop_capability, thread_ids
 
 WRITE_WITH_IMMEDIATE = 1
 SIGNALLED, INLINE = 2, 8
+IWARP, UNSPECIFIED = 1, 4
 CAP_IPC_LOCK = 14
 
 
@@ -26,7 +28,7 @@ class Request(NamedTuple):
 
 def build_spy(folder):
     library, source = folder / "verbs_spy.so", Path(__file__).with_name("verbs_spy.c")
-    flags = ["-shared", "-fPIC", "-Wl,--no-as-needed", "-libverbs"]
+    flags = ["-shared", "-fPIC", "-Wl,--no-as-needed", "-libverbs", "-lrdmacm"]
     subprocess.run(["gcc", source, *flags, "-o", library], check=True)
     return str(library)
 
@@ -35,10 +37,19 @@ class Spy:
     """Must be made before the process first uses RDMA."""
 
     def __init__(self, library):
-        library = ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+        library = self._library = ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
         self._count = ctypes.c_size_t.in_dll(library, "spy_count")
         entry = ctypes.c_uint64 * len(Request._fields)
         self._requests = (entry * 2**16).in_dll(library, "spy_requests")
+
+    def __getitem__(self, name):
+        return ctypes.c_int.in_dll(self._library, f"spy_{name}").value
+
+    def __setitem__(self, name, value):
+        ctypes.c_int.in_dll(self._library, f"spy_{name}").value = value
+
+    def set_transport(self, kind):
+        self._library.spy_set_transport(kind)
 
     @contextlib.contextmanager
     def watch(self):
@@ -66,5 +77,6 @@ def kernel_objects(kind):
     return [entry for entry in json.loads(listing) if entry.get("pid") in threads]
 
 
-def obey_the_locked_memory_limit():
+def limit_locked_memory(size):
     drop_capability(CAP_IPC_LOCK)
+    resource.setrlimit(resource.RLIMIT_MEMLOCK, (size, size))

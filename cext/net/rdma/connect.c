@@ -16,70 +16,12 @@
 
 enum {
     RESOLVE_MILLISECONDS = 5000,
-    WANTED_INLINE_SIZE = 512,
     RETRIES = 6,
+    LONGEST_ACK_TIMEOUT = 21, /* 8.6 s, for which one lost packet can hold a connection up */
     RNR_RETRIES = 7, /* without end: counting receives makes them rare, and heartbeats bound them */
     RNR_TIMER = 12,  /* 0.64 ms */
     REJECTED_NO_LISTENER = 8,
 };
-
-struct rb_rdma_device {
-    struct rb_node node;
-    struct ibv_context *context;
-    size_t users;
-};
-
-static struct {
-    uint32_t generation;
-    struct rb_list open;
-} devices;
-
-/* ---- Devices ---- */
-
-size_t rb_rdma_count_devices(void)
-{
-    int count = 0;
-    struct ibv_device **list = ibv_get_device_list(&count);
-    if (!list)
-        return 0;
-    ibv_free_device_list(list);
-    return (size_t)count;
-}
-
-static struct rb_rdma_device *acquire_device(struct ibv_device *wanted)
-{
-    if (devices.generation != rb_generation) {
-        devices.generation = rb_generation;
-        devices.open = (struct rb_list){0};
-    }
-    RB_EACH (node, &devices.open) {
-        struct rb_rdma_device *device = RB_CONTAINER(node, struct rb_rdma_device, node);
-        if (device->context->device == wanted) {
-            device->users++;
-            return device;
-        }
-    }
-    struct ibv_context *context = ibv_open_device(wanted);
-    if (!context)
-        return NULL;
-    rb_fd_adopt(context->cmd_fd);
-    rb_fd_adopt(context->async_fd);
-    struct rb_rdma_device *device = rb_alloc(sizeof *device);
-    *device = (struct rb_rdma_device){.context = context, .users = 1};
-    rb_list_append(&devices.open, &device->node);
-    return device;
-}
-
-static void release_device(struct rb_rdma_device *device)
-{
-    if (!device || --device->users)
-        return;
-    rb_list_remove(&device->node);
-    rb_fd_disown(device->context->cmd_fd);
-    rb_fd_disown(device->context->async_fd);
-    ibv_close_device(device->context);
-    free(device);
-}
 
 /* ---- Endpoints ---- */
 
@@ -122,7 +64,7 @@ static void close_endpoint(struct rb_endpoint *endpoint)
     }
     if (rdma->domain)
         ibv_dealloc_pd(rdma->domain);
-    release_device(rdma->device);
+    rb_rdma_release_device(rdma->device);
     if (rdma->id)
         rdma_destroy_id(rdma->id);
     if (rdma->events) {
@@ -133,13 +75,11 @@ static void close_endpoint(struct rb_endpoint *endpoint)
     free(rdma);
 }
 
-static enum rb_status make_id(struct rb_endpoint *endpoint)
+static enum rb_status make_id(struct rb_rdma *rdma)
 {
-    enum rb_status status = make_endpoint(endpoint);
-    struct rb_rdma *rdma = endpoint->state;
-    if (!status && rdma_create_id(rdma->events, &rdma->id, NULL, RDMA_PS_TCP))
-        status = rb_rdma_fail("make a connection", 0);
-    return status;
+    return rdma_create_id(rdma->events, &rdma->id, NULL, RDMA_PS_TCP)
+               ? rb_rdma_fail("make a connection", 0)
+               : RB_OK;
 }
 
 static enum rb_status refuse_address(void)
@@ -169,19 +109,41 @@ static enum rb_status parse(const char *host, uint16_t port, struct sockaddr_sto
     return RB_OK;
 }
 
+static void stop_listening(struct rb_rdma *rdma)
+{
+    rdma_destroy_id(rdma->id);
+    rdma->id = NULL;
+}
+
+static enum rb_status start_listening(struct rb_rdma *rdma)
+{
+    enum rb_status status = make_id(rdma);
+    if (status)
+        return status;
+    if (rdma_bind_addr(rdma->id, (struct sockaddr *)&rdma->address))
+        status = refuse_address();
+    if (!status && rdma->id->verbs) /* One on all addresses has no device. */
+        status = rb_rdma_check_device(rdma->id->verbs->device);
+    if (!status && rdma_listen(rdma->id, SOMAXCONN))
+        status = refuse_address();
+    if (status)
+        stop_listening(rdma);
+    else
+        rdma->address = rdma->id->route.addr.src_storage; /* with the port that was picked */
+    return status;
+}
+
 enum rb_status rb_rdma_listen(const char *host, uint16_t *port, struct rb_endpoint *endpoint)
 {
     struct sockaddr_storage address;
     if (parse(host, *port, &address))
         return RB_MISUSE;
     rb_lock();
-    enum rb_status status = make_id(endpoint);
+    enum rb_status status = make_endpoint(endpoint);
     struct rb_rdma *rdma = endpoint->state;
     rdma->listening = true;
-    if (!status &&
-        (rdma_bind_addr(rdma->id, (struct sockaddr *)&address) || rdma_listen(rdma->id, SOMAXCONN)))
-        status = refuse_address();
-    if (!status)
+    rdma->address = address;
+    if (!status && !(status = start_listening(rdma)))
         *port = ntohs(rdma_get_src_port(rdma->id));
     return rb_leave(close_if(status, endpoint));
 }
@@ -192,22 +154,38 @@ enum rb_status rb_rdma_dial(const char *host, uint16_t port, struct rb_endpoint 
     if (parse(host, port, &address))
         return RB_MISUSE;
     rb_lock();
-    enum rb_status status = make_id(endpoint);
+    enum rb_status status = make_endpoint(endpoint);
     struct rb_rdma *rdma = endpoint->state;
-    if (!status &&
+    if (!status && !(status = make_id(rdma)) &&
         rdma_resolve_addr(rdma->id, NULL, (struct sockaddr *)&address, RESOLVE_MILLISECONDS))
         status = refuse_address();
     return rb_leave(close_if(status, endpoint));
 }
 
+/* The next connection that is asked for, or NULL. */
+static struct rdma_cm_id *take_request(struct rb_rdma *listener)
+{
+    struct rdma_cm_event *event;
+    if (!listener->id || rdma_get_cm_event(listener->events, &event))
+        return NULL;
+    enum rdma_cm_event_type type = event->event;
+    struct rdma_cm_id *id = event->id;
+    rdma_ack_cm_event(event);
+    /* Its device is gone, or a bond has moved its address to another. */
+    if (id == listener->id &&
+        (type == RDMA_CM_EVENT_DEVICE_REMOVAL || type == RDMA_CM_EVENT_ADDR_CHANGE))
+        stop_listening(listener);
+    return type == RDMA_CM_EVENT_CONNECT_REQUEST ? id : NULL;
+}
+
 static enum rb_status accept_endpoint(const struct rb_endpoint *listening,
                                       struct rb_endpoint *accepted)
 {
-    struct rdma_cm_event *event;
-    if (rdma_get_cm_event(((struct rb_rdma *)listening->state)->events, &event))
-        return RB_AGAIN;
-    struct rdma_cm_id *id = event->event == RDMA_CM_EVENT_CONNECT_REQUEST ? event->id : NULL;
-    rdma_ack_cm_event(event);
+    struct rb_rdma *listener = listening->state;
+    struct rdma_cm_id *id = take_request(listener);
+    if (!listener->id && start_listening(listener))
+        return rb_fail(RB_CLOSED, "its RDMA device has gone, and it cannot listen again yet: %s",
+                       rb_failure());
     if (!id)
         return RB_AGAIN;
     enum rb_status status = make_endpoint(accepted);
@@ -221,24 +199,36 @@ static enum rb_status accept_endpoint(const struct rb_endpoint *listening,
 
 /* ---- The queue pair ---- */
 
-static enum rb_status move_to(struct rb_rdma *rdma, enum ibv_qp_state state)
+/* A device waits 4.096 us << timeout for each acknowledgement, and it has few retries. What the
+ * connection manager chooses can use them up long before peer_timeout. */
+static uint8_t ack_timeout(uint8_t timeout, uint64_t peer_timeout)
 {
+    while (timeout && timeout < LONGEST_ACK_TIMEOUT &&
+           (RETRIES + 1) * (UINT64_C(4096) << timeout) < peer_timeout)
+        timeout++;
+    return timeout;
+}
+
+static enum rb_status move_to(struct rb_link *link, enum ibv_qp_state state)
+{
+    struct rb_rdma *rdma = link->endpoint.state;
     struct ibv_qp_attr attributes = {.qp_state = state};
     int mask;
     if (rdma_init_qp_attr(rdma->id, &attributes, &mask))
         return rb_rdma_fail("set a connection up", 0);
     attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE; /* and never read */
     attributes.min_rnr_timer = RNR_TIMER;
+    attributes.timeout = ack_timeout(attributes.timeout, link->options.peer_timeout);
     attributes.max_rd_atomic = attributes.max_dest_rd_atomic = 0;
     errno = ibv_modify_qp(rdma->queues, &attributes, mask);
     return errno ? rb_rdma_fail("set a connection up", 0) : RB_OK;
 }
 
-static enum rb_status start_queues(struct rb_rdma *rdma)
+static enum rb_status start_queues(struct rb_link *link)
 {
     enum rb_status status = RB_OK;
     for (enum ibv_qp_state state = IBV_QPS_INIT; state <= IBV_QPS_RTS && !status; state++)
-        status = move_to(rdma, state);
+        status = move_to(link, state);
     return status;
 }
 
@@ -257,10 +247,11 @@ static enum rb_status read_limits(struct rb_rdma *rdma)
     return RB_OK;
 }
 
-/* No query tells how much a device sends inline, so this asks for less until it agrees. */
+/* No query tells how much a device sends inline, so this asks for less until it agrees. One
+ * may also agree, and answer with less. */
 static bool create_queue_pair(struct rb_rdma *rdma)
 {
-    for (uint32_t size = WANTED_INLINE_SIZE;; size /= 2) {
+    for (uint32_t size = RB_RDMA_SHORT;; size /= 2) {
         struct ibv_qp_init_attr wanted = {
             .send_cq = rdma->completions,
             .recv_cq = rdma->completions,
@@ -268,7 +259,7 @@ static bool create_queue_pair(struct rb_rdma *rdma)
             .qp_type = IBV_QPT_RC,
         };
         rdma->queues = ibv_create_qp(rdma->domain, &wanted);
-        rdma->inline_size = size;
+        rdma->inline_size = (uint32_t)rb_min(size, wanted.cap.max_inline_data);
         if (rdma->queues || !size)
             return rdma->queues;
     }
@@ -288,7 +279,9 @@ static enum rb_status create_slots(struct rb_rdma *rdma)
 static enum rb_status create_queues(struct rb_link *link)
 {
     struct rb_rdma *rdma = link->endpoint.state;
-    if (!(rdma->device = acquire_device(rdma->id->verbs->device)))
+    if (rb_rdma_check_device(rdma->id->verbs->device))
+        return RB_UNAVAILABLE;
+    if (!(rdma->device = rb_rdma_acquire_device(rdma->id->verbs->device)))
         return rb_rdma_fail("open the device", 0);
     struct ibv_context *context = rdma->device->context;
     enum rb_status status = read_limits(rdma);
@@ -302,7 +295,7 @@ static enum rb_status create_queues(struct rb_link *link)
         (!link->options.busy_poll && (errno = ibv_req_notify_cq(rdma->completions, 0))) ||
         !create_queue_pair(rdma))
         return rb_rdma_fail("create a connection's queues", (uint64_t)entries * RB_RDMA_SEND_SIZE);
-    if ((status = create_slots(rdma)) || (status = move_to(rdma, IBV_QPS_INIT)))
+    if ((status = create_slots(rdma)) || (status = move_to(link, IBV_QPS_INIT)))
         return status;
     return rb_rdma_post_receives(rdma);
 }
@@ -322,7 +315,7 @@ static enum rb_status open_link(struct rb_link *link)
     if (!rdma->passive)
         return RB_OK;
     enum rb_status status = create_queues(link);
-    if (status || (status = start_queues(rdma))) {
+    if (status || (status = start_queues(link))) {
         /* The reason is for the client too, as far as a rejection has room for it. */
         rdma_reject(rdma->id, rb_failure(), (uint8_t)rb_min(strlen(rb_failure()), 148));
         return status;
@@ -344,7 +337,7 @@ static enum rb_status request_connection(struct rb_link *link)
 static enum rb_status establish(struct rb_link *link, bool answered)
 {
     struct rb_rdma *rdma = link->endpoint.state;
-    enum rb_status status = answered ? start_queues(rdma) : RB_OK;
+    enum rb_status status = answered ? start_queues(link) : RB_OK;
     if (!status && answered && rdma_establish(rdma->id))
         status = rb_rdma_fail("connect", 0);
     rdma->established = !status;
@@ -405,6 +398,7 @@ enum rb_status rb_rdma_take_events(struct rb_link *link)
 
 const struct rb_transport rb_rdma_transport = {
     .burst = 256 << 10,
+    .more_descriptors = 2, /* the channels for events and for completions */
     .unblocks_itself = true,
     .accept = accept_endpoint,
     .open = open_link,

@@ -1,13 +1,54 @@
 /* Which memory the device may read, and which the peer may write. */
+#include <dlfcn.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "base/clock.h"
 #include "net/rdma/rdma.h"
 
 #define SWEEP_INTERVAL (100 * RB_MILLISECOND)
+
+/* ---- Fork ----
+ *
+ * Before Linux 5.9, a parent that writes to a private page after a fork gets a new one, and the
+ * device keeps the old. ibv_fork_init withholds all that a device uses from children. That is right
+ * for the driver's queues. Rings are shared pages, which are safe, and a child may hold a view of
+ * one, so they are given back. */
+
+#define FORK_NEEDS_NO_CARE 2 /* IBV_FORK_UNNEEDED, which older headers lack */
+
+/* Held while a ring is withheld and the core lock does not keep a fork out. */
+static pthread_rwlock_t withheld = PTHREAD_RWLOCK_INITIALIZER;
+
+static void await_rings(void)
+{
+    pthread_rwlock_wrlock(&withheld);
+}
+
+static void resume_parent(void)
+{
+    pthread_rwlock_unlock(&withheld);
+}
+
+static void start_child(void)
+{
+    withheld = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
+}
+
+/* On loading, because ibv_fork_init must come before any device is opened. */
+__attribute__((constructor)) static void prepare_for_forks(void)
+{
+    int (*fork_status)(void);
+    *(void **)&fork_status = dlsym(RTLD_DEFAULT, "ibv_is_fork_initialized");
+    if (!fork_status || fork_status() != FORK_NEEDS_NO_CARE)
+        ibv_fork_init();
+    pthread_atfork(await_rings, resume_parent, start_child);
+}
+
+/* ---- Registrations ---- */
 
 enum rb_status rb_rdma_fail(const char *doing, uint64_t size)
 {
@@ -32,6 +73,7 @@ struct rb_registration *rb_rdma_register(struct ibv_pd *domain, struct rb_region
         rb_rdma_fail("register a buffer", size);
         return NULL;
     }
+    madvise(region->base, size, MADV_DOFORK);
     struct rb_registration *registration = rb_alloc(sizeof *registration);
     *registration = (struct rb_registration){.region = rb_region_ref(region), .mr = mr};
     return registration;
@@ -70,13 +112,15 @@ enum rb_status rb_rdma_register_sources(struct rb_rdma *rdma, const struct rb_ba
     for (size_t i = rdma->piece; i < RB_COUNT(&batch->pieces, struct rb_piece); i++) {
         const struct rb_piece *piece = RB_ITEMS(&batch->pieces, struct rb_piece) + i;
         struct rb_region *region = piece->region;
-        if (piece->size <= rdma->inline_size || rb_map_get(&rdma->sources, (uintptr_t)region))
+        if (piece->size <= RB_RDMA_SHORT || rb_map_get(&rdma->sources, (uintptr_t)region))
             continue;
         if (rdma->completed >= rdma->reading_until)
             sweep(rdma);
         rb_unlock();
+        pthread_rwlock_rdlock(&withheld);
         struct rb_registration *source =
             rb_rdma_register(rdma->domain, region, 2 * region->size, IBV_ACCESS_LOCAL_WRITE);
+        pthread_rwlock_unlock(&withheld);
         rb_lock();
         if (!source)
             return RB_UNAVAILABLE;

@@ -71,15 +71,21 @@ static struct ibv_send_wr *add(struct post *post, enum ibv_wr_opcode opcode, con
     return request;
 }
 
-static void add_send(struct post *post, const void *data, size_t size)
+/* Some devices ignore IBV_SEND_INLINE, so even what may go inline lies in registered memory. */
+static struct ibv_send_wr *add_copy(struct post *post, enum ibv_wr_opcode opcode, const void *data,
+                                    size_t size)
 {
     struct rb_rdma *rdma = post->rdma;
     uint8_t *slot = slot_at(rdma, RB_RDMA_RECEIVES + rdma->posted % RB_RDMA_SENDS);
     if (size)
         memcpy(slot, data, size);
-    add(post, IBV_WR_SEND_WITH_IMM, slot, size, rdma->slots->mr->lkey)->imm_data =
-        htonl(rdma->owed);
-    rdma->owed = 0;
+    return add(post, opcode, slot, size, rdma->slots->mr->lkey);
+}
+
+static void add_send(struct post *post, const void *data, size_t size)
+{
+    add_copy(post, IBV_WR_SEND_WITH_IMM, data, size)->imm_data = htonl(post->rdma->owed);
+    post->rdma->owed = 0;
 }
 
 /* Only the last request may be signalled: its completion stands for all before it. */
@@ -104,16 +110,21 @@ static void add_write(struct post *post, const struct rb_transfer *transfer,
     struct rb_rdma *rdma = post->rdma;
     const struct rb_ring_key *ring = &transfer->remote.key;
     uint64_t size = rb_min(piece->size - rdma->piece_offset, rdma->write_size);
-    const struct rb_registration *source = rb_map_get(&rdma->sources, (uintptr_t)piece->region);
-    struct ibv_send_wr *request =
-        add(post, size == piece->size ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE,
-            piece->data + rdma->piece_offset, size, source ? source->mr->lkey : 0);
+    enum ibv_wr_opcode opcode =
+        size == piece->size ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
+    const uint8_t *data = piece->data + rdma->piece_offset;
+    struct ibv_send_wr *request;
+    if (size <= RB_RDMA_SHORT) {
+        request = add_copy(post, opcode, data, size);
+    } else {
+        const struct rb_registration *source = rb_map_get(&rdma->sources, (uintptr_t)piece->region);
+        request = add(post, opcode, data, size, source->mr->lkey);
+        rdma->reading_until = rdma->posted;
+    }
     request->imm_data = htonl(transfer->frame.bid);
     request->wr.rdma.remote_addr =
         ring->address + (transfer->position + rdma->transfer_offset) % ring->period;
     request->wr.rdma.rkey = ring->key;
-    if (size > rdma->inline_size)
-        rdma->reading_until = rdma->posted;
     rdma->piece_offset += size;
     rdma->transfer_offset += size;
 }

@@ -4,7 +4,8 @@
  * Every write with an immediate, and every send, uses up one of the peer's posted receives. Those
  * are a second kind of credit: each side starts with RB_RDMA_RECEIVES, and the immediate of a send
  * returns some. Each connection has a protection domain to itself, so a peer's keys open only its
- * own rings. connect.c sets connections up, queue.c moves bytes, and memory.c registers them. */
+ * own rings. device.c opens devices, connect.c sets connections up, queue.c moves bytes, and
+ * memory.c registers them. */
 #ifndef RB_RDMA_H
 #define RB_RDMA_H
 
@@ -16,15 +17,21 @@
 enum {
     RB_RDMA_RECEIVES = 256,
     RB_RDMA_SEND_SIZE = 1024, /* the most bytes in one send */
+    RB_RDMA_SHORT = 512,      /* a piece up to this size is copied, and its ring not registered */
     RB_RDMA_RESERVE = 2,      /* receives that only a bare return of receives may use */
     RB_RDMA_SENDS = 128,      /* work requests in the send queue */
 };
 
-struct rb_rdma_device;
+struct rb_rdma_device {
+    struct rb_node node;
+    struct ibv_context *context;
+    size_t users;
+};
 
 struct rb_rdma {
     struct rdma_event_channel *events;
-    struct rdma_cm_id *id;
+    struct rdma_cm_id *id;           /* NULL in a listener whose device is gone */
+    struct sockaddr_storage address; /* of a listener */
     bool listening, passive, established;
 
     struct rb_rdma_device *device;
@@ -60,9 +67,16 @@ extern const struct rb_transport rb_rdma_transport;
 
 /* Entries. `host` is an IP address. An endpoint that dials connects once a link is started on it.
  */
-size_t rb_rdma_count_devices(void);
 enum rb_status rb_rdma_listen(const char *host, uint16_t *port, struct rb_endpoint *endpoint);
 enum rb_status rb_rdma_dial(const char *host, uint16_t port, struct rb_endpoint *endpoint);
+
+/* device.c */
+/* Needs no lock. What follows the device's name to say why it is of no use, or NULL. */
+const char *rb_rdma_lack(const struct ibv_device *device);
+enum rb_status rb_rdma_check_device(struct ibv_device *device);
+/* NULL on failure, with errno. */
+struct rb_rdma_device *rb_rdma_acquire_device(struct ibv_device *wanted);
+void rb_rdma_release_device(struct rb_rdma_device *device);
 
 /* connect.c */
 enum rb_status rb_rdma_take_events(struct rb_link *link);
@@ -78,7 +92,7 @@ enum rb_status rb_rdma_poll(struct rb_link *link);
 /* Needs no lock. NULL on failure. */
 struct rb_registration *rb_rdma_register(struct ibv_pd *domain, struct rb_region *region,
                                          uint64_t size, int access);
-/* Yields. Makes every piece that is too long to go inline readable by the device. */
+/* Yields. Makes every piece that is not short readable by the device. */
 enum rb_status rb_rdma_register_sources(struct rb_rdma *rdma, const struct rb_batch *batch);
 void rb_rdma_forget_memory(struct rb_rdma *rdma);
 enum rb_status rb_rdma_share(struct rb_link *link, uint64_t size, struct rb_share *share);

@@ -6,7 +6,7 @@ from rbmq._wire.protocol import Open
 from rbmq.broker._client import Client
 from rbmq.broker._routing import Outlet
 from rocketbufs import ConnectionLost
-from rocketnet._core import UsageError, most_handshakes
+from rocketnet._core import UsageError, spare_descriptors
 
 MOST_BUFFERS = 1024
 MOST_BUFFER_BYTES = 8 << 30
@@ -17,13 +17,20 @@ _SPARE_FOR_ADMINS = 8
 _MOST_FOR_FILES = 4096
 
 
-def check_connections(admitted: int, is_admin: bool, configured: int) -> None:
-    """Clients never take the descriptors that logs, and newcomers who are to be refused, need."""
-    descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+def check_connections(
+    admitted: int, is_admin: bool, configured: int, descriptors: int, listeners: int
+) -> None:
+    """Clients never take the descriptors that logs, and newcomers who are to be refused, need.
+
+    `descriptors` are those of the `admitted` clients and of the one that asks.
+    """
+    most, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     # Those in a handshake, those that have yet to say hello, and those being told of a fault.
-    affordable = descriptors - 3 * most_handshakes() - min(descriptors // 8, _MOST_FOR_FILES)
-    if admitted >= min(configured, affordable) + (_SPARE_FOR_ADMINS if is_admin else 0):
-        limit = "max_connections under [broker]" if configured <= affordable else "its `ulimit -n`"
+    affordable = most - (listeners + 2) * spare_descriptors() - min(most // 8, _MOST_FOR_FILES)
+    spare = _SPARE_FOR_ADMINS if is_admin else 0
+    is_full = admitted >= configured + spare
+    if is_full or descriptors > affordable + spare * descriptors // (admitted + 1):
+        limit = "max_connections under [broker]" if is_full else "its `ulimit -n`"
         raise ConnectionLost(
             f"the broker has {admitted:,} connections, which is its limit; "
             f"close some, or raise {limit}"

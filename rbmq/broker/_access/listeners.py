@@ -24,6 +24,11 @@ class BrokerListener(Listener):
         """How many connections have failed the handshake."""
         return self._refusals
 
+    @property
+    def outage(self) -> str | None:
+        """Why it takes no connections at present."""
+        return self._outage
+
     def bind(self, mailbox: Mailbox, token: int) -> None:
         """Posts `token` whenever a connection waits, and at once if one does now."""
         self._acceptor.bind(mailbox, token)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from rbmq.broker._client import Client
-from rocketnet._core import most_handshakes
+from rocketnet._core import spare_descriptors
 
 
 class PendingClients:
@@ -14,6 +14,7 @@ class PendingClients:
         self._timeout = timeout
         self._expel = expel
         self._timers: dict[Client, asyncio.TimerHandle] = {}
+        self.descriptors = 0
 
     def __len__(self) -> int:
         return len(self._timers)
@@ -25,12 +26,14 @@ class PendingClients:
         self._timers[client] = asyncio.get_running_loop().call_later(
             self._timeout, self._send_away, client, "it said no hello within peer_timeout"
         )
-        while len(self._timers) > most_handshakes():
+        self.descriptors += client.link.descriptors
+        while self.descriptors > spare_descriptors():
             self._send_away(next(iter(self._timers)), "too many connections have said no hello")
 
     def leave(self, client: Client) -> None:
         if timer := self._timers.pop(client, None):
             timer.cancel()
+            self.descriptors -= client.link.descriptors
 
     def close(self) -> None:
         for client in list(self._timers):

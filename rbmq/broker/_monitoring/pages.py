@@ -78,8 +78,7 @@ class Monitor:
         faults = await asyncio.wrap_future(self._control.ask(Server.faults))
         if not faults:
             return Response.saying(HTTPStatus.OK, "ok")
-        lines = (plain(f"the log {name!r} is in trouble: {why}") for name, why in faults.items())
-        return Response.saying(HTTPStatus.SERVICE_UNAVAILABLE, *lines)
+        return Response.saying(HTTPStatus.SERVICE_UNAVAILABLE, *map(plain, faults))
 
 
 class _SharedPage:

@@ -3,11 +3,11 @@
 import os
 from dataclasses import dataclass, field
 
-import rbmq
-from rocketbufs import Config
+from rocketbufs import Config, Connection, ConnectionLost, Error, Listener, RIn, ROut
 
 _TIMEOUT = 10
-# Too long for RDMA to send inline, so that it passes through registered memory.
+_BID = 1
+# Too long for RDMA to copy, so that it is sent from a registered ring.
 _PAYLOAD_SIZE = 2048
 
 
@@ -31,10 +31,10 @@ class Checkup:
         self.note("fix", fix)
 
     def try_round_trip(self, address: str, config: Config, fix: str) -> None:
-        """Pass a message through a broker of this process. One that arrives makes it work."""
+        """Pass a message over a connection to this process. One that arrives makes it work."""
         try:
             _round_trip(address, config)
-        except (rbmq.Error, OSError) as error:
+        except (Error, OSError) as error:
             # The product's errors give the way out after the cause, which may be to come here.
             cause, _, way_out = str(error).partition("; ")
             is_of_use = way_out and "rbmq doctor" not in way_out
@@ -47,20 +47,22 @@ def examine_on_loopback(transport: str, config: Config) -> Checkup:
     checkup = Checkup()
     checkup.try_round_trip(
         f"{transport}://127.0.0.1:0",
-        # The file may be that of a running broker, whose disk, ports, users and name are not ours.
-        config.replace(tls=None, broker=Config().broker),
+        config.replace(tls=None),
         "bring loopback up with `ip link set lo up`, and let this process open sockets",
     )
     return checkup
 
 
 def _round_trip(address: str, config: Config) -> None:
+    """With no broker: RDMA has no loopback, and others could reach one."""
     payload = os.urandom(_PAYLOAD_SIZE)
     with (
-        rbmq.Broker(address, config=config) as broker,
-        rbmq.Subscriber(broker.address, "doctor", config=config, timeout=_TIMEOUT) as subscriber,
-        rbmq.Publisher(broker.address, config=config, timeout=_TIMEOUT) as publisher,
+        Listener(address, config=config) as listener,
+        RIn(Connection(listener.address, config=config, timeout=_TIMEOUT)) as rin,
+        ROut(listener.accept(_TIMEOUT)) as out,
     ):
-        publisher.publish("doctor", payload, timeout=_TIMEOUT)
-        if subscriber.receive(_TIMEOUT).data != payload:
-            raise rbmq.ConnectionLost("the message arrived changed")
+        out.create_buffer(_BID)
+        rin.subscribe(_BID, timeout=_TIMEOUT)
+        out.write(_BID, payload, timeout=_TIMEOUT)
+        if bytes(rin.receive(_TIMEOUT)[1]) != payload:
+            raise ConnectionLost("the message arrived changed")

@@ -1,17 +1,28 @@
 """All that RDMA needs, from the module to the locked-memory limit, and the fix for each lack."""
 
+import mmap
 import os
 from pathlib import Path
 from types import ModuleType
 
+from rbmq._wire.protocol import REPLY_BUFFER_SIZE
 from rbmq.broker._settings import settings_of
-from rbmq.cli._doctor import devices, locked_memory
+from rbmq.cli._doctor import devices
 from rbmq.cli._doctor.checkup import Checkup
 from rocketbufs import Config
-from rocketnet._core import Address, import_verbs, parse_address, rdma_addresses, resolve
+from rocketnet._core import (
+    Address,
+    fit_to_transport,
+    import_verbs,
+    locked_memory_limit,
+    parse_address,
+    rdma_addresses,
+    resolve,
+)
 
 DEVICE_FILES = Path("/dev/infiniband")
 
+_PER_CONNECTION = 384 << 10
 _IN_A_CONTAINER = "in a container, pass /dev/infiniband in"
 _RAISE_THE_LIMIT = (
     "run `ulimit -l unlimited`, after raising memlock in /etc/security/limits.conf; "
@@ -25,7 +36,7 @@ def examine_rdma(config: Config) -> Checkup:
     ports = _examine_ports(checkup)
     hosts = _find_hosts(checkup) if verbs and ports and _can_open(checkup, verbs) else []
     if _examine_locked_memory(checkup, config):
-        # The least buffers: this process stands for three, each of which has a limit of its own.
+        # The least buffers: this process stands for two, each of which has a limit of its own.
         small = Config(buffer_size="4KiB", rdma=config.rdma)
         for host in hosts:
             fix = f"test the device with `rping -s -a {host}` and `rping -c -a {host} -C 1`"
@@ -87,9 +98,16 @@ def _can_open(checkup: Checkup, verbs: ModuleType) -> bool:
                 f"this user may not open {DEVICE_FILES / pattern}",
                 "install rdma-core, whose udev rules allow it, or grant read and write access",
             )
-    if len(checkup.findings) == findings and not verbs.count_devices():
+    return len(checkup.findings) == findings and _has_fit_device(checkup, verbs)
+
+
+def _has_fit_device(checkup: Checkup, verbs: ModuleType) -> bool:
+    lacks = verbs.list_devices().values()
+    if not lacks:
         checkup.fault("libibverbs has no driver for any device", "install ibverbs-providers")
-    return len(checkup.findings) == findings
+    for lack in filter(None, lacks):
+        checkup.fault(lack, 'switch the card to RoCE if it has that, or set transport = "tcp"')
+    return not all(lacks)
 
 
 def _find_hosts(checkup: Checkup) -> list[str]:
@@ -107,8 +125,11 @@ def _find_hosts(checkup: Checkup) -> list[str]:
 
 def _examine_locked_memory(checkup: Checkup, config: Config) -> bool:
     """Returns whether there is enough for a client."""
-    limit = locked_memory.limit()
-    client = locked_memory.needed_per_connection(config.buffer_size)
+    limit, size = locked_memory_limit(), fit_to_transport(config, "rdma").buffer_size
+    if size != config.buffer_size:
+        checkup.note("buffer_size", f"{_in_kib(size)}, because locked memory is scarce")
+    # One buffer and one for replies, each of which is mapped twice and so counts twice.
+    client = _PER_CONNECTION + 2 * (-(-size // mmap.PAGESIZE) * mmap.PAGESIZE + REPLY_BUFFER_SIZE)
     checkup.note(
         "locked memory",
         f"{'no limit' if limit is None else f'the limit is {_in_kib(limit)}'}; a client needs "

@@ -4,12 +4,13 @@ import types
 import pytest
 
 import rbmq
-from rbmq.cli._doctor import devices, locked_memory, rdma
+import rocketbufs
+from rbmq.cli._doctor import devices, rdma
 from rbmq.cli._doctor.checkup import examine_on_loopback
-from rocketnet import Config
+from rocketnet import Config, _locked_memory
 from tests.support.users import user_keys
 
-CLIENT_NEEDS = (384 << 10) + 2 * ((4 << 20) + (256 << 10))
+CLIENT_NEEDS = (384 << 10) + 2 * ((512 << 10) + (256 << 10))
 WITHOUT_THE_MODULE = "import sys; sys.modules['rocketnet._verbs'] = None"
 # Root may lock any amount, until it gives up its capabilities.
 WITH_A_LIMIT = """
@@ -31,10 +32,7 @@ def doctor(start):
     return doctor
 
 
-# RDMA has no loopback, so there the doctor's own broker warns that others can reach it.
-@pytest.mark.tcp_only
-@pytest.mark.tls_only
-@pytest.mark.shm_only
+@pytest.mark.every_transport
 def test_it_reports_on_every_transport_and_exits_0_if_the_chosen_one_works(start, carrier):
     status, out, err = start("doctor").finish()
     lines = out.decode().splitlines()
@@ -116,7 +114,7 @@ def test_a_transport_whose_round_trip_fails_does_not_work(doctor, make_config):
 
 
 def test_a_message_that_arrives_changed_is_a_fault(monkeypatch):
-    monkeypatch.setattr(rbmq.Subscriber, "receive", lambda *_: types.SimpleNamespace(data=b""))
+    monkeypatch.setattr(rocketbufs.RIn, "receive", lambda *_: (1, b""))
     checkup = examine_on_loopback("tcp", Config())
     assert not checkup.works
     assert ("fault", "the round trip failed: the message arrived changed") in checkup.findings
@@ -156,7 +154,7 @@ class Machine:
 
     def __init__(self, root):
         self.root = root
-        self.drivers, self.hosts, self.limit = 1, [], None
+        self.drivers, self.hosts, self.limit = {"mlx5_0": None}, [], None
         self.write("dev", {"uverbs0": "", "rdma_cm": ""})
 
     def write(self, folder, files):
@@ -180,12 +178,13 @@ class Machine:
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
     machine = Machine(tmp_path)
-    verbs = types.SimpleNamespace(count_devices=lambda: machine.drivers)
+    verbs = types.SimpleNamespace(list_devices=lambda: machine.drivers)
     monkeypatch.setitem(sys.modules, "rocketnet._verbs", verbs)
     monkeypatch.setattr(devices, "SYSFS", tmp_path / "sys")
     monkeypatch.setattr(rdma, "DEVICE_FILES", tmp_path / "dev")
     monkeypatch.setattr(rdma, "rdma_addresses", lambda: machine.hosts)
-    monkeypatch.setattr(locked_memory, "limit", lambda: machine.limit)
+    for module in (rdma, _locked_memory):
+        monkeypatch.setattr(module, "locked_memory_limit", lambda: machine.limit)
     return machine
 
 
@@ -220,7 +219,7 @@ def test_a_missing_device_file_names_its_kernel_module(machine, file, module):
 
 def test_a_device_that_libibverbs_does_not_see_needs_its_provider(machine):
     machine.add_port(1, "4: ACTIVE", "Ethernet")
-    machine.drivers = 0
+    machine.drivers = {}
     assert "ibverbs-providers" in machine.report()
 
 
@@ -236,3 +235,20 @@ def test_the_limit_is_held_against_what_the_config_needs(machine, limit, faults)
     machine.limit = limit
     lines = machine.report().splitlines()
     assert [line.partition("too low for ")[2] for line in lines if "too low" in line] == faults
+
+
+@pytest.mark.parametrize(("limit", "needs"), [(8 << 20, "1,920"), (32 << 20, "9,088")])
+def test_the_default_buffer_size_gives_way_to_a_low_limit(machine, limit, needs):
+    machine.limit = limit
+    report = machine.report()
+    assert f"a client needs {needs} KiB" in report
+    assert ("512 KiB, because locked memory is scarce" in report) == (limit < 32 << 20)
+    assert "too low" not in report
+
+
+def test_a_device_that_lacks_verbs_is_a_fault_and_no_address_is_asked_for(machine):
+    machine.add_port(1, "4: ACTIVE", "Ethernet")
+    machine.drivers = {"siw0": "siw0 is an iWARP device"}
+    report = machine.report()
+    assert "siw0 is an iWARP device\nswitch the card to RoCE" in report
+    assert "ip address add" not in report

@@ -148,6 +148,16 @@ def test_clients_are_refused_before_they_use_up_the_descriptors(short_of_descrip
     assert bystanders.noticed_nothing()
 
 
+@pytest.mark.rdma_only
+def test_a_client_over_rdma_counts_as_the_three_descriptors_that_it_takes(short_of_descriptors):
+    process, mq = short_of_descriptors
+    small = rbmq.Config(transport="rdma", buffer_size="4KiB")
+    made, words = refusals(lambda timeout: mq.subscriber(config=small, timeout=timeout))
+    assert len(made) == 256 // 2 // 3
+    assert "raise its `ulimit -n`" in words
+    assert len(os.listdir(f"/proc/{process.pid}/fd")) < 256 * 5 // 8
+
+
 @pytest.mark.tcp_only
 def test_a_broker_that_runs_out_of_descriptors_all_the_same_goes_on(short_of_descriptors):
     process, mq = short_of_descriptors
