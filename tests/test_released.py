@@ -42,7 +42,8 @@ def released():
         with tempfile.TemporaryDirectory(dir=built.parent) as source:
             subprocess.run(["tar", "-x"], input=archive.stdout, cwd=source, check=True)
             build = [sys.executable, "setup.py", "-q", "build", "--build-lib", "packages"]
-            subprocess.run(build, cwd=source, check=True)
+            # Cython would take this checkout's .pxd files from a PYTHONPATH that names it.
+            subprocess.run(build, cwd=source, check=True, env=os.environ | {"PYTHONPATH": ""})
             Path(source, "packages").rename(built)
     return built
 
