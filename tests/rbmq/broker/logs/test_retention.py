@@ -57,6 +57,19 @@ def test_the_newest_message_stays_though_it_is_over_the_size(make_logged):
     assert mq.payloads() == [numbered(2, 2 * MAX_SIZE)]
 
 
+def test_bursts_larger_than_the_log_do_not_overtake_a_reader_that_has_room(make_logged):
+    mq = make_logged(SMALL_LOG, buffer_size="4MiB")
+    readers, pub = [mq.reader("t.rare", start=0) for _ in range(8)], mq.publisher()
+    for number in range(5):
+        pub.publish_many("t", [bytes(8)] * 100_000, timeout=WAIT)
+        pub.publish("t.rare", numbered(number))
+        pub.flush(WAIT)
+        for reader in readers:
+            expect_numbered(reader, [number])
+    flush_each(pub, range(40))
+    until(lambda: mq.entry()["bytes"] <= MAX_SIZE)
+
+
 def test_a_lower_max_size_applies_to_what_is_stored(make_logged, log_config):
     mq = make_logged({"t": {"max_size": 4 * MAX_SIZE}})
     flush_each(mq.publisher(), range(40))
