@@ -69,7 +69,7 @@ test-spark35:
 	@tools/setup spark35
 	JAVA_HOME="$$PWD/$(SPARK35)/java" PYTHONPATH="$$PWD/$(SPARK35)/packages" \
 		$(BIN)/python $(PYTEST) $(addprefix tests/spark_connector/,on_spark35.py test_columns.py \
-		test_writer.py test_exactly_once.py test_cluster.py)
+		test_batches.py test_writer.py test_exactly_once.py test_cluster.py)
 
 test-newest:
 	@tools/setup newest

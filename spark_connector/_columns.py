@@ -165,9 +165,8 @@ def _check_headers(field: types.StructField) -> None:
 def _holds_headers(kind: types.DataType) -> bool:
     if isinstance(kind, types.MapType):
         name, value = kind.keyType, kind.valueType
-    elif isinstance(kind, types.ArrayType) and isinstance(
-        pair := kind.elementType, types.StructType
-    ):
+    elif isinstance(kind, types.ArrayType) and isinstance(kind.elementType, types.StructType):
+        pair = kind.elementType
         if [each.lower() for each in pair.names] != ["key", "value"]:
             return False
         name, value = pair[0].dataType, pair[1].dataType

@@ -12,8 +12,10 @@ from pyspark.sql import Column, DataFrame, types
 from pyspark.sql import functions as f
 
 from rbmq._connector import UsageError
+from spark_connector._batches import map_in_arrow
 from spark_connector._cells import compile_all, match_cells
 from spark_connector._columns import Names, can_be_header, column_at, header_of, numbered
+from spark_connector._sessions import context_of
 
 RESULT = "subscription_ids"
 _SLICE_SIZE = 250_000
@@ -49,8 +51,10 @@ def match(events: DataFrame, subscriptions: DataFrame, *, slices: int | None = N
             types.StructField("ids", types.ArrayType(wishes.schema["id"].dataType)),
         ]
     )
-    found = cells.sortWithinPartitions("step").mapInArrow(
-        lambda batches: match_cells(batches, names, keeps_rows=slices > 1), schema
+    found = map_in_arrow(
+        cells.sortWithinPartitions("step"),
+        lambda batches: match_cells(batches, names, keeps_rows=slices > 1),
+        schema,
     )
     if slices > 1:
         found = found.groupBy("event").agg(
@@ -94,8 +98,8 @@ def _survey(wishes: DataFrame, columns: list[str]) -> tuple[int, list[str]]:
 
 def _parallelism(df: DataFrame) -> int:
     session = df.sparkSession
-    if hasattr(session, "sparkContext"):
-        return session.sparkContext.defaultParallelism
+    if context := context_of(session):
+        return context.defaultParallelism
     return int(session.conf.get("spark.sql.shuffle.partitions") or 1)  # Spark Connect
 
 
@@ -112,7 +116,7 @@ def _deal_wishes(wishes: DataFrame, slices: int, lanes: int) -> DataFrame:
     )
     own_slice = f.pmod(f.xxhash64("id", "compiled"), f.lit(slices))
     return (
-        wishes.mapInArrow(compile_all, schema)
+        map_in_arrow(wishes, compile_all, schema)
         .withColumn("lane", _each_below(lanes))
         .select((2 * (own_slice * lanes + f.col("lane"))).alias("step"), "id", "compiled")
     )

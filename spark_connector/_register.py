@@ -1,11 +1,10 @@
 """`register`, which loads the data source only on a Spark that has its API."""
 
-import re
-
 import pyspark
 from pyspark.sql import SparkSession
 
 from rbmq._connector import UsageError
+from spark_connector._sessions import context_of, release_of
 
 # The first whose Python sources can limit a micro-batch.
 _LEAST_SPARK = (4, 2)
@@ -16,14 +15,14 @@ _ASSUMED_CORES = 8
 def register(spark: SparkSession) -> None:
     """Make `format("rbmq")` work in this session: read, readStream, write and writeStream."""
     for version in (pyspark.__version__, spark.version):
-        if tuple(map(int, re.findall(r"\d+", version)[:2])) < _LEAST_SPARK:
+        if release_of(version) < _LEAST_SPARK:
             raise UsageError(
                 f'format("rbmq") needs Spark {_LEAST_SPARK[0]}.{_LEAST_SPARK[1]} or later, and '
                 f"this is {version}; upgrade, or write with RBMQWriter, which works from 3.5 on"
             )
     from spark_connector._format import RBMQFormat
 
-    context = getattr(spark, "sparkContext", None)
+    context = context_of(spark)
 
     # Spark plans a read in a process that has no session, so the class carries this there.
     class SessionFormat(RBMQFormat):

@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 
 from rbmq import LogError
 from rbmq._connector import (
@@ -16,9 +16,11 @@ from rbmq._connector import (
     resolve_config,
     token_of,
 )
+from spark_connector._batches import map_in_arrow
 from spark_connector._columns import select_message_columns
 from spark_connector._exactly_once import MicroBatch, Staged, commit, current_batch, stage
 from spark_connector._publishers import Destination, borrow_publisher
+from spark_connector._sessions import context_of
 
 
 class RBMQWriter:
@@ -99,7 +101,7 @@ class RBMQWriter:
             yield from ()
 
         # The tasks yield no rows; the noop format is only the action that makes Spark run them.
-        job = columns.mapInArrow(publish_partition, "unused boolean")
+        job = map_in_arrow(columns, publish_partition, "unused boolean")
         job.write.format("noop").mode("append").save()
 
     def _stage_and_commit(self, columns: DataFrame, names: list[str], batch: MicroBatch) -> None:
@@ -120,7 +122,7 @@ class RBMQWriter:
 
         # A replayed batch runs too, because a stateful query saves its state as its rows are read.
         # Spark returns the rows of just one attempt of each task.
-        rows = columns.mapInArrow(stage_partition, "outcome binary").collect()
+        rows = map_in_arrow(columns, stage_partition, "outcome binary").collect()
         outcomes = [pickle.loads(row.outcome) for row in rows]
         for outcome in outcomes:
             if isinstance(outcome, LogError):
@@ -133,9 +135,9 @@ def _named(batches: Iterable[pa.RecordBatch], names: list[str]) -> Iterator[pa.R
 
 
 def _batch_of(df: DataFrame) -> MicroBatch:
-    if not isinstance(df.sparkSession, SparkSession):
+    if (context := context_of(df.sparkSession)) is None:
         raise UsageError(
             "Spark Connect does not tell foreachBatch which query it serves; for exactly once, "
             'use writeStream.format("rbmq").option("exactlyOnce", True)'
         )
-    return current_batch(df.sparkSession.sparkContext.getLocalProperty)
+    return current_batch(context.getLocalProperty)

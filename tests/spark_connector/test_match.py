@@ -1,13 +1,15 @@
 import datetime
 import decimal
 import random
+from types import SimpleNamespace
 
 import pytest
-from pyspark.errors import PythonException
+from pyspark.errors import PySparkNotImplementedError, PythonException
 
 import rbmq
 from examples.alerts.rules import read_flights
 from spark_connector import RBMQWriter, match
+from spark_connector._match import _parallelism
 from tests.support.filters import NAMES, VALUES, Judge, random_filter
 from tests.support.spark_format import setting
 from tests.support.waiting import WAIT, background
@@ -100,6 +102,17 @@ def test_the_columns_of_subscriptions_are_found_as_the_session_finds_names(spark
         pytest.raises(ValueError, match="did you mean 'ID'"),
     ):
         match(spark.range(3), wishes)
+
+
+def test_a_session_of_spark_connect_is_not_asked_for_its_context(spark):
+    class Connect35:
+        conf = spark.conf
+
+        def __getattr__(self, name):
+            raise PySparkNotImplementedError(name)
+
+    with setting(spark, "spark.sql.shuffle.partitions", "7"):
+        assert _parallelism(SimpleNamespace(sparkSession=Connect35())) == 7
 
 
 def test_it_works_inside_foreach_batch(spark, tmp_path):

@@ -155,3 +155,10 @@ def test_a_replayed_batch_repeats_rows_unless_exactly_once(
     (files / "second").write_text("c\n")
     run_to_end(writer, tmp_path / "query")
     assert sorted(m.data for m in events.messages()) == [b"a"] * copies + [b"b"] * copies + [b"c"]
+
+
+@pytest.mark.slow
+def test_more_than_2_gib_in_10_000_rows_are_published(spark, broker):
+    df = spark.range(0, 10_000, 1, 1).selectExpr("repeat(string(id % 10), 220000) AS value")
+    df.write.format("rbmq").save(mode="append", address=broker.address, topic="t")
+    assert broker.stats()["bytes_in"] == 10_000 * 220_000
