@@ -31,6 +31,8 @@ class MicroBatch(NamedTuple):
     query_id: str
     run_id: str
     batch_id: int
+    planned_at: Callable[[], int | None] | None = None
+    """On the driver: when Spark first planned it, by the checkpoint. None if that is unreadable."""
 
 
 def current_batch(local_property: Callable[[str], str | None]) -> MicroBatch:
@@ -84,7 +86,9 @@ def commit(destination: Destination, batch: MicroBatch, results: Iterable[Staged
         with Committer(
             destination.address, PATIENCE, config=destination.config, token=destination.token
         ) as committer:
-            appended = committer.commit(writer, id_of(batch.run_id), batch.batch_id, stages)
+            appended = committer.commit(
+                writer, id_of(batch.run_id), batch.batch_id, stages, batch.planned_at
+            )
         if not appended:
             _log.warning(
                 "left out the %s rows of batch %d of query %s: an earlier run committed that batch",

@@ -53,6 +53,7 @@ class WriteOptions(NamedTuple):
     topic: str | None
     header_columns: list[str]
     exactly_once: bool
+    checkpoint: str | None
 
 
 def to_read(options: Mapping[str, str]) -> ReadOptions:
@@ -89,6 +90,7 @@ def to_write(options: Mapping[str, str]) -> WriteOptions:
         topic,
         given.names("headerColumns", []),
         given.flag("exactlyOnce", default=False),
+        given.get("checkpointLocation"),
     )
 
 

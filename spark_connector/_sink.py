@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 from pyspark import TaskContext
@@ -14,6 +15,7 @@ from pyspark.sql.datasource import (
 
 from rbmq._connector import UsageError
 from spark_connector import _json
+from spark_connector._checkpoints import planned_in_folder
 from spark_connector._columns import (
     CASE_SENSITIVE,
     Layout,
@@ -95,5 +97,6 @@ class BatchWriter(_Writer, DataSourceArrowWriter):
 class StreamWriter(_Writer, DataSourceStreamArrowWriter):
     def commit(self, messages: list[WriterCommitMessage | None], batchId: int) -> None:
         if tasks := [message for message in messages if isinstance(message, _StagedTask)]:
-            batch = tasks[0].batch._replace(batch_id=batchId)
+            planned_at = partial(planned_in_folder, self._options.checkpoint, batchId)
+            batch = tasks[0].batch._replace(batch_id=batchId, planned_at=planned_at)
             commit(self._destination, batch, [task.staged for task in tasks])

@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -17,6 +18,7 @@ from rbmq._connector import (
     token_of,
 )
 from spark_connector._batches import map_in_arrow
+from spark_connector._checkpoints import planned_in_session
 from spark_connector._columns import select_message_columns
 from spark_connector._exactly_once import MicroBatch, Staged, commit, current_batch, stage
 from spark_connector._publishers import Destination, borrow_publisher
@@ -105,12 +107,14 @@ class RBMQWriter:
         job.write.format("noop").mode("append").save()
 
     def _stage_and_commit(self, columns: DataFrame, names: list[str], batch: MicroBatch) -> None:
+        query_id = batch.query_id  # The batch holds the session, which cannot go to a task.
+
         def stage_partition(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             outcome: Staged | LogError | None
             try:
                 outcome = stage(
                     self._destination,
-                    batch.query_id,
+                    query_id,
                     _named(batches, names),
                     topic=self._topic,
                     header_columns=self._header_columns,
@@ -140,4 +144,7 @@ def _batch_of(df: DataFrame) -> MicroBatch:
             "Spark Connect does not tell foreachBatch which query it serves; for exactly once, "
             'use writeStream.format("rbmq").option("exactlyOnce", True)'
         )
-    return current_batch(context.getLocalProperty)
+    batch = current_batch(context.getLocalProperty)
+    return batch._replace(
+        planned_at=partial(planned_in_session, df.sparkSession, batch.query_id, batch.batch_id)
+    )

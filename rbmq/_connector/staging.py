@@ -3,14 +3,19 @@ and one commit then appends those of the stages that it names."""
 
 import hashlib
 import os
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from rbmq._client.admin import Admin
 from rbmq._client.channel import Channel
 from rbmq._client.publisher import Publisher
+from rbmq._wire.errors import LogError
 from rbmq._wire.protocol import Apply, Include, Ok
 from rocketnet._core import ConfigLike
+
+# Starts the id of an attempt that tells its time. Other clients' ids may be random throughout.
+_TIMED = "b4"
 
 
 def id_of(*names: str | None) -> str:
@@ -19,6 +24,16 @@ def id_of(*names: str | None) -> str:
     for name in names:
         digest.update(b"-" if name is None else b"%d:%b" % (len(name.encode()), name.encode()))
     return digest.hexdigest()
+
+
+def _new_attempt() -> str:
+    """A log keeps this id with the batch, so it also records when the batch was committed."""
+    return f"{_TIMED}{time.time_ns() // 1_000_000:011x}{os.urandom(2).hex()[:3]}"
+
+
+def _time_of(attempt: str | None) -> int | None:
+    """In milliseconds since 1970, by the clock of whoever made the attempt."""
+    return int(attempt[2:13], 16) if attempt and attempt.startswith(_TIMED) else None
 
 
 class Staged(NamedTuple):
@@ -56,19 +71,36 @@ class Committer(Admin):
         super().__init__(address, config=config, token=token)
         self._session.limit_patience(patience)
 
-    def commit(self, writer: str, run: str, batch: int, stages: Iterable[Staged]) -> bool:
+    def commit(
+        self,
+        writer: str,
+        run: str,
+        batch: int,
+        stages: Iterable[Staged],
+        planned_at: Callable[[], int | None] | None = None,
+    ) -> bool:
         """Returns False if it discarded the stages, because an earlier run committed that batch.
 
         It returns once the log is synced and the messages are routed to live subscribers. The
         writer's other stages are discarded. There is one stage at least.
+
+        `planned_at()` is when the batch was first planned, in milliseconds since 1970. If that is
+        after the earlier commit, this is another batch under the same number, and an error.
         """
         stages = list(stages)
         total = sum(each.messages for each in stages)
-        apply = Apply(writer, batch, run, os.urandom(8).hex(), stages[0].topic, total)
+        apply = Apply(writer, batch, run, _new_attempt(), stages[0].topic, total)
         answers: list[Ok] = []
 
         def send(channel: Channel) -> None:
             answers[:] = channel.call([*(Include(each.stage) for each in stages), apply])
 
         self._run(send)
-        return not answers[-1].replayed
+        answer = answers[-1]
+        committed = _time_of(answer.attempt)
+        if committed and planned_at and (planned_at() or 0) > committed:
+            raise LogError(
+                f"batch {batch} was planned after this query committed a batch {batch}, so its "
+                "checkpoint has lost its offsets; delete all of the checkpoint to start anew"
+            )
+        return not answer.replayed

@@ -190,6 +190,8 @@ class Ok(Control):
     part: bytes = b""
     replayed: bool = False
     """For `Apply`: an earlier run had committed the batch, so the stages were discarded."""
+    attempt: _Id | None = None
+    """With `replayed`: that of the commit which appended the batch."""
     capabilities: tuple[str, ...] = ()
     """For `Hello`: all that the broker has."""
 

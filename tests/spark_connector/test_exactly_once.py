@@ -126,16 +126,28 @@ def test_lost_offsets_are_an_error_and_a_deleted_checkpoint_starts_anew(query, w
     assert logged() == ["a", "b", "a", "b"]
 
 
-def test_offsets_lost_after_just_one_batch_look_like_a_replay_and_are_warned_of(
-    query, writer, logged, caplog
+def test_offsets_lost_after_just_one_batch_are_an_error_until_the_writer_is_renamed(
+    query, writer, logged
 ):
     query.add("a").run(writer())
     for name in ("offsets", "commits", "sources"):
         shutil.rmtree(query.checkpoint / name)
     query.rows = query.rows.selectExpr("explode(array('x', 'y', 'z')) AS value")
+    for _ in ("the run that plans the batch", "a replay of it"):
+        with pytest.raises(rbmq.LogError, match=r"batch 0 was planned after.*lost its offsets"):
+            query.run(writer())
+        assert logged() == ["a"]
+    query.run(writer(name="anew"))
+    assert logged() == ["a", "x", "y", "z"]
+
+
+def test_a_replay_with_other_rows_is_still_a_replay(query, writer, logged):
+    query.add("a")
+    with pytest.raises(Crash):
+        query.run(writer(), crash)
+    query.rows = query.rows.selectExpr("explode(array('x', 'y', 'z')) AS value")
     query.run(writer())
     assert logged() == ["a"]
-    assert "left out the 3 rows of batch 0" in caplog.text
 
 
 def test_two_queries_may_share_a_writer_and_a_log(spark, tmp_path, query, writer, logged):

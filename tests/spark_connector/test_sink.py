@@ -1,4 +1,5 @@
 import math
+import shutil
 
 import pytest
 from pyspark.errors import PySparkException
@@ -155,6 +156,21 @@ def test_a_replayed_batch_repeats_rows_unless_exactly_once(
     (files / "second").write_text("c\n")
     run_to_end(writer, tmp_path / "query")
     assert sorted(m.data for m in events.messages()) == [b"a"] * copies + [b"b"] * copies + [b"c"]
+
+
+@pytest.mark.slow
+def test_a_new_batch_under_a_committed_id_is_an_error(spark, events, tmp_path):
+    (files := tmp_path / "files").mkdir()
+    writer = spark.readStream.text(str(files)).writeStream.format("rbmq")
+    writer = writer.options(address=events.address, topic="e.a", exactlyOnce=True)
+    (files / "first").write_text("a\n")
+    run_to_end(writer, tmp_path / "query")
+    for name in ("offsets", "commits", "sources"):
+        shutil.rmtree(tmp_path / "query" / name)
+    (files / "second").write_text("b\n")
+    with pytest.raises(PySparkException, match="batch 0 was planned after"):
+        run_to_end(writer, tmp_path / "query")
+    assert [m.data for m in events.messages()] == [b"a"]
 
 
 @pytest.mark.slow

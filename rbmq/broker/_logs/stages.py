@@ -95,9 +95,10 @@ class Stages:
             try:
                 if last == mark:
                     return Ok()
-                if not (replayed := _is_replay(mark, last)):
-                    await self._append(request, mark, names)
-                return Ok(replayed=replayed)
+                if last and _is_replay(mark, last):
+                    return Ok(replayed=True, attempt=f"{last.attempt:016x}")
+                await self._append(request, mark, names)
+                return Ok()
             finally:
                 # Those of attempts that failed go too.
                 self._discard(each for each in self._stages if each.startswith(request.writer))
@@ -189,9 +190,9 @@ class Stages:
             _log.warning("a commit of this stage will fail: %s", error)
 
 
-def _is_replay(mark: Mark, last: Mark | None) -> bool:
+def _is_replay(mark: Mark, last: Mark) -> bool:
     """Raises if the batch is neither new nor the last one of an earlier run."""
-    if last is None or mark.value > last.value:
+    if mark.value > last.value:
         return False
     if mark.value < last.value:
         raise LogError(

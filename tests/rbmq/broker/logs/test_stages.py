@@ -5,9 +5,11 @@ import resource
 import pytest
 
 import rbmq
-from rbmq._connector.staging import Staged, id_of
+from rbmq._connector import staging
+from rbmq._connector.staging import Committer, Staged, id_of
 from tests.support.brokers import SMALL_BUFFER, expect_numbered, numbered, publish_numbered
 from tests.support.log_files import files_of
+from tests.support.logs import WRITER
 from tests.support.resources import thread_ids
 from tests.support.waiting import WAIT, background, until
 
@@ -91,6 +93,25 @@ def test_an_older_batch_or_a_second_commit_in_one_run_is_an_error(logged, batch,
     with pytest.raises(rbmq.LogError, match=words):
         logged.commit(batch, logged.stage([b"refused"]), run=run)
     assert logged.payloads() == [b"first"]
+
+
+@pytest.mark.tcp_only
+def test_a_batch_planned_after_its_commit_is_refused_if_that_commit_told_its_time(
+    logged, monkeypatch
+):
+    def commit_again(batch):
+        with Committer(logged.address, WAIT, config=logged.config) as committer:
+            stages = [logged.stage([b"again"])]
+            return committer.commit(WRITER, id_of("second run"), batch, stages, lambda: 1 << 62)
+
+    logged.commit(0, logged.stage([b"timed"]))
+    logged.restart()
+    with pytest.raises(rbmq.LogError, match="batch 0 was planned after"):
+        commit_again(0)
+    monkeypatch.setattr(staging, "_new_attempt", lambda: "0123456789abcdef")
+    logged.commit(1, logged.stage([b"random"]))
+    assert commit_again(1) is False
+    assert logged.payloads() == [b"timed", b"random"]
 
 
 @pytest.mark.tcp_only
