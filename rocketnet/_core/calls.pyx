@@ -122,7 +122,8 @@ cdef object time_left(uint64_t deadline):
 cdef int look_for_greenlets() except -1:
     """For whatever is made ahead of a wait. A program may patch long after its imports."""
     global parks
-    parks = greenlets.in_use()
+    if parks != greenlets.in_use():  # Other threads read it without the GIL.
+        parks = not parks
     return 0
 
 

@@ -174,13 +174,14 @@ static enum rb_status read_chunk(struct rb_cursor *cursor, struct rb_fifo *chunk
     const struct rb_folder *folder = &cursor->log->folder;
     struct rb_span span = cursor->span;
     struct rb_file file = *find_file(cursor->log, span.offset);
+    uint64_t position = cursor->file == file.first_offset ? cursor->position : 0;
     struct rb_walk walk;
     cursor->reading = true;
     rb_unlock();
     enum rb_status status = rb_walk_open(&walk, folder, file);
     walk.wanted = span.offset;
-    if (cursor->position && cursor->file == file.first_offset)
-        walk.position = cursor->position, walk.offset = cursor->offset;
+    if (position)
+        walk.position = position, walk.offset = cursor->offset;
     else if (!status)
         rb_walk_seek(&walk, span.time);
     if (!status && walk.position >= file.end)
@@ -263,7 +264,7 @@ static void serve(struct rb_cursor *cursor, struct rb_fifo *chunk)
         rb_cursor_wake(cursor);
     } else if (span->offset < log->next_offset) {
         advance(cursor, chunk);
-    } else if (cursor->told != span->offset) {
+    } else if (cursor->told < span->offset) {
         emit_place(cursor);
         flush(cursor);
     }
