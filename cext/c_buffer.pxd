@@ -95,6 +95,7 @@ cdef extern from "buffer/writer.h" nogil:
 
     cdef struct rb_writer_progress:
         uint64_t consumed
+        uint64_t taken
         uint64_t end
         bint has_one_off
 
@@ -104,7 +105,7 @@ cdef extern from "buffer/writer.h" nogil:
         uint64_t size
         uint64_t consumed
 
-    rb_status rb_writer_create(rb_conn *, uint32_t bid, uint64_t size, rb_writer **)
+    rb_status rb_writer_create(rb_conn *, uint32_t bid, uint64_t size, bint polls, rb_writer **)
     uint8_t *rb_writer_claim(rb_writer *, uint64_t size)
     bint rb_writer_commit(rb_writer *, uint64_t size)
     void rb_writer_offer(rb_writer *)
@@ -112,6 +113,7 @@ cdef extern from "buffer/writer.h" nogil:
     rb_status rb_writer_await_room(rb_writer *, uint64_t size, uint64_t deadline)
     bint rb_writer_put_one_off(rb_writer *, uint8_t *bytes, uint64_t size)
     rb_writer_progress rb_writer_read_progress(rb_writer *)
+    void rb_writer_ask(rb_writer *)
     void rb_writer_stop(rb_writer *)
     rb_leftover rb_writer_close(rb_writer *)
     void rb_writer_destroy(rb_writer *)
@@ -119,10 +121,26 @@ cdef extern from "buffer/writer.h" nogil:
 
 cdef extern from "buffer/reader.h" nogil:
     cdef struct rb_reader:
+        void *input
         rb_ring *ring
         rb_notice notice
 
-    rb_status rb_reader_create(rb_conn *, uint32_t bid, uint64_t size, bint tells, rb_reader **)
+    cdef enum rb_alertness:
+        RB_ON_SKIPS
+        RB_ON_REQUESTS
+        RB_ON_ARRIVALS
+
+    cdef struct rb_want_body:
+        uint32_t appetite
+        uint32_t round
+
+    enum:
+        RB_WANT_IDLE
+        RB_WANT_LASTING
+        RB_WANT_TO_KEEP
+
+    rb_status rb_reader_create(rb_conn *, uint32_t bid, uint64_t size, rb_alertness, rb_reader **)
+    void rb_reader_want(rb_reader *, uint64_t received, rb_want_body, uint8_t flags)
     uint64_t rb_reader_read_skipped(rb_reader *, rb_status *ending)
     rb_status rb_reader_await(rb_reader *, uint64_t position, uint64_t deadline)
     void rb_reader_consume(rb_reader *, uint64_t position)

@@ -30,6 +30,10 @@ cdef extern from "mq/record.h" nogil:
         RB_LOG_END
         RB_LOG_FAULT
         RB_GAP
+        RB_DEALT
+        RB_DEPOSIT
+        RB_FORGET
+        RB_RETURNED
 
     const uint64_t RB_UNKNOWN_COUNT
 
@@ -54,6 +58,7 @@ cdef extern from "mq/record.h" nogil:
     uint64_t rb_record_size(size_t topic, size_t headers, size_t payload)
     uint64_t rb_largest_record(size_t payload)
     bint rb_record_read(const uint8_t *, uint64_t available, rb_record *)
+    size_t rb_record_wrapping(const rb_record *)
     void rb_record_write(uint8_t *, rb_bytes topic, rb_bytes headers, rb_bytes payload)
     void rb_record_write_as(uint8_t *, rb_kind, rb_envelope, rb_bytes, rb_bytes, rb_bytes)
     bint rb_bytes_equal(rb_bytes, rb_bytes)
@@ -144,9 +149,10 @@ cdef extern from "mq/log/cursor.h" nogil:
     void rb_log_destroy(rb_log *)
 
 
-cdef extern from "mq/router.h" nogil:
+cdef extern from "mq/group.h" nogil:
     cdef struct rb_router:
         rb_quota staged
+        rb_notice notice
 
     cdef struct rb_interest
     cdef struct rb_inlet:
@@ -161,9 +167,31 @@ cdef extern from "mq/router.h" nogil:
         RB_DISCONNECT
         RB_REPLIES
         RB_READS_LOG
+        RB_VAULT
+
+    cdef struct rb_outlet_terms:
+        rb_policy policy
+        bint resumes
+        bint hears_gaps
+        uint64_t vault
+        rb_permit *permit
+
+    cdef struct rb_membership:
+        uint64_t group
+        uint64_t user
+        uint64_t key
+        const char *name
+
+    cdef struct rb_expiry:
+        uint64_t messages
+        uint64_t next
+        char *group
 
     cdef struct rb_terms:
         bint of_replies
+        bint resumes
+        uint64_t user
+        uint64_t vault
         rb_permit *permit
         rb_log *stage
 
@@ -173,7 +201,7 @@ cdef extern from "mq/router.h" nogil:
         uint64_t repeats
 
     cdef struct rb_progress:
-        uint64_t settled
+        uint64_t safe
         uint64_t routed
 
     cdef struct rb_traffic:
@@ -199,13 +227,20 @@ cdef extern from "mq/router.h" nogil:
     cdef struct rb_outlet_stats:
         rb_traffic traffic
         uint64_t backlog
-        uint64_t consumed
+        uint64_t unconfirmed
+        uint64_t progress
         uint64_t dropped
         bint full
         bint evicted
+        bint over
+        bint attached
+        bint starved
 
-    rb_router *rb_router_create(uint64_t max_payload, uint64_t max_staged)
+    rb_router *rb_router_create(uint64_t max_payload, uint64_t max_staged, uint64_t patience)
     rb_router_stats rb_router_read_stats(rb_router *)
+    rb_expiry rb_groups_expire(rb_router *, bint at_once)
+    uint64_t rb_groups_read_backlog(rb_router *)
+    void rb_router_begin_closing(rb_router *)
     void rb_router_destroy(rb_router *)
     rb_interest *rb_router_add_log(rb_router *, rb_log *, rb_bytes pattern)
     void rb_router_remove_log(rb_router *, rb_interest *)
@@ -216,12 +251,17 @@ cdef extern from "mq/router.h" nogil:
     rb_status rb_inlet_create_replay(rb_router *, rb_log *stage, rb_inlet **)
     rb_inlet_stats rb_inlet_read_stats(rb_inlet *, bint watch)
     void rb_inlet_stop(rb_inlet *)
-    rb_progress rb_inlet_destroy(rb_inlet *)
+    void rb_inlet_pause(rb_inlet *, bint paused)
+    rb_progress rb_inlet_retire(rb_inlet *)
+    void rb_inlet_destroy(rb_inlet *)
 
     rb_status rb_outlet_create(
-        rb_router *, rb_conn *, uint32_t bid, uint64_t id, rb_policy, rb_permit *, rb_outlet **
+        rb_router *, uint64_t id, uint64_t size, rb_outlet_terms, rb_outlet **
     )
-    rb_interest *rb_outlet_add_interest(rb_outlet *, rb_bytes, uint64_t group, const void *filter)
+    rb_status rb_outlet_attach(rb_outlet *, rb_conn *, uint32_t bid, uint64_t position)
+    void rb_outlet_detach(rb_outlet *)
+    rb_interest *rb_outlet_add_interest(rb_outlet *, rb_bytes, const void *filter)
+    rb_interest *rb_outlet_join(rb_outlet *, rb_membership, rb_bytes, const void *filter)
     void rb_outlet_remove_interest(rb_interest *)
     rb_outlet_stats rb_outlet_read_stats(rb_outlet *, bint closely)
     rb_status rb_outlet_read_log(rb_outlet *, rb_log *, rb_span)

@@ -19,6 +19,14 @@ static inline uint64_t rb_now(void)
     return (uint64_t)now.tv_sec * RB_SECOND + (uint64_t)now.tv_nsec;
 }
 
+/* Cheap enough to read for each message, and up to a tick of the kernel behind rb_now. */
+static inline uint64_t rb_coarse_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (uint64_t)now.tv_sec * RB_SECOND + (uint64_t)now.tv_nsec;
+}
+
 /* Microseconds since 1970, on the clock that people set. */
 static inline uint64_t rb_wall_time(void)
 {

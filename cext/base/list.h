@@ -22,15 +22,22 @@ struct rb_list {
     for (struct rb_node *node = (list)->first, *node##_next;                                       \
          node && (node##_next = node->next, true); node = node##_next)
 
+/* `node` is in no list. It comes first if `previous` is NULL. */
+static inline void rb_list_insert_after(struct rb_list *list, struct rb_node *previous,
+                                        struct rb_node *node)
+{
+    struct rb_node **link = previous ? &previous->next : &list->first;
+    *node = (struct rb_node){previous, *link, list};
+    *(node->next ? &node->next->previous : &list->last) = node;
+    *link = node;
+    list->count++;
+}
+
 /* Does nothing if the node is in a list already. */
 static inline void rb_list_append(struct rb_list *list, struct rb_node *node)
 {
-    if (node->list)
-        return;
-    *node = (struct rb_node){list->last, NULL, list};
-    *(list->last ? &list->last->next : &list->first) = node;
-    list->last = node;
-    list->count++;
+    if (!node->list)
+        rb_list_insert_after(list, list->last, node);
 }
 
 /* Does nothing if the node is in no list. */

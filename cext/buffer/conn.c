@@ -28,12 +28,15 @@ static enum rb_status on_frame(struct rb_link *link, const struct rb_frame *fram
     case RB_FRAME_UNSUBSCRIBE:
     case RB_FRAME_CREDIT:
     case RB_FRAME_FAULT:
+    case RB_FRAME_TAKEN:
+    case RB_FRAME_WANT:
         return rb_subscriptions_on_frame(conn, frame, body);
     case RB_FRAME_SUBSCRIBED:
     case RB_FRAME_END:
     case RB_FRAME_ASK:
     case RB_FRAME_LOSSY:
     case RB_FRAME_SKIPPED:
+    case RB_FRAME_POLL:
         return rb_inputs_on_frame(conn, frame);
     case RB_FRAME_MESSAGE:
     case RB_FRAME_HANDLED:

@@ -21,14 +21,41 @@ static uint64_t due_at(const struct rb_input *input)
     return input->asked > reported ? rb_min(quarter, input->asked) : quarter;
 }
 
+static void tell_taken(struct rb_input *input)
+{
+    input->taken_told = input->taken;
+    put(input, RB_FRAME_TAKEN, 0, input->taken);
+}
+
 void rb_input_report(struct rb_input *input)
 {
     uint64_t tail = rb_ring_tail(input->ring);
+    if (input->mode == RB_INPUT_TAKEN_FIRST && input->taken > rb_max(input->taken_told, tail))
+        tell_taken(input);
     if (tail == input->credit.consumed)
         return;
     rb_credit_grant(&input->credit, tail);
     atomic_store(&input->ring->watermark, due_at(input));
     put(input, RB_FRAME_CREDIT, 0, tail);
+}
+
+static void report_soon(struct rb_input *input)
+{
+    if (input->mode >= RB_INPUT_ACKNOWLEDGED && !rb_timer_is_set(&input->acknowledge))
+        rb_timer_set(&input->acknowledge, rb_now() + ACKNOWLEDGE_WITHIN);
+}
+
+void rb_input_take(struct rb_input *input, uint64_t position)
+{
+    bool is_news = position > input->taken;
+    input->taken = rb_max(input->taken, position);
+    if (input->polled > input->taken_told && input->taken >= input->polled) {
+        tell_taken(input);
+        if (input->mode == RB_INPUT_TAKEN_FIRST)
+            rb_input_report(input);
+    } else if (is_news) {
+        report_soon(input);
+    }
 }
 
 void rb_input_tell_fault(struct rb_input *input, const char *fault)
@@ -43,8 +70,8 @@ static void on_freed(void *owner)
     struct rb_input *input = owner;
     if (rb_ring_tail(input->ring) >= due_at(input))
         rb_input_report(input);
-    else if (input->mode == RB_INPUT_ACKNOWLEDGED && !rb_timer_is_set(&input->acknowledge))
-        rb_timer_set(&input->acknowledge, rb_now() + ACKNOWLEDGE_WITHIN);
+    else
+        report_soon(input);
 }
 
 static void on_acknowledge(struct rb_timer *timer)
@@ -57,7 +84,10 @@ static void drop_ring(struct rb_input *input)
     struct rb_link *link = &input->conn->link;
     if (input->ring && link->endpoint.transport->unshare)
         link->endpoint.transport->unshare(link, &input->share);
-    rb_ring_disown(&input->ring);
+    /* The consumer may have taken it over. */
+    if (input->ring && input->ring->owner == input)
+        input->ring->freed = NULL;
+    rb_ring_unref(input->ring);
 }
 
 /* Gives the input a new, empty ring, and tells the sender. */
@@ -172,6 +202,12 @@ static void on_ask(struct rb_input *input, uint64_t position)
     on_freed(input);
 }
 
+static void on_poll(struct rb_input *input, uint64_t position)
+{
+    input->polled = position;
+    rb_input_take(input, input->taken);
+}
+
 static enum rb_status on_lossy(struct rb_input *input)
 {
     if (input->mode != RB_INPUT_SEGMENTS || input->lossy || input->credit.sent)
@@ -209,6 +245,8 @@ enum rb_status rb_inputs_on_frame(struct rb_conn *conn, const struct rb_frame *f
         input->confirmed = true;
     else if (frame->type == RB_FRAME_ASK)
         on_ask(input, frame->value);
+    else if (frame->type == RB_FRAME_POLL)
+        on_poll(input, frame->value);
     else if (frame->type == RB_FRAME_SKIPPED)
         input->skipped = frame->value;
     else
@@ -246,8 +284,11 @@ void rb_inputs_landed(struct rb_link *link, uint64_t size, bool whole)
         return;
     }
     rb_ring_advance(input->ring, size);
-    if (input->ops)
-        input->ops->arrived(input->owner);
+    if (!input->ops)
+        return;
+    if (input->mode == RB_INPUT_STREAM)
+        rb_input_take(input, rb_ring_head(input->ring));
+    input->ops->arrived(input->owner);
 }
 
 void rb_inputs_close(struct rb_conn *conn)

@@ -12,8 +12,8 @@
 struct rb_input_ops {
     /* The head has moved: by one segment, or in a stream by any number of bytes. */
     void (*arrived)(void *owner);
-    /* Optional. The input has been confirmed, has a new ring, was asked for credit, or has
-     * heard of skipped messages. */
+    /* Optional. The input has been confirmed, has a new ring, was asked for credit or polled, or
+     * has heard of skipped messages. */
     void (*changed)(void *owner);
     /* The input is no longer the consumer's to use. RB_OK means that the buffer was closed;
      * any other status comes with rb_failure(). */
@@ -22,9 +22,11 @@ struct rb_input_ops {
 
 enum rb_input_mode {
     RB_INPUT_SEGMENTS,
-    RB_INPUT_STREAM,
+    RB_INPUT_STREAM, /* it takes bytes in as they arrive */
     /* A stream whose sender keeps bytes until they are consumed: it hears of that soon, unasked. */
     RB_INPUT_ACKNOWLEDGED,
+    /* The same, and it also hears how far the consumer has taken them in, with rb_input_take. */
+    RB_INPUT_TAKEN_FIRST,
 };
 
 struct rb_input {
@@ -36,6 +38,7 @@ struct rb_input {
     struct rb_share share;
     struct rb_credit credit; /* as the sender knows it, or soon will */
     uint64_t asked, skipped;
+    uint64_t taken, taken_told, polled;
     struct rb_timer acknowledge;
     const struct rb_input_ops *ops; /* NULL once cancelled */
     void *owner;
@@ -45,8 +48,10 @@ struct rb_input {
 enum rb_status rb_input_open(struct rb_conn *conn, uint32_t bid, uint64_t size,
                              enum rb_input_mode mode, const struct rb_input_ops *ops, void *owner,
                              struct rb_input **result);
-/* Sends any credit that the sender does not have yet. */
+/* Sends any progress that the sender has not heard of yet. */
 void rb_input_report(struct rb_input *input);
+/* The consumer has acted on all before `position`, though the sender may have to keep it. */
+void rb_input_take(struct rb_input *input, uint64_t position);
 /* Tells the sender why nothing can be consumed, or with NULL that the fault is over. */
 void rb_input_tell_fault(struct rb_input *input, const char *fault);
 /* The consumer lets go. The bid is free again once the sender has answered. */

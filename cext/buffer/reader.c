@@ -4,15 +4,21 @@
 
 static void on_arrived(void *owner)
 {
-    rb_link_wake(&((struct rb_reader *)owner)->conn->link);
+    struct rb_reader *reader = owner;
+    if (reader->alertness >= RB_ON_ARRIVALS)
+        rb_notice_post(&reader->notice);
+    rb_link_wake(&reader->conn->link);
 }
 
 static void on_changed(void *owner)
 {
     struct rb_reader *reader = owner;
-    if (reader->skipped != reader->input->skipped || reader->tells_of_asks)
+    const struct rb_input *input = reader->input;
+    if (reader->skipped != input->skipped ||
+        (reader->asked != input->asked && reader->alertness >= RB_ON_REQUESTS))
         rb_notice_post(&reader->notice);
-    reader->skipped = reader->input->skipped;
+    reader->skipped = input->skipped;
+    reader->asked = input->asked;
 }
 
 static void on_ended(void *owner, enum rb_status status)
@@ -30,7 +36,7 @@ static void on_ended(void *owner, enum rb_status status)
 static const struct rb_input_ops input_ops = {on_arrived, on_changed, on_ended};
 
 enum rb_status rb_reader_create(struct rb_conn *conn, uint32_t bid, uint64_t size,
-                                bool tells_of_asks, struct rb_reader **result)
+                                enum rb_alertness alertness, struct rb_reader **result)
 {
     struct rb_reader *reader = rb_alloc(sizeof *reader);
     rb_lock();
@@ -41,7 +47,7 @@ enum rb_status rb_reader_create(struct rb_conn *conn, uint32_t bid, uint64_t siz
         return rb_leave(status);
     }
     reader->conn = conn;
-    reader->tells_of_asks = tells_of_asks;
+    reader->alertness = alertness;
     reader->ring = rb_ring_ref(reader->input->ring);
     conn->link.references++;
     rb_link_prepare_to_wait(&conn->link);
@@ -81,6 +87,17 @@ void rb_reader_report(struct rb_reader *reader)
 {
     rb_lock();
     rb_ring_settle(reader->ring);
+    rb_leave(RB_OK);
+}
+
+void rb_reader_want(struct rb_reader *reader, uint64_t received, struct rb_want_body body,
+                    uint8_t flags)
+{
+    rb_lock();
+    if (reader->input) {
+        struct rb_frame frame = {RB_FRAME_WANT, flags, sizeof body, reader->input->bid, received};
+        rb_link_put(&reader->conn->link, frame, &body);
+    }
     rb_leave(RB_OK);
 }
 

@@ -5,6 +5,13 @@
 
 #include "buffer/input.h"
 
+/* What a reader's notice tells of, each with those before it. */
+enum rb_alertness {
+    RB_ON_SKIPS,
+    RB_ON_REQUESTS, /* the sender has asked for credit */
+    RB_ON_ARRIVALS,
+};
+
 struct rb_reader {
     struct rb_conn *conn;
     struct rb_input *input; /* NULL once it has ended */
@@ -12,18 +19,22 @@ struct rb_reader {
     enum rb_status ending;
     char *reason;
     uint64_t skipped;
-    bool tells_of_asks;
-    struct rb_notice notice; /* messages were skipped; or, if it tells of that, the sender waits */
+    uint64_t asked;
+    enum rb_alertness alertness;
+    struct rb_notice notice;
 };
 
 enum rb_status rb_reader_create(struct rb_conn *conn, uint32_t bid, uint64_t size,
-                                bool tells_of_asks, struct rb_reader **result);
+                                enum rb_alertness alertness, struct rb_reader **result);
 /* Waits until the head is past `position`. */
 enum rb_status rb_reader_await(struct rb_reader *reader, uint64_t position, uint64_t deadline);
 /* How many messages the sender has left out, and in `*ending` why the stream has ended, if it has.
  */
 uint64_t rb_reader_read_skipped(struct rb_reader *reader, enum rb_status *ending);
 void rb_reader_report(struct rb_reader *reader);
+/* Sends WANT, unless the stream has ended. */
+void rb_reader_want(struct rb_reader *reader, uint64_t received, struct rb_want_body body,
+                    uint8_t flags);
 void rb_reader_close(struct rb_reader *reader);
 void rb_reader_destroy(struct rb_reader *reader);
 

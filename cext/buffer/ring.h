@@ -18,6 +18,7 @@ struct rb_ring {
     /* Called when the tail moves. It does not yield. */
     void (*freed)(void *owner);
     void *owner;
+    uint64_t wanted; /* holds that start before this keep the producer waiting, or soon will */
 
     _Alignas(64) _Atomic uint64_t head;
     _Alignas(64) _Atomic uint64_t released;

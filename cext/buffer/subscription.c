@@ -92,6 +92,15 @@ void rb_subscription_ask(struct rb_subscription *subscription, uint64_t position
     put(subscription, RB_FRAME_ASK, position);
 }
 
+void rb_subscription_poll(struct rb_subscription *subscription, uint64_t position)
+{
+    if (position <= subscription->poll_to)
+        return;
+    subscription->poll_to = position;
+    rb_subscription_mark_ready(subscription);
+    rb_link_send(&subscription->conn->link);
+}
+
 void rb_subscription_finish(struct rb_subscription *subscription, enum rb_end_reason reason,
                             uint64_t value)
 {
@@ -271,13 +280,12 @@ static bool drain(struct rb_subscription *subscription, struct rb_batch *batch)
 }
 
 /* Straight into the batch, so that there is one such frame at most, however long a link blocks. */
-static void tell_skipped(struct rb_subscription *subscription, struct rb_batch *batch)
+static void tell_news(struct rb_subscription *subscription, struct rb_batch *batch,
+                      enum rb_frame_type type, uint64_t *told, uint64_t value)
 {
-    if (subscription->skipped == subscription->skipped_told || subscription->finished)
+    if (value <= *told || subscription->finished)
         return;
-    subscription->skipped_told = subscription->skipped;
-    struct rb_frame frame = {
-        .type = RB_FRAME_SKIPPED, .bid = subscription->bid, .value = subscription->skipped};
+    struct rb_frame frame = {.type = type, .bid = subscription->bid, .value = *told = value};
     rb_fifo_append(&batch->frames, &frame, sizeof frame);
     batch->size += sizeof frame;
 }
@@ -291,9 +299,12 @@ bool rb_subscriptions_fill(struct rb_link *link, struct rb_batch *batch)
         if (subscription->ops && subscription->ops->refill)
             subscription->ops->refill(subscription->owner);
         rb_list_remove(&subscription->ready);
-        tell_skipped(subscription, batch);
+        tell_news(subscription, batch, RB_FRAME_SKIPPED, &subscription->skipped_told,
+                  subscription->skipped);
         if (!subscription->widening && drain(subscription, batch))
             rb_subscription_mark_ready(subscription);
+        tell_news(subscription, batch, RB_FRAME_POLL, &subscription->polled,
+                  rb_min(subscription->poll_to, subscription->credit.sent));
         note_progress(subscription);
     }
     return conn->ready.first;
@@ -368,15 +379,43 @@ static enum rb_status on_widened(struct rb_subscription *subscription, const str
     return RB_OK;
 }
 
+static enum rb_status note_report(struct rb_subscription *subscription)
+{
+    if (subscription->ops && subscription->ops->reported)
+        subscription->ops->reported(subscription->owner);
+    return RB_OK;
+}
+
 static enum rb_status on_credit(struct rb_subscription *subscription, uint64_t consumed)
 {
     if (!rb_credit_grant(&subscription->credit, consumed))
         return rb_fail(RB_LOST, "credit on buffer %" PRIu32 " goes back, or is for data never sent",
                        subscription->bid);
+    subscription->taken = rb_max(subscription->taken, consumed);
     resume(subscription);
-    if (subscription->ops && subscription->ops->credited)
-        subscription->ops->credited(subscription->owner);
-    return RB_OK;
+    return note_report(subscription);
+}
+
+static enum rb_status on_taken(struct rb_subscription *subscription, uint64_t taken)
+{
+    if (taken > subscription->credit.sent)
+        return rb_fail(RB_LOST, "TAKEN on buffer %" PRIu32 " is for data never sent",
+                       subscription->bid);
+    subscription->taken = rb_max(subscription->taken, taken);
+    return note_report(subscription);
+}
+
+static enum rb_status on_want(struct rb_subscription *subscription, const struct rb_frame *frame,
+                              const uint8_t *body)
+{
+    struct rb_want *want = &subscription->want;
+    if (frame->body_size != sizeof want->body)
+        return rb_fail(RB_LOST, "WANT has a body of %u bytes", frame->body_size);
+    memcpy(&want->body, body, sizeof want->body);
+    want->received = frame->value;
+    want->flags = frame->flags;
+    want->serial++;
+    return note_report(subscription);
 }
 
 static enum rb_status on_fault(struct rb_subscription *subscription, const uint8_t *body,
@@ -400,6 +439,10 @@ enum rb_status rb_subscriptions_on_frame(struct rb_conn *conn, const struct rb_f
         return rb_fail(RB_LOST, "a frame names the unknown buffer %" PRIu32, frame->bid);
     if (frame->type == RB_FRAME_CREDIT)
         return on_credit(subscription, frame->value);
+    if (frame->type == RB_FRAME_TAKEN)
+        return on_taken(subscription, frame->value);
+    if (frame->type == RB_FRAME_WANT)
+        return on_want(subscription, frame, body);
     if (frame->type == RB_FRAME_FAULT)
         return on_fault(subscription, body, frame->body_size);
     rb_map_remove(&conn->subscriptions, frame->bid);

@@ -13,11 +13,19 @@ struct rb_range {
     uint64_t start, size;
 };
 
+/* The last WANT. */
+struct rb_want {
+    uint64_t received, serial; /* the second counts the frames */
+    struct rb_want_body body;
+    uint8_t flags;
+};
+
 /* The producer's. None yields; all but `ended` may be NULL. */
 struct rb_subscription_ops {
     /* A batch is being built: the last moment to push. */
     void (*refill)(void *owner);
-    void (*credited)(void *owner);
+    /* The receiver has reported: `credit`, `taken` or `want` may have changed. */
+    void (*reported)(void *owner);
     /* The subscription is no longer the producer's to use. */
     void (*ended)(void *owner, struct rb_subscription *subscription);
 };
@@ -31,6 +39,9 @@ struct rb_subscription {
     struct rb_remote remote;
     uint64_t asked;
     struct rb_timer ask_timer;
+    uint64_t taken;           /* never less than what is consumed */
+    uint64_t polled, poll_to; /* the last POLL, and how far they are to go */
+    struct rb_want want;
     char *fault; /* why the receiver cannot consume, if it has said */
 
     struct rb_fifo ranges;
@@ -57,6 +68,8 @@ void rb_subscription_push(struct rb_subscription *subscription, struct rb_range 
 void rb_subscription_mark_ready(struct rb_subscription *subscription);
 /* Asks the receiver to report as soon as it has consumed up to `position`. */
 void rb_subscription_ask(struct rb_subscription *subscription, uint64_t position);
+/* Asks a stream's receiver to report as soon as it has taken in what is sent, up to `position`. */
+void rb_subscription_poll(struct rb_subscription *subscription, uint64_t position);
 /* Whether sending all that is queued has to wait for the peer. */
 bool rb_subscription_is_stuck(const struct rb_subscription *subscription);
 /* For a lossy one: lets go of what it holds of `ring` before `position`, unless that is being sent

@@ -52,11 +52,14 @@ static void feed(struct rb_writer *writer)
     }
 }
 
-static void on_credited(void *owner)
+static void on_reported(void *owner)
 {
     struct rb_writer *writer = owner;
-    if (writer->retains)
+    writer->taken = writer->subscription->taken;
+    if (writer->retains) {
         rb_ring_release(writer->ring, writer->subscription->credit.consumed);
+        rb_link_wake(&writer->conn->link);
+    }
     if (writer->changed)
         writer->changed(writer);
 }
@@ -74,12 +77,10 @@ static void on_ended(void *owner, struct rb_subscription *subscription)
 
 static void on_freed(void *owner)
 {
-    struct rb_writer *writer = owner;
-    feed(writer);
-    rb_link_wake(&writer->conn->link);
+    feed(owner);
 }
 
-static const struct rb_subscription_ops subscription_ops = {on_refill, on_credited, on_ended};
+static const struct rb_subscription_ops subscription_ops = {on_refill, on_reported, on_ended};
 
 /* Bytes that stay until they are consumed need not be copied on their way out. */
 static struct rb_region *region_to_retain(const struct rb_subscription *subscription, uint64_t size)
@@ -138,10 +139,11 @@ void rb_writer_clear(struct rb_writer *writer)
     rb_link_unref(&writer->conn->link);
 }
 
-enum rb_status rb_writer_create(struct rb_conn *conn, uint32_t bid, uint64_t size,
+enum rb_status rb_writer_create(struct rb_conn *conn, uint32_t bid, uint64_t size, bool polls,
                                 struct rb_writer **result)
 {
     struct rb_writer *writer = rb_alloc(sizeof *writer);
+    writer->polls = polls;
     rb_lock();
     enum rb_status status = rb_writer_open(writer, conn, bid, size, true);
     if (status)
@@ -200,7 +202,8 @@ bool rb_writer_put_one_off(struct rb_writer *writer, uint8_t *bytes, uint64_t si
 static struct rb_writer_progress progress(const struct rb_writer *writer)
 {
     uint64_t end = rb_max(rb_ring_head(writer->ring), one_off_end(writer));
-    return (struct rb_writer_progress){rb_ring_released(writer->ring), end, writer->one_off.bytes};
+    return (struct rb_writer_progress){rb_ring_released(writer->ring), writer->taken, end,
+                                       writer->one_off.bytes};
 }
 
 struct rb_writer_progress rb_writer_read_progress(struct rb_writer *writer)
@@ -215,13 +218,22 @@ enum rb_status rb_writer_await(struct rb_writer *writer, uint64_t position, uint
 {
     rb_lock();
     enum rb_status status = RB_OK;
-    while (!writer->ring || rb_ring_tail(writer->ring) < position) {
+    while (!writer->ring || writer->taken < position) {
         if (status || (status = check(writer)))
             return rb_leave(status);
-        rb_subscription_ask(writer->subscription, position);
+        (writer->polls ? rb_subscription_poll : rb_subscription_ask)(writer->subscription,
+                                                                     position);
         status = await_credit(writer, deadline);
     }
     return rb_leave(RB_OK);
+}
+
+void rb_writer_ask(struct rb_writer *writer)
+{
+    rb_lock();
+    if (writer->subscription)
+        rb_subscription_ask(writer->subscription, progress(writer).end);
+    rb_leave(RB_OK);
 }
 
 enum rb_status rb_writer_await_room(struct rb_writer *writer, uint64_t size, uint64_t deadline)

@@ -14,6 +14,8 @@ struct rb_writer {
     struct rb_ring *ring;
     uint64_t sealed;
     bool retains;        /* bytes stay until the receiver has consumed them, not only until sent */
+    bool polls;          /* the receiver takes bytes in before it consumes them, and can tell */
+    uint64_t taken;      /* as far as it has told */
     bool stopped;        /* nobody is to wait for room any more */
     _Atomic bool barred; /* the producer must not write: it has ended, or is feeding a one-off */
     /* Bytes too many for the ring, which are fed through it as it drains and kept until they are
@@ -22,7 +24,7 @@ struct rb_writer {
         uint8_t *bytes;
         uint64_t start, size;
     } one_off;
-    /* Optional. Credit has come, or the subscription has ended. It does not yield. */
+    /* Optional. The receiver has reported, or the subscription has ended. It does not yield. */
     void (*changed)(struct rb_writer *writer);
     _Atomic uint64_t offer_at; /* the head from which a commit must be followed by an offer */
 };
@@ -64,11 +66,13 @@ static inline bool rb_writer_commit(struct rb_writer *writer, uint64_t size)
 }
 
 /* Entries, for a writer that retains. */
-enum rb_status rb_writer_create(struct rb_conn *conn, uint32_t bid, uint64_t size,
+enum rb_status rb_writer_create(struct rb_conn *conn, uint32_t bid, uint64_t size, bool polls,
                                 struct rb_writer **result);
 void rb_writer_offer(struct rb_writer *writer);
-/* Waits until the receiver has consumed up to `position`. */
+/* Waits until the receiver has taken in all before `position`. */
 enum rb_status rb_writer_await(struct rb_writer *writer, uint64_t position, uint64_t deadline);
+/* Asks the receiver to report as soon as it has consumed all that there is. */
+void rb_writer_ask(struct rb_writer *writer);
 /* For more than the ring holds, it waits until a one-off can be put. */
 enum rb_status rb_writer_await_room(struct rb_writer *writer, uint64_t size, uint64_t deadline);
 /* Ends every wait for room. What was committed still goes out. */
@@ -78,7 +82,7 @@ void rb_writer_stop(struct rb_writer *writer);
 bool rb_writer_put_one_off(struct rb_writer *writer, uint8_t *bytes, uint64_t size);
 
 struct rb_writer_progress {
-    uint64_t consumed, end;
+    uint64_t consumed, taken, end;
     bool has_one_off;
 };
 

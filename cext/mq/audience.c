@@ -1,105 +1,262 @@
 #include "mq/audience.h"
 
-#include "base/clock.h"
-
-/* What makes one member of a group a better choice than another. */
+/* What makes one member of a group, or one cohort, a better choice than another. */
 enum rank {
+    DESERTED,
     OVERFLOWS,
     WORTH_WAITING_FOR,
     HAS_ROOM,
 };
 
-static struct rb_reach start(struct rb_router *router)
+/* The record that an audience is being found for. */
+struct search {
+    struct rb_router *router;
+    struct rb_reach reach;
+    uint64_t size;
+    bool needs_members;
+    const struct rb_group *only; /* or NULL for everybody */
+    const uint64_t *user;        /* or NULL for any */
+};
+
+static struct search start(struct rb_router *router, uint64_t size)
 {
     router->stamp++;
     rb_fifo_clear(&router->audience);
     rb_fifo_clear(&router->choices);
-    return (struct rb_reach){.in_line = UINT64_MAX, .set_aside = UINT64_MAX};
+    return (struct search){router, {.in_line = UINT64_MAX, .copied = UINT64_MAX}, .size = size};
 }
 
-static void seat(struct rb_reach *reach, struct rb_outlet *outlet, bool in_line, uint64_t size)
+static void add_seat(struct search *search, struct rb_seat seat)
 {
-    struct rb_router *router = outlet->router;
-    if (outlet->stamp == router->stamp)
+    *RB_PUSH(&search->router->audience, struct rb_seat) = seat;
+}
+
+static void wait_for(struct search *search, struct rb_outlet *holder)
+{
+    search->reach.waits = true;
+    search->reach.holder = holder ? holder->id : 0;
+    if (holder)
+        holder->awaited = true;
+}
+
+static void seat(struct search *search, struct rb_outlet *outlet, bool in_line)
+{
+    struct rb_reach *reach = &search->reach;
+    if (outlet->stamp == search->router->stamp)
         return;
-    outlet->stamp = router->stamp;
+    outlet->stamp = outlet->met = search->router->stamp;
     uint64_t room = rb_outlet_room(outlet);
-    enum rb_way way = in_line                        ? RB_IN_LINE
-                      : rb_outlet_fits(outlet, size) ? RB_SET_ASIDE
-                                                     : RB_OVERFLOW;
+    enum rb_way way = in_line                                ? RB_IN_LINE
+                      : rb_outlet_fits(outlet, search->size) ? RB_SET_ASIDE
+                                                             : RB_OVERFLOW;
     if (way == RB_IN_LINE && !room && rb_outlet_is_overdrawn(outlet))
-        reach->awaited = outlet;
+        wait_for(search, outlet);
     if (way == RB_IN_LINE)
         reach->in_line = rb_min(reach->in_line, room);
     else if (way == RB_SET_ASIDE)
-        reach->set_aside = rb_min(reach->set_aside, room);
+        reach->copied = rb_min(reach->copied, room);
     else
         reach->overflow = rb_max(reach->overflow, room);
-    *RB_PUSH(&router->audience, struct rb_seat) = (struct rb_seat){outlet, way};
+    add_seat(search, (struct rb_seat){.outlet = outlet, .way = way});
 }
 
-/* Among members of one rank, the one that was served longest ago is chosen. */
-static void consider(struct rb_interest *member, uint64_t size)
+/* ---- Groups ---- */
+
+static enum rank rank_of_member(const struct rb_outlet *member, bool has_room)
 {
-    struct rb_outlet *outlet = member->outlet;
-    struct rb_router *router = outlet->router;
-    struct rb_group *group = member->group;
-    int rank = rb_outlet_fits(outlet, size) ? HAS_ROOM
-               : outlet->policy == RB_BLOCK ? WORTH_WAITING_FOR
-                                            : OVERFLOWS;
+    return has_room ? HAS_ROOM : member->terms.policy == RB_BLOCK ? WORTH_WAITING_FOR : OVERFLOWS;
+}
+
+/* Among members of one rank, the one that was served longest ago. With `size` 0, none has room. */
+static struct rb_outlet *best_member(const struct rb_cohort *cohort, uint64_t size, enum rank *rank)
+{
+    struct rb_outlet *best = NULL;
+    *rank = DESERTED;
+    RB_EACH (node, &cohort->members) {
+        struct rb_outlet *member = rb_member_at(node)->outlet;
+        enum rank own = rank_of_member(member, size && rb_outlet_fits(member, size));
+        if (member->over || own < *rank ||
+            (own == *rank && member->hand.served >= best->hand.served))
+            continue;
+        best = member;
+        *rank = own;
+    }
+    return best;
+}
+
+static enum rank rank_of_cohort(const struct rb_cohort *cohort, uint64_t size)
+{
+    enum rank rank;
+    if (cohort->resuming && rb_cohort_fits(cohort, size))
+        return HAS_ROOM;
+    best_member(cohort, cohort->resuming ? 0 : size, &rank);
+    return rank;
+}
+
+static bool is_better(const struct rb_cohort *one, const struct rb_cohort *other, uint64_t size)
+{
+    enum rank rank = rank_of_cohort(one, size), others = rank_of_cohort(other, size);
+    if (rank != others)
+        return rank > others;
+    if (one->allowance.used != other->allowance.used)
+        return one->allowance.used < other->allowance.used;
+    return one->served < other->served;
+}
+
+static void consider(struct search *search, struct rb_cohort *cohort)
+{
+    struct rb_router *router = search->router;
+    struct rb_group *group = cohort->group;
+    /* A deserted cohort collects only to keep the messages behind its backlog in order. */
+    if (!cohort->members.first && (search->needs_members || !cohort->parcels.first))
+        return;
+    if ((search->only && group != search->only) || (search->user && *search->user != cohort->user))
+        return;
     if (group->stamp != router->stamp) {
         group->stamp = router->stamp;
+        group->choice = cohort;
         *RB_PUSH(&router->choices, struct rb_group *) = group;
-    } else if (rank < group->rank ||
-               (rank == group->rank && member->served >= group->choice->served)) {
         return;
     }
-    group->choice = member;
-    group->rank = rank;
+    search->reach.copied = 0; /* the next record may be for the other cohort */
+    if (is_better(cohort, group->choice, search->size))
+        group->choice = cohort;
 }
 
-static void seat_groups(struct rb_router *router, struct rb_reach *reach, uint64_t size)
+/* Marks those who match the record both in a group and in some other way. */
+static void find_overlaps(struct rb_router *router, struct rb_group **groups, size_t count)
 {
+    for (size_t i = 0; i < count; i++)
+        RB_EACH (node, &groups[i]->choice->members) {
+            struct rb_outlet *member = rb_member_at(node)->outlet;
+            if (member->met == router->stamp)
+                member->met_twice = router->stamp;
+            member->met = router->stamp;
+        }
+}
+
+static bool has_overlap(const struct rb_cohort *cohort)
+{
+    RB_EACH (node, &cohort->members)
+        if (rb_member_at(node)->outlet->met_twice == cohort->group->router->stamp)
+            return true;
+    return false;
+}
+
+/* A record goes straight to a member if none can be dealt to, or if a later deal could bring it to
+ * one of them twice. */
+static void seat_cohort(struct search *search, struct rb_cohort *cohort, bool may_overlap)
+{
+    bool is_direct =
+        cohort->members.first && (!cohort->resuming || (may_overlap && has_overlap(cohort)));
+    cohort->served = search->router->stamp;
+    if (!is_direct && rb_cohort_fits(cohort, search->size)) {
+        search->reach.copied = rb_min(search->reach.copied, rb_cohort_room(cohort));
+        add_seat(search, (struct rb_seat){.cohort = cohort, .way = RB_IN_BACKLOG});
+        return;
+    }
+    enum rank rank;
+    struct rb_outlet *member = best_member(cohort, is_direct ? search->size : 0, &rank);
+    search->reach.copied = 0; /* the next record is for the next member */
+    if (rank == WORTH_WAITING_FOR || rank == DESERTED) {
+        cohort->group->awaited = true;
+        wait_for(search, member);
+        return;
+    }
+    member->hand.served = search->router->stamp;
+    if (is_direct)
+        seat(search, member, false);
+    else
+        add_seat(search, (struct rb_seat){.outlet = member, .way = RB_OVERFLOW});
+}
+
+static void seat_groups(struct search *search)
+{
+    struct rb_router *router = search->router;
     struct rb_group **groups = RB_ITEMS(&router->choices, struct rb_group *);
     size_t count = RB_COUNT(&router->choices, struct rb_group *);
-    for (size_t i = 0; i < count; i++)
-        if (groups[i]->rank == WORTH_WAITING_FOR)
-            reach->awaited = groups[i]->choice->outlet;
-    for (size_t i = 0; i < count && !reach->awaited; i++) {
-        groups[i]->choice->served = router->stamp;
-        seat(reach, groups[i]->choice->outlet, false, size);
-        reach->set_aside = 0; /* the next record is for the next member */
-    }
+    bool may_overlap = count > 1 || rb_fifo_size(&router->audience);
+    if (may_overlap)
+        find_overlaps(router, groups, count);
+    for (size_t i = 0; i < count && !search->reach.waits; i++)
+        seat_cohort(search, groups[i]->choice, may_overlap);
 }
 
-static void invite(struct rb_reach *reach, struct rb_interest *interest, uint64_t size)
+/* ---- Everybody ---- */
+
+static void invite(struct search *search, struct rb_interest *interest)
 {
     struct rb_outlet *outlet = interest->outlet;
-    if (interest->log)
-        reach->log = interest->log;
-    if (!outlet || !outlet->writer.subscription)
+    if (interest->cohort)
+        consider(search, interest->cohort);
+    else if (search->only)
         return;
-    if (interest->group)
-        consider(interest, size);
-    else
-        seat(reach, outlet, outlet->policy == RB_BLOCK, size);
+    else if (interest->log)
+        search->reach.log = interest->log;
+    else if (outlet && !outlet->over)
+        seat(search, outlet, outlet->terms.policy == RB_BLOCK);
 }
 
-struct rb_reach rb_audience_of_matches(struct rb_router *router, uint64_t size)
+static void invite_matches(struct search *search)
 {
-    struct rb_reach reach = start(router);
+    struct rb_router *router = search->router;
     for (size_t i = 0; i < RB_COUNT(&router->matches, struct rb_list *); i++)
         RB_EACH (node, RB_ITEMS(&router->matches, struct rb_list *)[i])
-            invite(&reach, RB_CONTAINER(node, struct rb_interest, in_trie), size);
+            invite(search, RB_CONTAINER(node, struct rb_interest, in_trie));
     for (size_t i = 0; i < RB_COUNT(&router->passed, uint64_t); i++)
-        invite(&reach, (void *)(uintptr_t)RB_ITEMS(&router->passed, uint64_t)[i], size);
-    seat_groups(router, &reach, size);
-    return reach;
+        invite(search, (void *)(uintptr_t)RB_ITEMS(&router->passed, uint64_t)[i]);
+}
+
+struct rb_reach rb_audience_of_matches(struct rb_router *router, const struct rb_record *record)
+{
+    struct search search = start(router, record->size);
+    search.needs_members = record->kind == RB_REQUEST;
+    invite_matches(&search);
+    if (rb_fifo_size(&router->choices))
+        seat_groups(&search);
+    return search.reach;
+}
+
+struct rb_reach rb_audience_of_returned(struct rb_router *router, const struct rb_record *record,
+                                        const uint64_t *user)
+{
+    struct search search = start(router, record->size);
+    search.user = user;
+    if ((search.only = rb_map_get(&router->groups, record->envelope.address)))
+        invite_matches(&search);
+    if (!rb_fifo_size(&router->choices))
+        return search.reach;
+    struct rb_cohort *cohort = search.only->choice;
+    enum rank rank;
+    if (rb_cohort_fits(cohort, record->size)) {
+        add_seat(&search, (struct rb_seat){.cohort = cohort, .way = RB_IN_BACKLOG});
+    } else {
+        cohort->group->awaited = true;
+        wait_for(&search, best_member(cohort, 0, &rank));
+    }
+    return search.reach;
+}
+
+struct rb_cohort *rb_cohort_for_record(struct rb_group *group, struct rb_range range)
+{
+    struct rb_router *router = group->router;
+    struct rb_record record;
+    if (!rb_record_read(rb_range_bytes(range), range.size, &record) ||
+        rb_topic_fault(record.topic, false) || !rb_headers_are_valid(record.headers))
+        return NULL;
+    rb_trie_match(&router->trie, record.topic, &router->matches);
+    rb_filter_sets_find(router, &router->matches, &router->matched_filter_sets);
+    rb_filter_sets_match(router, &router->matched_filter_sets, record.headers, &router->passed);
+    struct search search = start(router, record.size);
+    search.needs_members = true;
+    search.only = group;
+    invite_matches(&search);
+    return rb_fifo_size(&router->choices) ? group->choice : NULL;
 }
 
 struct rb_reach rb_audience_of_logs(struct rb_router *router)
 {
-    struct rb_reach reach = start(router);
+    struct rb_reach reach = start(router, 0).reach;
     for (size_t i = 0; i < RB_COUNT(&router->matches, struct rb_list *) && !reach.log; i++)
         RB_EACH (node, RB_ITEMS(&router->matches, struct rb_list *)[i])
             if (!reach.log)
@@ -111,16 +268,16 @@ struct rb_outlet *rb_find_requester(struct rb_router *router, uint64_t address,
                                     struct rb_bytes topic)
 {
     struct rb_outlet *outlet = rb_map_get(&router->outlets, address);
-    bool listens = outlet && outlet->policy == RB_REPLIES && outlet->writer.subscription;
-    return listens && rb_permit_allows(outlet->permit, topic) ? outlet : NULL;
+    bool listens = outlet && outlet->terms.policy == RB_REPLIES && !outlet->over;
+    return listens && rb_permit_allows(outlet->terms.permit, topic) ? outlet : NULL;
 }
 
-struct rb_reach rb_audience_of_reply(struct rb_router *router, uint64_t address,
-                                     struct rb_bytes topic, uint64_t size)
+struct rb_reach rb_audience_of_reply(struct rb_router *router, const struct rb_record *record,
+                                     struct rb_bytes topic)
 {
-    struct rb_reach reach = start(router);
-    struct rb_outlet *outlet = rb_find_requester(router, address, topic);
+    struct search search = start(router, record->size);
+    struct rb_outlet *outlet = rb_find_requester(router, record->envelope.address, topic);
     if (outlet)
-        seat(&reach, outlet, false, size);
-    return reach;
+        seat(&search, outlet, false);
+    return search.reach;
 }

@@ -2,35 +2,46 @@
 #ifndef RB_AUDIENCE_H
 #define RB_AUDIENCE_H
 
-#include "mq/router.h"
+#include "mq/group.h"
 
 enum rb_way {
     RB_IN_LINE,   /* it may hold the publisher back */
     RB_SET_ASIDE, /* it may not */
     RB_OVERFLOW,
+    RB_IN_BACKLOG, /* of a cohort */
 };
 
 struct rb_seat {
-    struct rb_outlet *outlet;
+    union {
+        struct rb_outlet *outlet;
+        struct rb_cohort *cohort;
+    };
     enum rb_way way;
 };
 
 /* How far the same seats serve for the records that follow. */
 struct rb_reach {
-    uint64_t in_line, set_aside; /* the least room among those of each way */
-    uint64_t overflow;           /* a record this small would fit one that overflows */
-    struct rb_outlet *awaited;   /* if not NULL, the record has to wait for its credit */
-    struct rb_log *log;          /* the one that keeps it, or NULL */
+    uint64_t in_line, copied; /* the least room among those in line, and among those that copy */
+    uint64_t overflow;        /* a record this small would fit one that overflows */
+    bool waits;               /* the record has to wait for room */
+    uint64_t holder;          /* then the id of an outlet that is to blame, or 0 */
+    struct rb_log *log;       /* the one that keeps it, or NULL */
 };
 
 /* For a record whose patterns are the router's `matches`, and whose filters its `passed`. */
-struct rb_reach rb_audience_of_matches(struct rb_router *router, uint64_t size);
-/* The same, less every outlet. */
+struct rb_reach rb_audience_of_matches(struct rb_router *router, const struct rb_record *record);
+/* The same, less all but the group that it is returned to. If `user` is not NULL, less the cohorts
+ * of other users too. */
+struct rb_reach rb_audience_of_returned(struct rb_router *router, const struct rb_record *record,
+                                        const uint64_t *user);
+/* The same, less every outlet and group. */
 struct rb_reach rb_audience_of_logs(struct rb_router *router);
-struct rb_reach rb_audience_of_reply(struct rb_router *router, uint64_t address,
-                                     struct rb_bytes topic, uint64_t size);
+struct rb_reach rb_audience_of_reply(struct rb_router *router, const struct rb_record *record,
+                                     struct rb_bytes topic);
 /* The outlet for replies at that address, if it is there and could have asked on `topic`. */
 struct rb_outlet *rb_find_requester(struct rb_router *router, uint64_t address,
                                     struct rb_bytes topic);
+/* A cohort of the group that has members and matches the record in `range`. Not during a pass. */
+struct rb_cohort *rb_cohort_for_record(struct rb_group *group, struct rb_range range);
 
 #endif

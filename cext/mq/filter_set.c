@@ -5,7 +5,7 @@
 #include "mq/router.h"
 
 struct rb_filter_set {
-    struct rb_interest member; /* of no outlet and no log */
+    struct rb_interest member; /* of nobody */
     struct rb_index index;
 };
 
@@ -15,11 +15,13 @@ static struct rb_filter_set *filter_set_in(const struct rb_router *router,
     return rb_map_get(&router->filter_sets, (uintptr_t)members);
 }
 
-void rb_filter_set_add(struct rb_interest *interest, struct rb_bytes pattern,
-                       const struct rb_filter *filter)
+void rb_interest_enter(struct rb_router *router, struct rb_trie *trie, struct rb_interest *interest,
+                       struct rb_bytes pattern, const struct rb_filter *filter)
 {
-    struct rb_router *router = interest->outlet->router;
-    struct rb_trie *trie = rb_outlet_trie(interest->outlet);
+    if (!filter) {
+        rb_trie_add(trie, pattern, &interest->in_trie);
+        return;
+    }
     struct rb_filter_set *made = rb_alloc(sizeof *made);
     rb_trie_add(trie, pattern, &made->member.in_trie);
     struct rb_list *members = made->member.in_trie.list;
@@ -33,15 +35,19 @@ void rb_filter_set_add(struct rb_interest *interest, struct rb_bytes pattern,
         rb_index_add(&interest->filter_set->index, &router->names, filter, (uintptr_t)interest);
 }
 
-void rb_filter_set_remove(struct rb_interest *interest)
+void rb_interest_withdraw(struct rb_router *router, struct rb_trie *trie,
+                          struct rb_interest *interest)
 {
-    struct rb_router *router = interest->outlet->router;
     struct rb_filter_set *filter_set = interest->filter_set;
+    if (!filter_set) {
+        rb_trie_remove(trie, &interest->in_trie);
+        return;
+    }
     rb_index_remove(&filter_set->index, &router->names, interest->rule);
     if (filter_set->index.count)
         return;
     rb_map_remove(&router->filter_sets, (uintptr_t)filter_set->member.in_trie.list);
-    rb_trie_remove(rb_outlet_trie(interest->outlet), &filter_set->member.in_trie);
+    rb_trie_remove(trie, &filter_set->member.in_trie);
     free(filter_set);
 }
 

@@ -1,18 +1,10 @@
-/* A client's stream of records in the broker: when it is routed, and how a record that is larger
- * than its ring is put together. */
+/* A client's stream of records in the broker: when it is routed, and how far its client may count
+ * it as done. */
 #include <stdlib.h>
 
-#include "base/clock.h"
-#include "mq/router.h"
+#include "mq/outlet.h"
 
-/* The end of a large record stays unacknowledged until all of it has been sent on. */
-#define LAST_WORD 8
 #define REPLAY_RING_SIZE (1 << 20)
-
-static uint64_t accepted(const struct rb_inlet *inlet)
-{
-    return rb_min(rb_ring_head(inlet->ring), inlet->limit);
-}
 
 static void note_held(struct rb_inlet *inlet)
 {
@@ -36,58 +28,143 @@ static void note_caught_up(struct rb_inlet *inlet)
     inlet->held_since = 0;
 }
 
-/* ---- Large records ---- */
+/* ---- What its client is waiting for ---- */
 
-/* RB_LARGE once there is a ring for the record at `routed`. */
-static enum rb_step start_large(struct rb_inlet *inlet)
+/* The position before which all has been queued within its subscribers' credit. */
+static uint64_t routed_in_credit(const struct rb_inlet *inlet)
 {
-    struct rb_router *router = inlet->router;
-    struct rb_record record;
-    rb_record_read(rb_ring_at(inlet->ring, inlet->routed), sizeof(struct rb_prefix), &record);
-    if (record.size > rb_largest_record(router->max_payload) ||
-        record.size <= inlet->ring->capacity) {
-        rb_fail(RB_LOST, "protocol error: a record is larger than max_message_size");
-        return RB_MALFORMED;
-    }
-    if (router->assembling[inlet->terms.of_replies] + record.size > router->budget)
-        return RB_WAITING;
-    if (!(inlet->large = rb_ring_create(record.size)))
-        return RB_MALFORMED;
-    inlet->large_start = inlet->routed;
-    router->assembling[inlet->terms.of_replies] += record.size;
-    return RB_LARGE;
+    if (!inlet->overdraft)
+        return inlet->routed;
+    return inlet->overdraft->ring == inlet->ring ? inlet->overdraft->start : inlet->large_start;
 }
 
-static void drop_large(struct rb_inlet *inlet)
+/* A flush ends when its records are routed and synced, though they may be on their way still. */
+static uint64_t taken(const struct rb_inlet *inlet)
 {
-    if (!inlet->large)
+    struct rb_node *unsynced = inlet->source.appends.first;
+    if (!unsynced)
+        return routed_in_credit(inlet);
+    uint64_t position = RB_CONTAINER(unsynced, struct rb_append, in_source)->position;
+    return rb_min(routed_in_credit(inlet), position - inlet->resumption.base);
+}
+
+static void tell_taken(struct rb_inlet *inlet)
+{
+    if (inlet->input && inlet->terms.resumes)
+        rb_input_take(inlet->input, taken(inlet));
+}
+
+/* Hurries whatever holds the part of the ring that its client needs, or will soon. */
+static void press(struct rb_inlet *inlet)
+{
+    struct rb_ring *ring = inlet->ring;
+    uint64_t head = rb_ring_head(ring), asked = inlet->input ? inlet->input->asked : 0;
+    bool is_over = inlet->retired || inlet->limit != UINT64_MAX;
+    ring->wanted = is_over ? UINT64_MAX : rb_max(asked, head - rb_min(head, ring->capacity / 2));
+    bool is_pressed = ring->holds.first && rb_ring_tail(ring) < ring->wanted;
+    /* A poll for each pass would double the frames of a subscriber that keeps up. */
+    if (inlet->overdraft || is_over || (is_pressed && asked > rb_ring_tail(ring)) ||
+        head - inlet->polled >= ring->capacity / 4) {
+        inlet->polled = head;
+        rb_streams_poll(inlet->router);
+    }
+    if (is_pressed || inlet->overdraft) {
+        rb_list_append(&inlet->router->pressed, &inlet->pressed);
+        rb_router_review_soon(inlet->router);
+    }
+}
+
+static bool is_stopped(const struct rb_inlet *inlet)
+{
+    return inlet->overdraft || inlet->waiting.list;
+}
+
+/* An outlet that has had bytes of the ring for a while, without confirming any. */
+static struct rb_outlet *silent_holder(const struct rb_inlet *inlet)
+{
+    uint64_t now = rb_now();
+    RB_EACH (node, &inlet->router->keeping) {
+        struct rb_outlet *outlet = RB_CONTAINER(node, struct rb_outlet, keeping);
+        if (now - outlet->stirred_at >= RB_PLEDGE_TIME && rb_stream_holds(outlet, inlet->ring))
+            return outlet;
+    }
+    RB_EACH (node, &inlet->router->deferring) {
+        struct rb_outlet *outlet = RB_CONTAINER(node, struct rb_outlet, deferring);
+        if (rb_stream_holds(outlet, inlet->ring))
+            return outlet;
+    }
+    return NULL;
+}
+
+bool rb_inlet_review(struct rb_inlet *inlet)
+{
+    struct rb_ring *ring = inlet->ring;
+    bool is_pressed = !is_stopped(inlet) && ring->holds.first && rb_ring_tail(ring) < ring->wanted;
+    if (!is_pressed)
+        rb_list_remove(&inlet->pressed);
+    if (is_stopped(inlet))
+        return false;
+    bool waits = !inlet->input || inlet->input->asked > rb_ring_tail(ring) || !rb_ring_room(ring);
+    struct rb_outlet *holder = is_pressed && waits ? silent_holder(inlet) : NULL;
+    const struct rb_outlet *vault = rb_map_get(&inlet->router->outlets, inlet->terms.vault);
+    /* A client that is leaving cannot be kept for as long as a group's backlog takes. */
+    if (holder && holder->deferred_size && (!vault || vault->over)) {
+        rb_stream_set_deferred_aside(holder);
+    } else if (holder) {
+        rb_fifo_clear(&inlet->debts);
+        *RB_PUSH(&inlet->debts, struct rb_debt) = (struct rb_debt){holder->id, UINT64_MAX};
+        note_held(inlet);
+    } else {
+        note_caught_up(inlet);
+    }
+    return is_pressed;
+}
+
+/* ---- The end ---- */
+
+static void finish(struct rb_inlet *inlet)
+{
+    note_caught_up(inlet);
+    if (inlet->overdraft)
+        inlet->overdraft->ended = NULL;
+    inlet->overdraft = NULL;
+    rb_large_drop(inlet);
+    rb_list_remove(&inlet->pressed);
+    rb_task_cancel(&inlet->task);
+    rb_ring_disown(&inlet->ring);
+}
+
+static void on_freed(void *owner)
+{
+    rb_task_defer(&((struct rb_inlet *)owner)->task);
+}
+
+static void retire(struct rb_inlet *inlet)
+{
+    if (inlet->retired)
         return;
-    inlet->router->assembling[inlet->terms.of_replies] -= inlet->large->capacity;
-    rb_ring_disown(&inlet->large);
-    rb_router_resume(inlet->router);
-}
-
-/* RB_LARGE once it is routed. */
-static enum rb_step route_large(struct rb_inlet *inlet)
-{
-    struct rb_ring *large = inlet->large;
-    uint64_t have = rb_ring_head(large), from = inlet->large_start + have, position = 0;
-    uint64_t size = rb_min(large->capacity - have, accepted(inlet) - rb_min(from, accepted(inlet)));
-    memcpy(rb_ring_at(large, have), rb_ring_at(inlet->ring, from), size);
-    rb_ring_advance(large, size);
-    have += size;
-    rb_ring_release(inlet->ring, inlet->large_start + rb_min(have, large->capacity - LAST_WORD));
-    if (have < large->capacity)
-        return RB_INCOMPLETE;
-    enum rb_step step = rb_router_pass(inlet, large, &position, have);
-    if (step == RB_WAITING || step == RB_MALFORMED)
-        return step;
-    if (position != have) {
-        rb_fail(RB_LOST, "protocol error: a record changed its size");
-        return RB_MALFORMED;
+    inlet->retired = true;
+    inlet->synced = rb_source_leave(&inlet->source, inlet->resumption.base + inlet->routed);
+    if (inlet->input) {
+        /* The publisher learns how far it got, and so what it has to send again. */
+        rb_input_report(inlet->input);
+        rb_input_cancel(inlet->input);
     }
-    inlet->routed += have;
-    return RB_LARGE;
+    inlet->input = NULL;
+    if (inlet->cursor)
+        rb_cursor_destroy(inlet->cursor);
+    inlet->cursor = NULL;
+    inlet->replaying = false;
+    rb_list_remove(&inlet->waiting);
+    if (!inlet->overdraft) {
+        rb_large_drop(inlet);
+        note_caught_up(inlet);
+    }
+    inlet->ring->freed = on_freed;
+    inlet->ring->owner = inlet;
+    rb_ring_release(inlet->ring, rb_max(inlet->routed, rb_ring_released(inlet->ring)));
+    press(inlet);
+    rb_task_defer(&inlet->task);
 }
 
 /* ---- Routing ---- */
@@ -96,53 +173,45 @@ static enum rb_step route_large(struct rb_inlet *inlet)
 static enum rb_step route_some(struct rb_inlet *inlet)
 {
     if (inlet->large && inlet->routed == inlet->large_start)
-        return route_large(inlet);
-    drop_large(inlet);
-    uint64_t end = rb_max(accepted(inlet), inlet->routed);
+        return rb_large_route(inlet);
+    rb_large_drop(inlet);
+    uint64_t end = rb_max(rb_inlet_accepted(inlet), inlet->routed);
     enum rb_step step = rb_router_pass(inlet, inlet->ring, &inlet->routed, end);
     rb_ring_release(inlet->ring, inlet->routed);
-    return step == RB_LARGE && !inlet->overdraft ? start_large(inlet) : step;
+    return step == RB_LARGE && !inlet->overdraft ? rb_large_start(inlet) : step;
 }
 
-static void stop_replay(struct rb_inlet *inlet)
+static void route(struct rb_inlet *inlet)
 {
-    if (inlet->cursor)
-        rb_cursor_destroy(inlet->cursor);
-    inlet->cursor = NULL;
-}
-
-static void finish(struct rb_inlet *inlet)
-{
-    note_caught_up(inlet);
-    stop_replay(inlet);
-    drop_large(inlet);
-    rb_list_remove(&inlet->waiting);
-    rb_task_cancel(&inlet->task);
-    rb_ring_unref(inlet->ring);
-    inlet->ring = NULL;
-}
-
-static void on_task(struct rb_task *task)
-{
-    struct rb_inlet *inlet = RB_CONTAINER(task, struct rb_inlet, task);
     rb_fifo_clear(&inlet->debts);
     rb_list_remove(&inlet->waiting);
     enum rb_step step;
     while ((step = route_some(inlet)) == RB_LARGE && !inlet->overdraft)
         continue;
+    tell_taken(inlet);
+    press(inlet);
     if (step == RB_MALFORMED) {
         if (inlet->input)
             rb_link_reject(&inlet->input->conn->link);
-        inlet->replaying = false;
-    } else if (inlet->overdraft) {
-        return;
-    } else if (step == RB_WAITING) {
+        retire(inlet);
+    } else if (step == RB_WAITING && !inlet->overdraft) {
         rb_list_append(&inlet->router->waiting, &inlet->waiting);
         note_held(inlet);
-        return;
+    } else if (!inlet->overdraft) {
+        note_caught_up(inlet);
+        if (!inlet->input && !inlet->replaying)
+            retire(inlet);
     }
-    note_caught_up(inlet);
-    if (!inlet->input && !inlet->replaying) {
+}
+
+static void on_task(struct rb_task *task)
+{
+    struct rb_inlet *inlet = RB_CONTAINER(task, struct rb_inlet, task);
+    if (inlet->overdraft)
+        return;
+    if (!inlet->retired && !inlet->paused) {
+        route(inlet);
+    } else if (inlet->retired && !inlet->ring->holds.first) {
         finish(inlet);
         rb_notice_post(&inlet->notice);
     }
@@ -151,8 +220,13 @@ static void on_task(struct rb_task *task)
 static void on_arrived(void *owner)
 {
     struct rb_inlet *inlet = owner;
-    if (inlet->ring && !inlet->overdraft && !inlet->waiting.list)
+    if (inlet->ring && !is_stopped(inlet))
         rb_task_defer(&inlet->task);
+}
+
+static void on_asked(void *owner)
+{
+    press(owner);
 }
 
 static void on_ended(void *owner, enum rb_status status)
@@ -163,7 +237,7 @@ static void on_ended(void *owner, enum rb_status status)
     on_arrived(inlet);
 }
 
-static const struct rb_input_ops input_ops = {.arrived = on_arrived, .ended = on_ended};
+static const struct rb_input_ops input_ops = {on_arrived, on_asked, on_ended};
 
 static void on_replayed(void *owner, bool last)
 {
@@ -181,6 +255,11 @@ static void on_fault(struct rb_source *source, const char *fault)
         rb_input_tell_fault(inlet->input, fault);
 }
 
+static void on_synced(struct rb_source *source)
+{
+    tell_taken(RB_CONTAINER(source, struct rb_inlet, source));
+}
+
 static void on_repaid(struct rb_hold *hold)
 {
     struct rb_inlet *inlet = hold->owner;
@@ -193,8 +272,6 @@ void rb_inlet_park(struct rb_inlet *inlet, struct rb_hold *overdraft)
     inlet->overdraft = overdraft;
     overdraft->ended = on_repaid;
     overdraft->owner = inlet;
-    /* A replay's ring refills as it is released, which may have called for another pass. */
-    rb_task_cancel(&inlet->task);
     note_held(inlet);
 }
 
@@ -207,10 +284,12 @@ static uint64_t holder(const struct rb_inlet *inlet)
     for (size_t i = 0; i < RB_COUNT(&inlet->debts, struct rb_debt); i++) {
         struct rb_debt debt = RB_ITEMS(&inlet->debts, struct rb_debt)[i];
         const struct rb_outlet *outlet = rb_map_get(&inlet->router->outlets, debt.outlet);
-        if (!outlet || !outlet->writer.subscription)
+        if (!outlet || outlet->over)
             continue;
         id = debt.outlet;
-        if (outlet->writer.subscription->dequeued < debt.end)
+        uint64_t delivered =
+            outlet->terms.resumes ? outlet->arrived : outlet->writer.subscription->dequeued;
+        if (delivered < debt.end)
             break;
     }
     return id;
@@ -225,13 +304,15 @@ enum rb_status rb_inlet_create(struct rb_router *router, struct rb_conn *conn, u
         .router = router,
         .terms = terms,
         .resumption = resumption,
-        .source = {.key = resumption.key, .on_fault = on_fault},
+        .source = {.key = resumption.key, .on_fault = on_fault, .on_synced = on_synced},
+        .paused = true,
+        .made_at = rb_now(),
         .limit = UINT64_MAX,
         .task.run = on_task,
     };
+    enum rb_input_mode mode = terms.resumes ? RB_INPUT_TAKEN_FIRST : RB_INPUT_ACKNOWLEDGED;
     rb_lock();
-    enum rb_status status =
-        rb_input_open(conn, bid, size, RB_INPUT_ACKNOWLEDGED, &input_ops, inlet, &inlet->input);
+    enum rb_status status = rb_input_open(conn, bid, size, mode, &input_ops, inlet, &inlet->input);
     if (status) {
         free(inlet);
     } else {
@@ -265,19 +346,28 @@ enum rb_status rb_inlet_create_replay(struct rb_router *router, struct rb_log *s
     return rb_leave(status);
 }
 
+void rb_inlet_pause(struct rb_inlet *inlet, bool paused)
+{
+    rb_lock();
+    inlet->paused = paused;
+    on_arrived(inlet);
+    rb_leave(RB_OK);
+}
+
 struct rb_inlet_stats rb_inlet_read_stats(struct rb_inlet *inlet, bool watch)
 {
     rb_lock();
-    struct rb_inlet_stats stats = {.traffic = inlet->traffic, .done = !inlet->ring};
-    if (inlet->ring) {
-        stats.busy = inlet->overdraft || inlet->waiting.list || inlet->task.node.list;
-        stats.backlog = accepted(inlet) - rb_min(rb_ring_tail(inlet->ring), accepted(inlet)) +
-                        (inlet->large ? rb_ring_head(inlet->large) : 0);
-        if (inlet->large && inlet->input && rb_ring_room(inlet->ring) &&
-            rb_ring_head(inlet->large) < inlet->large->capacity)
-            stats.starved_at = inlet->large_start + rb_ring_head(inlet->large);
+    struct rb_ring *ring = inlet->ring, *large = inlet->large;
+    struct rb_inlet_stats stats = {.traffic = inlet->traffic, .done = !ring};
+    if (ring) {
+        uint64_t end = rb_inlet_accepted(inlet);
+        stats.busy = is_stopped(inlet) || inlet->task.node.list || inlet->replaying ||
+                     (ring->holds.first && !inlet->source.faulted_by) ||
+                     (inlet->paused && !inlet->retired && end > inlet->routed);
+        stats.backlog = end - rb_min(taken(inlet), end);
+        if (large && inlet->input && rb_ring_room(ring) && inlet->assembly == RB_ASSEMBLING)
+            stats.starved_at = inlet->large_start + rb_ring_head(large);
     }
-    stats.busy |= inlet->replaying || (inlet->source.appends.first && !inlet->source.faulted_by);
     if (inlet->held_since) {
         stats.held_for = rb_max(rb_now() - inlet->held_since, 1);
         stats.held_by = holder(inlet);
@@ -291,43 +381,55 @@ struct rb_inlet_stats rb_inlet_read_stats(struct rb_inlet *inlet, bool watch)
 void rb_inlet_stop(struct rb_inlet *inlet)
 {
     rb_lock();
-    if (inlet->ring && !inlet->cursor)
-        inlet->limit = accepted(inlet);
-    rb_unlock();
-}
-
-/* Otherwise its overdraft would keep the whole of its ring in memory. */
-static void settle_debts(struct rb_inlet *inlet)
-{
-    inlet->overdraft->ended = NULL;
-    uint64_t stamp = ++inlet->router->stamp;
-    for (size_t i = 0; i < RB_COUNT(&inlet->debts, struct rb_debt) && !inlet->large; i++) {
-        uint64_t id = RB_ITEMS(&inlet->debts, struct rb_debt)[i].outlet;
-        struct rb_outlet *outlet = rb_map_get(&inlet->router->outlets, id);
-        if (outlet && outlet->writer.subscription && outlet->stamp != stamp) {
-            outlet->stamp = stamp;
-            rb_subscription_set_aside(outlet->writer.subscription);
-        }
+    if (inlet->ring && !inlet->cursor) {
+        inlet->limit = rb_inlet_accepted(inlet);
+        press(inlet);
     }
+    rb_leave(RB_OK);
 }
 
-struct rb_progress rb_inlet_destroy(struct rb_inlet *inlet)
+struct rb_progress rb_inlet_retire(struct rb_inlet *inlet)
 {
     rb_lock();
-    uint64_t base = inlet->resumption.base;
-    struct rb_progress progress = {rb_source_leave(&inlet->source, base + inlet->routed),
+    retire(inlet);
+    uint64_t base = inlet->resumption.base, safe = routed_in_credit(inlet);
+    if (inlet->ring)
+        safe = rb_min(safe, rb_ring_tail(inlet->ring));
+    struct rb_progress progress = {rb_min(base + safe, inlet->synced),
                                    base + rb_max(inlet->routed, inlet->resumption.repeats)};
-    if (inlet->input) {
-        /* The publisher learns how far it got, and so what it has to send again. */
-        rb_input_report(inlet->input);
-        rb_input_cancel(inlet->input);
+    rb_leave(RB_OK);
+    return progress;
+}
+
+/* Otherwise a few bytes would keep the whole of its ring in memory. */
+static void free_ring(struct rb_inlet *inlet)
+{
+    struct rb_router *router = inlet->router;
+    uint64_t stamp = ++router->stamp;
+    for (size_t i = 0; i < RB_COUNT(&inlet->debts, struct rb_debt) && !inlet->large; i++) {
+        uint64_t id = RB_ITEMS(&inlet->debts, struct rb_debt)[i].outlet;
+        struct rb_outlet *outlet = rb_map_get(&router->outlets, id);
+        if (outlet && outlet->stamp != stamp) {
+            outlet->stamp = stamp;
+            rb_stream_set_aside(outlet);
+        }
     }
-    if (inlet->overdraft)
-        settle_debts(inlet);
+    RB_EACH (node, &router->keeping) {
+        struct rb_outlet *outlet = RB_CONTAINER(node, struct rb_outlet, keeping);
+        if (rb_stream_holds(outlet, inlet->ring))
+            rb_stream_set_aside(outlet);
+    }
+}
+
+void rb_inlet_destroy(struct rb_inlet *inlet)
+{
+    rb_lock();
+    retire(inlet);
+    if (inlet->ring && inlet->ring->holds.first)
+        free_ring(inlet);
     finish(inlet);
     rb_fifo_free(&inlet->debts);
     rb_notice_unbind(&inlet->notice);
     free(inlet);
     rb_leave(RB_OK);
-    return progress;
 }

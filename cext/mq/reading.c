@@ -1,5 +1,5 @@
 /* An outlet that a log feeds, in place of the router. */
-#include "mq/router.h"
+#include "mq/outlet.h"
 
 static bool matches(struct rb_outlet *outlet, const struct rb_record *record)
 {
@@ -53,7 +53,7 @@ static const struct rb_cursor_ops cursor_ops = {wants, is_paused, on_wrote};
 enum rb_status rb_outlet_read_log(struct rb_outlet *outlet, struct rb_log *log, struct rb_span span)
 {
     rb_lock();
-    if (outlet->policy != RB_READS_LOG)
+    if (outlet->terms.policy != RB_READS_LOG || !outlet->writer.ring)
         return rb_leave(rb_fail(RB_MISUSE, "this subscriber cannot start to read a log"));
     if (outlet->cursor) {
         rb_cursor_rewind(outlet->cursor, span);

@@ -41,6 +41,16 @@ enum rb_kind {
      * payload says why. In a log `address` is the first of them, or, if their number is not known,
      * the offset after the last. */
     RB_GAP,
+    /* The rest are for the capability "resume". To a member: the next records are dealt to it by
+     * the group `address`. `token` is the round, times 2^32, plus their number. */
+    RB_DEALT,
+    /* In a vault. The payload is records of the group `address`, and `token` is their ticket. */
+    RB_DEPOSIT,
+    /* In a vault. Of the deposit `token`, as many bytes as the payload says from `address` on. */
+    RB_FORGET,
+    /* From a client: a message for the group `address` alone. If `token` is RB_REQUEST, its payload
+     * starts with the envelope of the request that it was. */
+    RB_RETURNED,
 };
 
 #define RB_UNKNOWN_COUNT UINT64_MAX
@@ -153,6 +163,13 @@ static inline bool rb_record_read(const uint8_t *bytes, uint64_t available,
     bytes += rb_padded((uint64_t)prefix.topic_size + prefix.headers_size);
     record->payload = (struct rb_bytes){bytes, prefix.payload_size};
     return true;
+}
+
+/* How many bytes at the start of its payload are not the message's. */
+static inline size_t rb_record_wrapping(const struct rb_record *record)
+{
+    bool is_request = record->kind == RB_RETURNED && record->envelope.token == RB_REQUEST;
+    return is_request ? sizeof record->envelope : 0;
 }
 
 /* Writes rb_record_size() bytes. Each part is within its limit. */

@@ -54,6 +54,22 @@ enum rb_frame_type {
     RB_FRAME_DETACH,  /* flags: the rb_end that has closed on the side that sends this */
     RB_FRAME_SKIPPED, /* value: how many of a stream's messages the sender has left out, in all */
     RB_FRAME_FAULT,   /* body: why the receiver has stopped consuming; empty once it resumes */
+    /* Only between an RBMQ client and broker that both have the capability "resume". */
+    RB_FRAME_POLL,  /* value: a position that was sent, to be reported as soon as it is taken */
+    RB_FRAME_TAKEN, /* value: the position up to which the receiver has taken a stream in */
+    RB_FRAME_WANT,  /* value: dealt messages received. flags: rb_want_flags; body: rb_want_body */
+};
+
+/* What a member of a group has room for. */
+struct rb_want_body {
+    uint32_t appetite; /* how many messages it may have that it has not received */
+    uint32_t round;    /* it gives back all that was dealt in earlier rounds and not received */
+};
+
+enum rb_want_flags {
+    RB_WANT_IDLE = 1,    /* its program waits for a message */
+    RB_WANT_LASTING = 2, /* the appetite stands however long ago this was sent */
+    RB_WANT_TO_KEEP = 4, /* it takes any number, and answers for them from now on */
 };
 
 /* The body of a SUBSCRIBE over RDMA. Position p lies at address + p % period. */

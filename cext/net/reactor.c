@@ -268,6 +268,11 @@ struct rb_worker *rb_worker_acquire(struct rb_worker_options options)
     return workers[best];
 }
 
+void rb_worker_share(struct rb_worker *worker)
+{
+    worker->users++;
+}
+
 void rb_worker_release(struct rb_worker *worker)
 {
     if (!--worker->users && worker->polling)

@@ -19,6 +19,8 @@ struct rb_worker_options {
 
 /* Picks the least used of the first `count` workers, and starts it if need be. NULL on failure. */
 struct rb_worker *rb_worker_acquire(struct rb_worker_options options);
+/* One more user of a worker that has some. */
+void rb_worker_share(struct rb_worker *worker);
 /* The user's watches and timers must be off. */
 void rb_worker_release(struct rb_worker *worker);
 

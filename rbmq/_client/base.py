@@ -3,15 +3,17 @@
 import concurrent.futures
 import logging
 import os
+import time
 from typing import ClassVar
 
 from rbmq._client.channel import Channel
 from rbmq._client.session import Job, Session
+from rbmq._client.standing import FIRST_RETURNS, Standing
 from rbmq._client.stream import Stream
 from rbmq._wire import protocol
 from rbmq._wire.errors import LogError
 from rbmq._wire.permit import Permit
-from rbmq._wire.protocol import Hello, Open, Role
+from rbmq._wire.protocol import Hello, Ok, Open, Role
 from rbmq._wire.token import token_of
 from rocketbufs import Closed, Config, ConnectionLost
 from rocketnet._core import Deadline, Doorbell, Resource, Timeout, fit_to_transport, parse_address
@@ -21,6 +23,7 @@ _log = logging.getLogger("rbmq")
 GOODBYE_TIME = 0.5
 # What ends the wait of a close, which then goes on without the broker.
 CUT_SHORT = (Timeout, ConnectionLost, Closed, LogError)
+_FIRST_CLOSE_POLL, _LONGEST_CLOSE_POLL = 0.0001, 0.01
 
 
 class Client(Resource):
@@ -58,6 +61,8 @@ class Client(Resource):
         self._permit: Permit | None = None
         self._session = Session(self, address, config, label, doorbell)
         self._streams: list[Stream] = []
+        self._standing = Standing(self._session, self._hello, self._streams)
+        self._max_message_size = 0
 
     def _start(self, timeout: float | None) -> None:
         self._session.start(timeout)
@@ -81,28 +86,35 @@ class Client(Resource):
         finally:
             future.cancel()
 
-    def _resume(self, channel: Channel, streams: list[Stream], *, with_hello: bool) -> int:
-        """Carry on with each stream where the broker left off. Returns its max_message_size."""
-        opens = [Open(stream.bid, stream.capacity, stream.suspend()) for stream in streams]
-        answers = channel.call([self._hello, *opens] if with_hello else opens)
-        if with_hello:
-            welcome = answers.pop(0)
-            self._permit = Permit(channel.fetch(welcome)) if welcome.size else None
+    def _greet(self, channel: Channel) -> Ok:
+        """Say hello, and carry on with each stream where the broker left off."""
+        self._standing.prepare_hello()
+        streams = self._streams.copy()
+        welcome, *answers = channel.call([self._hello, *map(_open, streams)])
+        self._permit = Permit(channel.fetch(welcome)) if welcome.size else None
+        self._resume(channel, streams, answers)
+        return welcome
+
+    def _open_streams(self, channel: Channel, streams: list[Stream]) -> None:
+        self._resume(channel, streams, channel.call(map(_open, streams)))
+
+    def _resume(self, channel: Channel, streams: list[Stream], answers: list[Ok]) -> None:
+        polls = "resume" in channel.capabilities
         for stream, answer in zip(streams, answers, strict=True):
-            most = answer.max_message_size
-            if lost := stream.resume(channel.link, answer.position, most, self._permit):
+            most = self._max_message_size = answer.max_message_size
+            if lost := stream.resume(channel.link, answer.position, most, self._permit, polls):
                 _log.error(
                     "%s dropped %d unsent messages: the broker's max_message_size is now %d",
                     self._session.label,
                     lost,
                     most,
                 )
-        return answers[-1].max_message_size
 
     def _restore(self, channel: Channel) -> None:
         raise TypeError(f"{type(self).__name__} does not say what it has on a connection")
 
-    def _tend(self) -> float | None:
+    def _tend(self, channel: Channel) -> float | None:
+        self._standing.tend(channel)
         return None
 
     def _was_evicted(self) -> bool:
@@ -126,15 +138,41 @@ class Client(Resource):
     def _time_to_drain(self, deadline: Deadline) -> Deadline:
         return deadline
 
+    def _owes_next_broker(self) -> bool:
+        """Whether it may have the only copy of messages that a broker has accepted."""
+        return self._standing.has_keepsakes()
+
     def _drain(self, timeout: float | None) -> None:
-        self._await_marks(self._mark(), timeout)
+        """Flushes, and then stays until a crash of the broker could lose nothing of that."""
+        deadline, pause = Deadline(timeout), _FIRST_CLOSE_POLL
+        while True:
+            if self.connected or not self._must_stay():
+                self._await_marks(self._mark(), deadline.left())
+            if not self._must_stay():
+                return
+            for stream in self._streams.copy():
+                stream.hurry()
+            if deadline.left() == 0:
+                raise Timeout("timed out waiting for the broker to deliver what it has routed")
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_CLOSE_POLL)
+
+    def _must_stay(self) -> bool:
+        return self._owes_next_broker() and self._standing.expects_broker()
 
     def _let_go(self) -> str | None:
         """Close at once. Says what that cut off, if anything."""
+        owes = self._is_open() and not self.connected and self._owes_next_broker()
         self._mark_closed()
         left = [stream.close() for stream in self._streams.copy()]
         self._session.close()
         if not (messages := sum(count for count, _ in left)):
+            if owes:
+                _log.warning(
+                    "closed %s without a broker to give back messages that the last one had "
+                    "accepted, and may not have delivered",
+                    self._session.label,
+                )
             return None
         return (
             f"closed {self._session.label} with {messages} messages "
@@ -167,3 +205,7 @@ class Client(Resource):
                 self._finish_close(cause)
             finally:
                 self._await_goodbye()
+
+
+def _open(stream: Stream) -> Open:
+    return Open(stream.bid, stream.capacity, stream.suspend(), stream.bid >= FIRST_RETURNS)

@@ -9,7 +9,20 @@ from typing import Any
 import msgspec
 
 from rbmq._wire import protocol
-from rbmq._wire.protocol import PART_SIZE, Held, Hello, More, Ok, Refused, Request
+from rbmq._wire.protocol import (
+    INBOX,
+    PART_SIZE,
+    Closing,
+    Held,
+    Hello,
+    More,
+    Ok,
+    Refused,
+    Request,
+    Roster,
+    Waiting,
+    Way,
+)
 from rocketbufs import Closed, ConnectionLost
 from rocketnet._core import OUT, Deadline, Link, Mailbox, Timeout, UsageError
 
@@ -41,6 +54,13 @@ class Channel:
         self.deadline = deadline
         self.capabilities: tuple[str, ...] = ()
         """The broker's, once it has answered the hello."""
+        self.bids = itertools.count(INBOX + 1)
+        """For the subscriptions after its first."""
+        self.has_vault = False
+        # What the broker has said unasked.
+        self.roster: Roster | None = None
+        self.waiting: set[Way] = set()
+        self.is_closing = self.said_goodbye = False
         self._label = label
         self._ids = itertools.count(1)
         self._answers: list[Ok | Refused] = []
@@ -71,6 +91,7 @@ class Channel:
             while (data := self.link.take_control(OUT)) is not None:
                 self._take(data)
         except Closed as ending:
+            self.said_goodbye = True
             raise ConnectionLost(str(ending)) from None
 
     def _check_understood(self, request: Request) -> None:
@@ -114,12 +135,21 @@ class Channel:
         except msgspec.DecodeError as error:
             _log.debug("ignored a message from the broker: %s", error)
             return
-        if isinstance(answer, Held):
-            _log.warning(
-                "%s has been held back for %.0f s by the slow subscriber %r",
-                self._label,
-                answer.seconds,
-                answer.subscriber,
-            )
-        else:
-            self._answers.append(answer)
+        match answer:
+            case Ok() | Refused():
+                self._answers.append(answer)
+                return
+            case Held():
+                _log.warning(
+                    "%s has been held back for %.0f s by the slow subscriber %r",
+                    self._label,
+                    answer.seconds,
+                    answer.subscriber,
+                )
+            case Roster():
+                self.roster = answer
+            case Waiting():
+                self.waiting.add(answer.stream)
+            case Closing():
+                self.is_closing = True
+        self.mailbox.post(0)  # It may have come during a call, after the client last looked.

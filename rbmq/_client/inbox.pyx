@@ -5,6 +5,7 @@ release it.
 """
 
 cimport cython
+from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport uint8_t
 from libc.string cimport memcpy
@@ -16,13 +17,33 @@ from rocketbufs._streams.reader cimport arrived, release
 from rocketbufs import BufferFull, ConnectionLost
 
 
+cdef int check_size(Inbox inbox, const rb_record *record) except -1:
+    if record.size > rb_largest_record(inbox.max_payload):
+        raise ConnectionLost("the broker sent a record that is larger than its own limit")
+    return 0
+
+
+cdef int start_large(Inbox inbox, const uint8_t *part, size_t filled, uint64_t size) except -1:
+    cdef bytes large = PyBytes_FromStringAndSize(NULL, size)
+    memcpy(PyBytes_AS_STRING(large), part, filled)
+    inbox.large, inbox.filled = large, filled
+    return 0
+
+
+cdef int extend(bytearray array, const uint8_t *data, size_t size) except -1:
+    cdef size_t used = len(array)
+    PyByteArray_Resize(array, used + size)
+    memcpy(PyByteArray_AS_STRING(array) + used, data, size)
+    return 0
+
+
 @cython.final
 @cython.no_gc
 cdef class Inbox(Reader):
-    """Reads the broker's stream `bid` as records. A log's notes count as its `overhead`."""
+    """Reads the broker's stream `bid` as records. Notes count as its `overhead`."""
 
-    def __init__(self, link, bid, size, bint skips, eager):
-        Reader.__init__(self, link, bid, size, eager)
+    def __init__(self, link, bid, size, bint skips, alertness):
+        Reader.__init__(self, link, bid, size, alertness)
         self.max_payload = RB_MAX_BUFFER_SIZE
         self.skips = skips
 
@@ -33,8 +54,7 @@ cdef class Inbox(Reader):
             return self.assemble(record)
         if is_next(self, record):
             return True
-        if record.size > rb_largest_record(self.max_payload):
-            raise ConnectionLost("the broker sent a record that is larger than its own limit")
+        check_size(self, record)
         cdef uint64_t pinned = self.position - self.oldest.start if self.oldest else 0
         cdef uint64_t wanted = self.capacity // 4 if self.skips else record.size
         # Keeping the last message while asking for the next must work, whatever their sizes.
@@ -51,8 +71,7 @@ cdef class Inbox(Reader):
             self.unpin_all()
         if record.size <= self.capacity:
             return False
-        self.large = PyBytes_FromStringAndSize(NULL, record.size)
-        self.filled = 0
+        start_large(self, unread(self), 0, record.size)
         return self.assemble(record)
 
     cdef bint assemble(self, rb_record *record) except -1:
@@ -63,13 +82,38 @@ cdef class Inbox(Reader):
         self.position += size
         self.head = self.position  # so that `is_next` finds nothing meanwhile
         release(self)
-        return rb_record_read(<uint8_t *>whole, self.filled, record)
+        if rb_record_read(<uint8_t *>whole, self.filled, record):
+            return True
+        if record.size <= <size_t>len(self.large):
+            return False
+        # The inbox before had ended within the prefix.
+        check_size(self, record)
+        start_large(self, <uint8_t *>whole, self.filled, record.size)
+        return self.assemble(record)
+
+    cdef int carry_on_from(self, Inbox last) except -1:
+        """Takes over the start of a record, which is all that `last` has left."""
+        cdef rb_record record
+        if last.large is not None:
+            self.large, self.filled = last.large, last.filled
+        elif last.head > last.position:
+            is_next(last, &record)
+            start_large(self, unread(last), last.head - last.position, record.size)
+        return 0
+
+    cdef int copy_unread(self, bytearray into) except -1:
+        if self.large is not None:
+            extend(into, <uint8_t *>PyBytes_AS_STRING(self.large), self.filled)
+        return extend(into, unread(self), arrived(self) - self.position)
 
     @property
-    def is_empty(self):
-        if not self.is_open:
-            return True
-        return self.large is None and arrived(self) == self.position
+    def unread_size(self):
+        return arrived(self) - self.position if self.is_open else 0
+
+    @property
+    def end(self):
+        """How many bytes of its stream have arrived."""
+        return self.start + (arrived(self) if self.is_open else self.position)
 
     def close(self):
         self.large = None

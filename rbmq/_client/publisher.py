@@ -17,6 +17,7 @@ from rbmq._wire.errors import LogError
 from rbmq._wire.message import Message
 from rbmq._wire.protocol import INBOX, REPLY_ADDRESSES, REPLY_BUFFER_SIZE
 from rocketbufs import Closed, Config, NotAuthorized
+from rocketbufs._streams import ON_REQUESTS
 from rocketnet._core import (
     PATIENCE,
     ConfigLike,
@@ -136,12 +137,19 @@ class Publisher(Publishing, Client):
                 )
             if Deadline(give_up_after).left() is not None:
                 self._session.limit_patience(give_up_after)
+                self._standing.most_patience = give_up_after
         self._address = self._hello.reply_to = random.SystemRandom().choice(REPLY_ADDRESSES)
         self._replies = Replies()
         self._replies._prepare(self._session, None, True)
         self._topics: dict[str, Stream] = {}
-        self._streams.append(Stream(self._session, 0, self._config.buffer_size))
+        self._hello.buffer_size = REPLY_BUFFER_SIZE
+        self._streams.append(self._make_stream(0, None))
         self._share(self._streams[0])
+
+    def _make_stream(self, bid: int, size: int | None) -> Stream:
+        stream = Stream(self._session, bid, size or self._config.buffer_size)
+        stream.withdrawn = self._replies.unheard
+        return stream
 
     def _check_open(self) -> None:
         if not self._is_open():
@@ -179,25 +187,28 @@ class Publisher(Publishing, Client):
 
     def _open_topic(self, topic: str, size: int | None, channel: Channel) -> None:
         if topic not in self._topics:
-            stream = Stream(self._session, len(self._streams), size or self._config.buffer_size)
-            self._resume(channel, [stream], with_hello=False)
+            stream = self._make_stream(len(self._topics) + 1, size)
+            self._open_streams(channel, [stream])
             self._streams.append(stream)
             self._topics[topic] = stream
         elif size not in (None, self._topics[topic].capacity):
             raise UsageError(f"the topic {topic!r} has a buffer already, of another size")
 
     def _restore(self, channel: Channel) -> None:
-        if self._hello.reply_to is None:
-            self._resume(channel, self._streams, with_hello=True)
-            return
-        self._replies.sort()
-        self._replies._check_room_for_inbox()
-        inbox = Inbox(channel.link, INBOX, REPLY_BUFFER_SIZE, False, True)
-        inbox.bind(channel.mailbox, 0)
-        self._replies._add_inbox(inbox)
-        self._max_message_size = self._resume(channel, self._streams, with_hello=True)
-        inbox.max_payload = self._max_message_size
+        inbox = None
+        if self._hello.reply_to is not None:
+            self._replies.sort()
+            inbox = Inbox(channel.link, INBOX, REPLY_BUFFER_SIZE, False, ON_REQUESTS)
+            inbox.bind(channel.mailbox, 0)
+        welcome = self._greet(channel)
+        returns = self._standing.meet(channel, welcome).returns
         self._forget_topic()
+        if inbox is not None:
+            inbox.max_payload = self._max_message_size
+            self._standing.place(inbox, self._replies)
+            self._replies._add_inbox(inbox)
+            self._standing.attach(channel, inbox, INBOX, self._replies)
+        self._open_streams(channel, returns)
 
     def _await_marks(self, marks: list[tuple[Stream, int]], timeout: float | None) -> None:
         super()._await_marks(marks, timeout)
@@ -210,12 +221,12 @@ class Publisher(Publishing, Client):
                 "their topics are outside the publish permission of its user"
             )
 
-    def _tend(self) -> float | None:
+    def _tend(self, channel: Channel) -> float | None:
         # Replies that came too late would otherwise fill the inbox, and wait in the broker.
         self._replies.sort()
         if self._replies.arrived:
             self._session.ring()
-        return None
+        return super()._tend(channel)
 
     def _begin_close(self) -> None:
         super()._begin_close()

@@ -1,6 +1,7 @@
 from libc.stdint cimport uint32_t, uint64_t
 
 from c_mq cimport rb_bytes, rb_record
+from rbmq._client.hand cimport Hand, Run
 from rbmq._client.inbox cimport Inbox
 from rbmq._client.payloads cimport Payloads
 from rbmq._wire.message cimport Message
@@ -22,7 +23,8 @@ cdef class Receiving(Handle):
     cdef uint32_t readable_in  # the generation in which it gives messages, or 0
     cdef Inbox inbox
     cdef list later  # the inboxes of newer connections
-    cdef uint64_t skipped_before  # in the inboxes that it is done with
+    cdef Run run  # of dealt messages, which the next record is in if it has any left
+    cdef readonly Hand _hand
     # Topics seen lately, by hash, and the last one.
     cdef list topics
     cdef str topic
@@ -31,8 +33,9 @@ cdef class Receiving(Handle):
     cdef bint heed(self, const rb_record *note) except -1
     cdef int discard(self, const rb_record *record) except -1
     cdef int pass_gap(self, const rb_record *note) except -1
+    cdef int turn_to_next_inbox(self) except -1
     cdef bint poll(self, rb_record *record, bint passes_gaps=*) except -1
     cdef int sleep(self, uint64_t deadline, str awaited) except -1
     cdef bint wait(self, rb_record *record, uint64_t deadline) except -1
     cdef int turn_to(self, rb_bytes encoded) except -1
-    cdef Message take(self, const rb_record *record)
+    cdef Message take(self, const rb_record *record, bint in_batch=*)

@@ -4,6 +4,7 @@ cimport cython
 
 from c_base cimport RB_LOST, RB_NEVER, rb_generation, rb_status
 from c_mq cimport (
+    RB_DEALT,
     RB_GAP,
     RB_LOG_END,
     RB_LOG_FAULT,
@@ -14,8 +15,10 @@ from c_mq cimport (
     rb_bytes_equal,
     rb_fetch_ahead,
     rb_hash_bytes,
+    rb_record_read,
 )
-from rbmq._client.inbox cimport is_next, most_pinned
+from rbmq._client.hand cimport count_dealt, dealt_among, run_of
+from rbmq._client.inbox cimport is_next, most_pinned, pass_over
 from rbmq._client.payloads cimport copy_payload, forget_payloads
 from rbmq._wire.encoding cimport copy_of, decode_text, encode_text, view_of
 from rbmq._wire.message cimport new_message
@@ -23,31 +26,61 @@ from rbmq._wire.rows cimport Columns
 from rocketbufs._streams.reader cimport arrived, release, unread
 from rocketnet._core.calls cimport again, bounded, check_ours, deadline_after, time_left
 
+from functools import partial
+
 from rbmq._client.gaps import Gap, Gaps
 from rbmq._wire.errors import LogError
 from rocketbufs import Closed, ConnectionLost
 
 cdef enum:
     TOPIC_SLOTS = 1024
-    MOST_UNREAD_INBOXES = 8
 
 
 cdef inline uint64_t limit_of(object max_messages) except 0:
     return RB_NEVER if max_messages is None else bounded(max_messages, "max_messages", 1, RB_NEVER)
 
 
-cdef inline void move_to(Receiving self, const rb_record *note) noexcept:
-    self.place = Place(note.envelope.address, note.envelope.token, True)
-    self.inbox.position += note.size
-    self.inbox.overhead += note.size
+cdef inline void note_place(Receiving self, const rb_record *note) noexcept:
+    if note.kind == RB_PLACE:
+        self.place = Place(note.envelope.address, note.envelope.token, True)
+    else:
+        self.run = run_of(note)
+
+
+cdef inline bint is_given_back(Receiving self) noexcept:
+    return self.run.left and self.run.round != self._hand.round
 
 
 cdef inline bint is_ready(Receiving self, rb_record *record) noexcept:
     while self.readable_in == rb_generation and is_next(self.inbox, record):
-        if record.kind != RB_PLACE:
-            return record.kind < RB_PLACE
-        move_to(self, record)
+        if record.kind != RB_PLACE and record.kind != RB_DEALT:
+            return record.kind < RB_PLACE and not is_given_back(self)
+        note_place(self, record)
+        self.inbox.position += record.size
+        self.inbox.overhead += record.size
     return False
+
+
+cdef size_t count_runs(Receiving self, rb_bytes records, uint64_t most, Run *run) noexcept:
+    """Returns the size of the next `most` messages, short of any that were given back.
+
+    It moves `run` past those, and sets its `passed` to how many of them were dealt.
+    """
+    cdef rb_record record
+    cdef size_t size = 0
+    cdef uint64_t dealt = 0
+    while most and rb_record_read(records.data + size, records.size - size, &record):
+        if record.kind == RB_DEALT and run_of(&record).round == self._hand.round:
+            run[0] = run_of(&record)
+        elif record.kind >= RB_PLACE:
+            break
+        else:
+            most -= 1
+            dealt += run.left > 0
+            run.left -= run.left > 0
+        size += record.size
+    run.passed = dealt
+    return size
 
 
 cdef inline int require(Receiving self, rb_record *record, object timeout) except -1:
@@ -85,6 +118,7 @@ cdef class Messages:
 cdef class Receiving(Handle):
     def __cinit__(self):
         self.later = []
+        self._hand = Hand()
         self.topic = ""
 
     def __dealloc__(self):
@@ -92,10 +126,11 @@ cdef class Receiving(Handle):
 
     cdef bint heed(self, const rb_record *note) except -1:
         """Acts on a note. One that ends the reading stays, for every later call."""
-        if self.inbox.large is not None:
+        if note.size > self.inbox.capacity:
             raise ConnectionLost("the broker sent a note that is larger than the buffer")
-        if note.kind == RB_PLACE:
-            move_to(self, note)
+        if note.kind == RB_PLACE or note.kind == RB_DEALT:
+            note_place(self, note)
+            pass_over(self.inbox, note)
         elif note.kind == RB_GAP:
             self.pass_gap(note)
         elif note.kind == RB_LOG_END:
@@ -108,11 +143,7 @@ cdef class Receiving(Handle):
         """For what the broker sent before it rewound the reading."""
         cdef Inbox inbox = self.inbox
         self.rewinds -= record.kind == RB_PLACE and record.envelope.token == RB_REWOUND
-        if inbox.large is None:
-            inbox.position += record.size
-            inbox.overhead += record.size
-            release(inbox)
-        inbox.large = None
+        pass_over(inbox, record)
         inbox.head = inbox.position
         return 0
 
@@ -122,9 +153,7 @@ cdef class Receiving(Handle):
         cdef bint is_counted = count != RB_UNKNOWN_COUNT
         cdef uint64_t end = start + count if is_counted else start
         reason = decode_text(note.payload)
-        self.inbox.position += note.size
-        self.inbox.overhead += note.size
-        release(self.inbox)
+        pass_over(self.inbox, note)
         first = last = None
         if self.reads_log:
             self.place, self._received = Place(end, 0, True), end
@@ -132,33 +161,46 @@ cdef class Receiving(Handle):
         self._gaps.tell(Gap(reason, count if is_counted else None, first, last))
         return check_ours(self)
 
+    cdef int turn_to_next_inbox(self) except -1:
+        """A later one comes only once this one's subscription is over, so no more can arrive."""
+        cdef Inbox done = self.inbox, inbox = self.later[0]
+        if inbox.origin == done.origin:
+            inbox.carry_on_from(done)
+        else:
+            self.run.left = 0
+        self.inbox = self.later.pop(0)
+        done.close()
+        self.session.poke()  # It may be waiting for the room to attach another.
+        if inbox.follows_gap:
+            self._gaps.tell(Gap("away"))
+        return check_ours(self)
+
     cdef bint poll(self, rb_record *record, bint passes_gaps=True) except -1:
         """Whether there is a next record, in this inbox or a later one."""
-        cdef Inbox done
         while self.readable_in:
-            if self.inbox.find(record):
-                if self.rewinds and record.kind != RB_LOG_FAULT:
-                    self.discard(record)
-                    continue
-                if record.kind < RB_PLACE:
-                    return True
-                if record.kind == RB_GAP and not passes_gaps:
+            if not self.inbox.find(record):
+                if self.inbox.overhead:
+                    release(self.inbox)
+                if not self.later or (self.later[0].follows_gap and not passes_gaps):
                     break
-                self.heed(record)
-                continue
-            if self.place.is_known:
-                release(self.inbox)
-            if not self.later:
+                self.turn_to_next_inbox()
+            elif self.rewinds and record.kind != RB_LOG_FAULT:
+                self.discard(record)
+            elif record.kind == RB_GAP and not passes_gaps:
                 break
-            # A later one comes only once this one's connection is over, so no more can arrive.
-            done, self.inbox = self.inbox, self.later.pop(0)
-            self.skipped_before += done.skipped
-            done.close()
+            elif record.kind >= RB_PLACE:
+                self.heed(record)
+            elif is_given_back(self):
+                self.run.left -= 1
+                pass_over(self.inbox, record)
+            else:
+                return True
         return False
 
     cdef int sleep(self, uint64_t deadline, str awaited) except -1:
         """Until more has come than `poll` has just seen."""
         cdef Inbox inbox = self.inbox
+        self._hand.note_idle()
         cdef rb_status status = inbox.await_more(deadline)
         check_ours(self)
         if not inbox.is_open:
@@ -166,10 +208,15 @@ cdef class Receiving(Handle):
         if status != RB_LOST:
             return again(status, deadline, awaited)
         try:
-            self.session.await_connection(inbox.link, time_left(deadline))
+            self.session.await_connection(
+                inbox.link, time_left(deadline), unless=partial(self._is_followed, inbox)
+            )
         except Closed:
             self.readable_in = 0
         return 0
+
+    def _is_followed(self, inbox):
+        return inbox is not self.inbox or bool(self.later)
 
     cdef bint wait(self, rb_record *record, uint64_t deadline) except -1:
         """Finds the next record. False if it is closed."""
@@ -188,7 +235,7 @@ cdef class Receiving(Handle):
         self.encoded_topic, self.topic = encode_text(topic), topic
         return 0
 
-    cdef Message take(self, const rb_record *record):
+    cdef Message take(self, const rb_record *record, bint in_batch=False):
         cdef Inbox inbox = self.inbox
         if not rb_bytes_equal(record.topic, self.encoded_topic):
             self.turn_to(record.topic)
@@ -210,6 +257,10 @@ cdef class Receiving(Handle):
             release(inbox)
         else:
             inbox.large = None
+        if self.run.left:
+            self.run.left -= 1
+            if count_dealt(self._hand, record.size) and not in_batch:
+                self._hand.note_received(inbox, record.size)
         # Last, because making a memoryview may run the collector, and so anything.
         if not self.copies:
             message.data = memoryview(data)
@@ -235,7 +286,7 @@ cdef class Receiving(Handle):
 
     def receive_many(self, max_messages=None, *, timeout=None):
         """Wait for one message, then take those that have arrived, as a list."""
-        cdef uint64_t left = limit_of(max_messages)
+        cdef uint64_t most = limit_of(max_messages), left = most
         cdef list messages = []
         cdef rb_record record
         require(self, &record, timeout)
@@ -245,9 +296,10 @@ cdef class Receiving(Handle):
             self.inbox.head = arrived(self.inbox)
         while True:
             room -= min(room, record.size)
-            messages.append(self.take(&record))
+            messages.append(self.take(&record, True))
             left -= 1
             if not (left and is_ready(self, &record) and record.size <= room):
+                self._hand.note_batch(most)
                 return messages
 
     def _receive_columns(self, max_messages, timeout):
@@ -258,49 +310,82 @@ cdef class Receiving(Handle):
         cdef rb_record record
         require(self, &record, timeout)
         cdef Inbox inbox = self.inbox
-        if inbox.large is not None:
-            columns.fill(view_of(inbox.large), 1, &self.place)
-            inbox.large = None
-        else:
+        cdef Run run = self.run
+        if inbox.large is None:
             inbox.head = arrived(inbox)
             records = rb_bytes(unread(inbox), inbox.head - inbox.position)
-            inbox.position += columns.fill(records, most, &self.place)
+        else:
+            records = view_of(inbox.large)
+        run.passed = 0
+        if self._hand.is_member:
+            records.size = count_runs(self, records, most, &run)
+        cdef size_t size = columns.fill(records, most, &self.place)
+        if inbox.large is None:
+            inbox.position += size
             release(inbox)
-        self._received = self.place.offset
+        inbox.large = None
+        self.run, self._received = run, self.place.offset
+        self._hand.received += run.passed
+        self._hand.note_batch(most)
         return columns
 
     @property
     def _skipped(self):
-        return self.skipped_before + sum([inbox.skipped for inbox in self._inboxes])
+        return max([inbox.skipped_before + inbox.skipped for inbox in self._inboxes], default=0)
 
     @property
     def _inboxes(self):
         return [] if self.inbox is None else [self.inbox, *self.later]
+
+    @property
+    def _is_closed(self):
+        return self.closed
 
     def _prepare(self, session, responder, bint copies):
         self.topics = [""] * TOPIC_SLOTS
         self.session, self.responder, self.copies = session, responder, copies
         self._gaps = Gaps(session)
 
-    def _check_room_for_inbox(self):
-        """Forgets those that brought nothing, and refuses to let unread ones pile up."""
-        cdef Inbox inbox
-        for inbox in list(self.later):
-            if inbox.is_empty and inbox in self.later:
-                self.later.remove(inbox)
-                self.skipped_before += inbox.skipped
-                inbox.close()
-        if len(self.later) >= MOST_UNREAD_INBOXES:
-            raise ConnectionLost("what earlier connections brought has not been received")
-
     def _add_inbox(self, Inbox inbox not None):
+        """One that brought nothing, and is not being read, gives way to it."""
+        cdef Inbox idle = None
         if self.closed:
             inbox.close()
         elif self.inbox is None:
             self.inbox = inbox
             self.readable_in = rb_generation
         else:
+            if self.later and not self.later[-1].unread_size:
+                idle = self.later.pop()
+                inbox.follows_gap |= idle.follows_gap
             self.later.append(inbox)
+        if idle is not None:
+            idle.close()
+        self.session.stir()
+
+    def _leave_hand(self):
+        """Gives up all that was dealt and not received, and returns that as records to return."""
+        return self._peek_at_hand(True)
+
+    def _peek_at_hand(self, bint leaves=False):
+        cdef bytearray records = bytearray()
+        cdef Inbox inbox, last = self.later[-1] if self.later else self.inbox
+        cdef Run run = self.run
+        cdef uint32_t round = self._hand.round
+        if self._hand.is_member and last is not None and not self.closed:
+            if self.inbox.origin == last.origin:
+                self.inbox.copy_unread(records)
+            else:
+                run.left = 0
+            for inbox in self.later:
+                if inbox.origin == last.origin:
+                    inbox.copy_unread(records)
+        if leaves and last is not None:
+            self._hand.start_over()
+        return dealt_among(records, run, round)
+
+    def _stop_reading(self):
+        self.readable_in = 0
 
     def _replace_inbox(self, Inbox inbox not None):
         """Drops all that has not been received, and returns the offset of that, if it is known."""
@@ -328,6 +413,8 @@ cdef class Receiving(Handle):
         return self.place.offset if self.place.is_known else None, self._received
 
     def _close_inboxes(self):
+        if not self.closed:
+            self._hand.tell_last()
         self.closed = True
         self.readable_in = 0
         forget_payloads(&self.payloads)

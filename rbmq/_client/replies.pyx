@@ -12,6 +12,9 @@ from rbmq._wire.errors import NoResponders
 from rocketbufs import Closed
 from rocketnet._core import SystemRefusal
 
+cdef enum:
+    MOST_UNHEARD = 65536
+
 
 cdef extern from "sys/random.h" nogil:
     ssize_t getrandom(void *, size_t, unsigned flags)
@@ -27,9 +30,11 @@ cdef class Replies(Receiving):
 
     cdef dict awaited  # by token: the request's topic, until the reply has come
     cdef public list arrived  # if it is a list, the tokens that `sort` has filled
+    cdef readonly dict unheard  # the tokens of the last requests that no subscriber matched
 
     def __cinit__(self):
         self.awaited = {}
+        self.unheard = {}
 
     def expect(self, topic):
         cdef uint64_t token
@@ -66,6 +71,10 @@ cdef class Replies(Receiving):
             self.sleep(deadline, "a reply")
         cdef Message message = self.awaited[token]
         if message.kind == RB_NO_RESPONDERS:
+            if len(self.unheard) >= MOST_UNHEARD:
+                for old in list(self.unheard)[:MOST_UNHEARD // 2]:
+                    self.unheard.pop(old, None)
+            self.unheard[token] = None
             raise NoResponders(
                 f"no subscriber matches {message.topic!r}; start the service, or check the topic"
             )

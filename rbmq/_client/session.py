@@ -34,7 +34,8 @@ from rocketnet._core import (
 Job: TypeAlias = Callable[[Channel], object]
 
 _log = logging.getLogger("rbmq")
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
+# A broker that has been restarted waits twice the longest pause for its first client.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
 # A connection that lasts this long resets the pause; an outage that does is logged.
 _A_WHILE = 1.0
 # A try with less time would end in a timeout, and hide why the tries before it failed.
@@ -48,7 +49,7 @@ class Member(Protocol):
     def _restore(self, channel: Channel) -> None:
         """Set up all that the client has, on a new connection."""
 
-    def _tend(self) -> float | None:
+    def _tend(self, channel: Channel) -> float | None:
         """Attend to any news. Returns how soon it wants to be called again."""
 
     def _was_evicted(self) -> bool: ...
@@ -83,6 +84,12 @@ class Session:
         """The connection, once everything is restored on it."""
         return self._link if self._lost_at is None else None
 
+    @property
+    def away_for(self) -> float:
+        """How long it has been without a connection."""
+        lost_at = self._lost_at
+        return 0 if lost_at is None else time.monotonic() - lost_at
+
     def start(self, timeout: float | None) -> None:
         """Try for that long to make the first connection. With 0 there is one try."""
         self._first_tries = Deadline(timeout)
@@ -106,13 +113,24 @@ class Session:
         """Have the client's `_tend` called."""
         self._mailbox.post(0)
 
-    def await_connection(self, old: Link, timeout: float | None, to_flush: bool = False) -> None:
+    def stir(self) -> None:
+        """Have those who wait for a connection look at their `unless` again."""
+        with self._telling():
+            pass
+
+    def await_connection(
+        self,
+        old: Link,
+        timeout: float | None,
+        to_flush: bool = False,
+        unless: Callable[[], bool] = bool,
+    ) -> None:
         """Wait for a connection that is not `old`. Only a flush goes on while it is closing."""
         deadline = Deadline(timeout)
         with self._changed:
             while True:
                 self._check(to_flush)
-                if self.link not in (None, old):
+                if self.link not in (None, old) or unless():
                     return
                 patience, left = self._patience_left(), deadline.left()
                 if patience == 0:
@@ -197,7 +215,7 @@ class Session:
             try:
                 with Connection(
                     self._address, config=self._config, timeout=deadline.left()
-                ) as connection:
+                ) as connection, self._without_goodbye(connection._link):
                     channel = self._set_up(connection._link, deadline)
                     warned = False
                     self._serve(channel)
@@ -216,6 +234,16 @@ class Session:
                     _log.warning("%s is trying to %s: %s", self.label, aim, error)
             deadline = self._await_next_try(_jitter(pause / 2, pause))
             pause = min(2 * pause, _LONGEST_PAUSE)
+
+    @contextlib.contextmanager
+    def _without_goodbye(self, link: Link) -> Iterator[None]:
+        """A goodbye would tell the broker that the client will not be back."""
+        try:
+            yield
+        except Error as error:
+            if self.ready.done() and not self._closed and not self._is_final(error):
+                link.close(f"it will connect again, after: {error}")
+            raise
 
     def _await_next_try(self, pause: float) -> Deadline:
         if self.ready.done():
@@ -266,7 +294,7 @@ class Session:
             channel.hear()
             while self._run_next_job(channel):
                 pass
-            self._mailbox.wait(self._client()._tend())
+            self._mailbox.wait(self._client()._tend(channel))
 
     def _run_next_job(self, channel: Channel) -> bool:
         with self._changed:

@@ -18,6 +18,7 @@ from c_mq cimport (
     rb_bytes_equal,
     rb_record,
     rb_record_read,
+    rb_record_wrapping,
     rb_record_write_as,
 )
 from rbmq._wire.encoding cimport (
@@ -70,16 +71,17 @@ cdef void pad(uint8_t *place, uint64_t size) noexcept:
 
 @cython.final
 cdef class Stream(Handle):
-    """One buffer. It keeps each record until the broker has acknowledged it.
+    """One buffer. It keeps each record until the broker has said that no subscriber could miss it.
 
     Its positions count bytes from its first record, whichever connection carries them.
     """
 
-    def __cinit__(self, session, uint32_t bid, uint64_t capacity):
+    def __cinit__(self, session, uint32_t bid, uint64_t capacity, bytes records=b""):
         self.session = session
         self.bid = bid
         self.capacity = capacity
-        self.unsent = b""
+        self.unsent = records
+        self.withdrawn = ()
 
     cdef void offer_held(self) noexcept:
         if self.held and self.writer is not None and is_ours(self):
@@ -196,16 +198,24 @@ cdef class Stream(Handle):
         if self.writer is None:
             return self.base + len(self.unsent) if self.unsent else None
         cdef rb_writer_progress progress = self.writer.progress()
-        return self.base + progress.end if progress.consumed < progress.end else None
+        return self.base + progress.end if progress.taken < progress.end else None
+
+    @property
+    def is_empty(self):
+        """Whether it has nothing that it would send to another broker."""
+        if self.writer is None:
+            return not self.unsent
+        cdef rb_writer_progress progress = self.writer.progress()
+        return progress.consumed == progress.end
 
     cdef uint64_t end_of_topic(self, rb_bytes topic) noexcept:
         """A position past every message on `topic` that is not yet routed; 0 if none is."""
         if self.writer is None:
             return self.base + len(self.unsent) if self.unsent else 0
         cdef rb_writer_progress progress = self.writer.progress()
-        if progress.has_one_off:
+        if progress.has_one_off and progress.taken < progress.end:
             return self.base + progress.end
-        cdef uint64_t end = 0, position = progress.consumed
+        cdef uint64_t end = 0, position = progress.taken
         cdef rb_record record
         while rb_record_read(
             written_at(self.writer, position), progress.end - position, &record
@@ -225,7 +235,7 @@ cdef class Stream(Handle):
             writer, link, status = self.writer, self.link, RB_LOST
             if writer is not None:
                 ahead = min(position, <uint64_t>end) - self.base
-                status = writer.await_consumed(ahead, deadline)
+                status = writer.await_taken(ahead, deadline)
                 check_ours(self)
             if status == RB_LOST:
                 self.session.await_connection(link, time_left(deadline), to_flush=True)
@@ -257,10 +267,12 @@ cdef class Stream(Handle):
                 free(left.bytes)
         return self.base
 
-    def resume(self, Link link not None, uint64_t position, uint64_t max_payload, Permit permit):
+    def resume(
+        self, Link link not None, uint64_t position, uint64_t max_payload, Permit permit, bint polls
+    ):
         """Sends all from `position` again. Returns how many records are too large for that now."""
         # First, because making an object may run the collector, and so let another thread close.
-        cdef Writer writer = Writer(link, self.bid, self.capacity)
+        cdef Writer writer = Writer(link, self.bid, self.capacity, polls)
         if not self.base <= position <= self.base + len(self.unsent):
             raise ConnectionLost("the broker wants to resume at a position that was never sent")
         cdef rb_bytes rest = view_of(self.unsent)
@@ -272,7 +284,9 @@ cdef class Stream(Handle):
             memcpy(kept + size, rest.data - record.size, record.size)
             if record.kind == RB_PADDING:
                 pass
-            elif record.payload.size > max_payload:
+            elif record.kind == RB_REQUEST and record.envelope.token in self.withdrawn:
+                pad(kept + size, record.size)
+            elif record.payload.size - rb_record_wrapping(&record) > max_payload:
                 too_large += 1
                 pad(kept + size, record.size)
             elif not rb_permit_allows(core_of(permit), record.topic):
@@ -290,6 +304,11 @@ cdef class Stream(Handle):
         self.writable_in = 0 if self.stopped else rb_generation
         return too_large
 
+    def hurry(self):
+        """Asks the broker to let it become empty as soon as that is safe."""
+        if self.writer is not None:
+            self.writer.ask()
+
     def stop(self):
         """Takes no more records, and wakes those who wait for room."""
         self.stopped = True
@@ -298,16 +317,19 @@ cdef class Stream(Handle):
             self.writer.stop()
 
     def close(self):
-        """Returns how many messages, and bytes of payload, the broker has not acknowledged."""
-        cdef uint64_t messages = 0, size = 0
+        """Returns how many messages, and bytes of payload, the broker has not routed."""
+        cdef uint64_t messages = 0, size = 0, routed = 0
         cdef rb_record record
         self.stop()
-        self.suspend()
+        if self.writer is not None:
+            routed = self.base + self.writer.progress().taken
+        cdef uint64_t position = self.suspend()
         unsent, self.unsent = self.unsent, b""
-        self.cut_short = self.cut_short or len(unsent) > 0
         cdef rb_bytes rest = view_of(unsent)
         while next_record(&rest, &record):
-            if record.kind != RB_PADDING:
+            position += record.size
+            self.cut_short = self.cut_short or position > routed
+            if position > routed and record.kind != RB_PADDING:
                 messages += 1
                 size += record.payload.size
         return messages, size

@@ -10,7 +10,7 @@ from rbmq._client.base import Client
 from rbmq._client.channel import Channel
 from rbmq._client.gaps import OnGap, check_on_gap
 from rbmq._client.inbox import Inbox
-from rbmq._client.interest import Interest
+from rbmq._client.interest import Interest, Interests
 from rbmq._client.reading import Reading, Start
 from rbmq._client.receiving import Receiving
 from rbmq._client.responder import Responder
@@ -19,7 +19,17 @@ from rbmq._client.stream import Stream
 from rbmq._filter import check_filter
 from rbmq._wire.encoding import check_pattern
 from rbmq._wire.message import Message
-from rbmq._wire.protocol import INBOX, REPLY_BUFFER_SIZE, OnSlow, Unsubscribe, check_name
+from rbmq._wire.protocol import (
+    CAPABILITIES,
+    INBOX,
+    REPLY_BUFFER_SIZE,
+    OnSlow,
+    Ready,
+    Unsubscribe,
+    check_name,
+)
+from rocketbufs import ConnectionLost
+from rocketbufs._streams import ON_SKIPS
 from rocketnet._core import (
     PATIENCE,
     ConfigLike,
@@ -38,6 +48,10 @@ _log = logging.getLogger("rbmq")
 # Rises of `dropped` that follow each other this closely share a warning.
 _WARNING_GAP = 1.0
 _REPLY_TURN = 0.05
+# Of those that earlier connections have left unread.
+_MOST_INBOXES = 1000
+# What a broker that is stopping may leave with a subscriber, and the least size of each part.
+_MOST_SPILLED, _SPILL_SIZE = 1 << 30, 1 << 20
 
 
 class Subscriber(Receiving, Client):
@@ -130,11 +144,13 @@ class Subscriber(Receiving, Client):
         self._first_group = group
         self._check_group(group)
         check_filter(where)
-        self._interests = {_interest(pattern, group, where): None for pattern in patterns}
+        self._interests = Interests(_interest(pattern, group, where) for pattern in patterns)
         if on_slow not in (None, *get_args(OnSlow)):
             raise UsageError(f"on_slow is 'block', 'drop', 'disconnect' or None, not {on_slow!r}")
         self._make_session(address, resolve_config(config), name, token, doorbell)
         self._hello.on_slow = on_slow or ("block" if self._config.flow_control else "drop")
+        self._hello.buffer_size = self._config.buffer_size
+        self._is_ready = self._is_leaving = False
         self._streams.append(Stream(self._session, 0, REPLY_BUFFER_SIZE))
         self._responder = Responder(self._session, self._streams[0])
         self._prepare(self._session, self._responder, copy)
@@ -176,37 +192,98 @@ class Subscriber(Receiving, Client):
     def _add_interest(self, interest: Interest, channel: Channel) -> None:
         for inbox in self._inboxes:
             inbox.skips |= interest.group is not None
+        self._hand.is_member |= interest.group is not None
+        self._hand.is_mixed |= interest.group is None
         channel.call(interest.requests())
-        is_new = interest not in self._interests
-        self._interests[interest] = None
-        if is_new and self._reading and "rewind" in channel.capabilities:
+        if self._interests.add(interest) and self._reading and "rewind" in channel.capabilities:
             self._reading.rewind(channel, *self._rewind())
 
     def _remove_pattern(self, pattern: str, channel: Channel) -> None:
-        self._interests = {each: None for each in self._interests if each.pattern != pattern}
+        self._interests.remove(pattern)
+        self._hand.tell_last()
         channel.call([Unsubscribe(pattern)])
+        if self._interests.forget_groups_of(pattern):
+            self._hand.give_back()
+        self._hand.is_mixed = self._interests.has_plain
+
+    def _make_inbox(self, channel: Channel, bid: int, size: int) -> Inbox:
+        skips = self._hello.on_slow != "block" or self._interests.has_groups
+        inbox = Inbox(channel.link, bid, size, skips, ON_SKIPS)
+        inbox.bind(channel.mailbox, 0)
+        return inbox
 
     def _restore(self, channel: Channel) -> None:
-        self._check_room_for_inbox()
-        skips = self._hello.on_slow != "block" or any(each.group for each in self._interests)
-        inbox = Inbox(channel.link, INBOX, self._config.buffer_size, skips, False)
-        inbox.bind(channel.mailbox, 0)
-        subscribes = [request for each in self._interests for request in each.requests()]
+        if not self._standing.has_session and not self._has_room(8 * self._config.buffer_size):
+            raise ConnectionLost("what earlier connections brought has not been received")
+        if self._gaps.callback is None:
+            self._hello.capabilities = tuple(each for each in CAPABILITIES if each != "gaps")
+        inbox = self._make_inbox(channel, INBOX, self._config.buffer_size)
         if self._reading:
             # The log has all that was not received, and may have messages above today's limit.
             offset = self._replace_inbox(inbox)
-            channel.call([self._hello, *subscribes])
+            channel.call([self._hello, *self._interests.requests()])
             reads_on = self._gaps.callback is not None
             self._reading.restore(channel, offset, self._received, reads_on=reads_on)
         else:
+            self._restore_live(channel, inbox)
+
+    def _restore_live(self, channel: Channel, inbox: Inbox) -> None:
+        standing, hand = self._standing, self._hand
+        hand.is_member |= self._interests.has_groups
+        hand.is_mixed = self._interests.has_plain
+        meeting = standing.meet(channel, self._greet(channel), self._leave_hand)
+        self._is_ready &= meeting.is_resumed
+        if self._is_leaving and not meeting.is_resumed:
+            self._close_inboxes()
+        inbox.max_payload = self._max_message_size
+        inbox.follows_gap = meeting.may_have_missed(blocks=self._hello.on_slow == "block")
+        standing.place(inbox, self)
+        try:
+            if self._has_room(self._config.buffer_size):
+                standing.attach(channel, inbox, INBOX, self)
+            if not self._is_ready:
+                ready = [Ready()] if standing.has_session else []
+                answers = channel.call([*self._interests.requests(self._is_leaving), *ready])
+                inbox.follows_gap |= any(answer.missed for answer in answers[-1:])
+                self._is_ready = True
+        finally:
+            # Only now, so that nothing is received ahead of the gap.
             self._add_inbox(inbox)
-            inbox.max_payload = self._resume(channel, self._streams, with_hello=True)
-            channel.call(subscribes)
+            hand.report_on(inbox)
+        self._open_streams(channel, meeting.returns)
+
+    def _has_room(self, most_unread: int) -> bool:
+        """For another inbox. Each reconnect must not add a buffer of messages to its memory."""
+        inboxes = self._inboxes
+        return len(inboxes) < _MOST_INBOXES and sum(i.unread_size for i in inboxes) <= most_unread
+
+    def _make_room(self, channel: Channel) -> None:
+        """Attaches an inbox that had to wait, or another for a broker that is about to stop."""
+        inbox, size = self._inboxes[-1], self._config.buffer_size
+        is_spent = inbox.has_ended and "inbox" in channel.waiting and not inbox.evicted
+        if (inbox.is_attached and not is_spent) or self._is_closed:
+            return
+        if not self._has_room(_MOST_SPILLED + size if channel.is_closing else size):
+            return
+        bid = INBOX
+        if inbox.is_attached:
+            bid = next(channel.bids)
+            inbox = self._make_inbox(channel, bid, max(size, _SPILL_SIZE))
+            inbox.max_payload = self._max_message_size
+            self._standing.place(inbox, self)
+            self._add_inbox(inbox)
+        self._standing.attach(channel, inbox, bid, self)
+        self._hand.report_on(inbox)
 
     def _was_evicted(self) -> bool:
         return any(inbox.evicted for inbox in self._inboxes)
 
-    def _tend(self) -> float | None:
+    def _tend(self, channel: Channel) -> float | None:
+        super()._tend(channel)
+        if self._standing.has_session and self._inboxes:
+            self._make_room(channel)
+            if channel.is_closing and not self._is_closed:
+                self._hand.keep()
         self._responder.send_waiting(_REPLY_TURN)
         early = self._logged_at + _WARNING_GAP - time.monotonic()
         if early <= 0:
@@ -226,8 +303,21 @@ class Subscriber(Receiving, Client):
                 dropped,
             )
 
+    def _owes_next_broker(self) -> bool:
+        return super()._owes_next_broker() or self._keeps_jobs()
+
+    def _keeps_jobs(self) -> bool:
+        """Whether a broker that stopped has left it messages of its group, or may yet."""
+        if not self._hand.keeps or self._is_closed:
+            return False
+        return self.connected or bool(self._peek_at_hand())
+
     def _begin_close(self) -> None:
-        self._close_inboxes()
+        self._is_leaving = True
+        if self._hand.keeps:
+            self._stop_reading()
+        else:
+            self._close_inboxes()
         super()._begin_close()
         self._session.limit_patience(0)  # A requester would not wait for a reconnect either.
         self._log_drops()
@@ -245,10 +335,14 @@ class Subscriber(Receiving, Client):
         super()._drain(deadline.left())
 
     def _let_go(self) -> str | None:
-        self._close_inboxes()
+        if not self._keeps_jobs():
+            self._close_inboxes()
         if unsent := len(self._responder.waiting) if self._is_open() else 0:
             _log.warning("closed %s with %d replies not sent", self._session.label, unsent)
-        return super()._let_go()
+        try:
+            return super()._let_go()
+        finally:
+            self._close_inboxes()
 
 
 def _interest(pattern: str, group: str | None, where: str | None) -> Interest:

@@ -4,6 +4,7 @@ Unknown keys are ignored, so a later release can add some. Any other addition is
 which a side uses only if its peer has named it. docs/protocol.md is the full account.
 """
 
+import hashlib
 from typing import Annotated, Literal, TypeAlias
 
 import msgspec
@@ -14,7 +15,7 @@ from rocketnet._core import UsageError
 
 VERSION = 1
 """What every client and broker can do. A broker refuses any other, so additions leave it at 1."""
-CAPABILITIES: tuple[str, ...] = ("epochs", "gaps", "rewind")
+CAPABILITIES: tuple[str, ...] = ("epochs", "gaps", "resume", "rewind")
 """The additions to that version which this release understands, as a client and as a broker."""
 INBOX = 0
 """The id of the buffer in which a subscriber gets messages, and a publisher replies."""
@@ -27,15 +28,24 @@ REPLY_ADDRESSES = range(1 << 32, 1 << 53)
 Role: TypeAlias = Literal["publisher", "subscriber", "admin"]
 OnSlow: TypeAlias = Literal["block", "drop", "disconnect"]
 Document: TypeAlias = Literal["stats", "logs", "extents"]
+Way: TypeAlias = Literal["inbox", "vault"]
+"""The streams from the broker to a client that has a session."""
 _Name: TypeAlias = Annotated[str, msgspec.Meta(max_length=MAX_NAME)]
 _ReplyAddress: TypeAlias = Annotated[
     int, msgspec.Meta(ge=REPLY_ADDRESSES.start, lt=REPLY_ADDRESSES.stop)
 ]
 _Position: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
+_Bid: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
 _Id: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}\Z")]
 _Stage: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}-[0-9a-f]{32}\Z")]
 """The id of a writer, and a random part."""
 PART_SIZE = 2048
+
+
+def number_for(*names: str | None, key: bytes = b"") -> int:
+    """A hash of 64 bits, which stands for them where a table of names would have to be kept."""
+    digest = hashlib.blake2b(encode(names), digest_size=8, key=key).digest()
+    return int.from_bytes(digest, "little")
 
 
 def check_name(name: object, what: str, *, optional: bool = True) -> None:
@@ -59,6 +69,16 @@ class Request(Control, kw_only=True):
     id: Annotated[int, msgspec.Meta(gt=-(1 << 63), le=(1 << 63) - 1)] = 0
 
 
+class Roster(Control):
+    """Stands for all the clients that have a session, so that the next broker can wait for them."""
+
+    version: _Position
+    digest: _Id
+
+    def needs(self) -> str:
+        return "resume"
+
+
 class Hello(Request):
     version: int
     role: Role
@@ -73,6 +93,12 @@ class Hello(Request):
     """Where a publisher's messages wait for an `Apply`, in place of being routed."""
     token: str | None = None
     capabilities: tuple[str, ...] = ()
+    session: _Id | None = None
+    """The last that it had, with the `broker` that gave it and the last `roster` from there."""
+    broker: _Id | None = None
+    roster: Roster | None = None
+    buffer_size: Annotated[int, msgspec.Meta(ge=0, le=1 << 30)] = 0
+    """Of its inbox, until it attaches one."""
 
     def __repr__(self) -> str:
         return f"<Hello of the {self.role} {self.name!r}>"
@@ -81,10 +107,31 @@ class Hello(Request):
 class Open(Request):
     """A client has a buffer for the broker to subscribe to: messages, or a subscriber's replies."""
 
-    bid: Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
+    bid: _Bid
     size: Annotated[int, msgspec.Meta(ge=4 << 10, le=1 << 30)]
     position: _Position = 0
     """Where, in all that the buffer has ever carried, the first record that it keeps starts."""
+    returns: bool = False
+    """It has only messages that are returned to their groups, which a restart need not hold."""
+
+
+class Attach(Request):
+    """Has one of a session's streams sent to the client's subscription `bid`."""
+
+    bid: _Bid
+    stream: Way = "inbox"
+    position: _Position = 0
+    """How many bytes of the stream have arrived in earlier subscriptions."""
+
+    def needs(self) -> str:
+        return "resume"
+
+
+class Ready(Request):
+    """A subscriber has given its session all the patterns that it had."""
+
+    def needs(self) -> str:
+        return "resume"
 
 
 class Subscribe(Request):
@@ -194,6 +241,13 @@ class Ok(Control):
     """With `replayed`: that of the commit which appended the batch."""
     capabilities: tuple[str, ...] = ()
     """For `Hello`: all that the broker has."""
+    session: _Id | None = None
+    """For `Hello`, as the next three are: the same as the client's, if that has been resumed."""
+    broker: _Id | None = None
+    roster: Roster | None = None
+    resume_within: float = 0
+    missed: bool = False
+    """For `Ready`: the broker routed messages before the subscriber was back."""
 
 
 class Refused(Control):
@@ -216,11 +270,28 @@ class Held(Control):
     seconds: float
 
 
+class Waiting(Control):
+    """A stream has bytes, and no subscription to send them to."""
+
+    stream: Way
+
+    def needs(self) -> str:
+        return "resume"
+
+
+class Closing(Control):
+    """The broker is about to stop, and first delivers all that it has."""
+
+    def needs(self) -> str:
+        return "resume"
+
+
+News: TypeAlias = Held | Roster | Waiting | Closing
+SessionRequest: TypeAlias = Attach | Ready
 AdminRequest: TypeAlias = Query | CreateLog | DeleteLog | Include | Apply
-AnyRequest: TypeAlias = (
-    Hello | Open | Subscribe | Where | Unsubscribe | Epochs | Read | Commit | More | AdminRequest
-)
+SubscriberRequest: TypeAlias = Subscribe | Where | Unsubscribe | Epochs | Read | Commit
+AnyRequest: TypeAlias = Hello | Open | More | SessionRequest | SubscriberRequest | AdminRequest
 
 encode = msgspec.json.Encoder().encode
 decode_request = msgspec.json.Decoder(AnyRequest).decode
-decode_answer = msgspec.json.Decoder(Ok | Refused | Held).decode
+decode_answer = msgspec.json.Decoder(Ok | Refused | News).decode

@@ -8,6 +8,7 @@ from libc.stdint cimport INT32_MAX, int32_t, int64_t, uintptr_t
 from libc.string cimport memcpy
 
 from c_mq cimport (
+    RB_DEALT,
     RB_HEADER_BOOL,
     RB_HEADER_BYTES,
     RB_HEADER_FLOAT,
@@ -271,9 +272,9 @@ cdef class Columns:
         cdef rb_record record
         cdef size_t count = 0, size = 0, topics_size = 0, values_size = 0, headers_size = 0
         while count < most and rb_record_read(records.data + size, records.size - size, &record):
-            if record.kind > RB_PLACE:
+            if record.kind > RB_PLACE and record.kind != RB_DEALT:
                 break
-            count += record.kind != RB_PLACE
+            count += record.kind < RB_PLACE
             size += record.size
             topics_size += record.topic.size
             values_size += record.payload.size
@@ -294,6 +295,7 @@ cdef class Columns:
             at += record.size
             if record.kind == RB_PLACE:
                 place.offset, place.time = record.envelope.address, record.envelope.token
+            if record.kind >= RB_PLACE:
                 continue
             rb_fetch_ahead(<uint8_t *>values.values + values.used, record.payload.size, True)
             append(&topics, record.topic)

@@ -6,7 +6,7 @@ from typing import Any
 from rbmq.broker._access.listeners import check_exposure, listen_on_all
 from rbmq.broker._settings import settings_of
 from rocketbufs import Closed
-from rocketnet._core import ConfigLike, Resource, Stage, resolve_config
+from rocketnet._core import ConfigLike, Resource, Stage, parse_address, resolve_config
 
 
 class Broker(Resource):
@@ -27,10 +27,9 @@ class Broker(Resource):
             # Logs are recovered first, so that meanwhile clients are refused and not kept waiting.
             server = Server(settings)
             undo.callback(server.shut_down)
-            self._address, listeners = listen_on_all(
-                settings_of(settings).listen if address is None else address, settings
-            )
-            server.listen_on(listeners)
+            wanted = settings_of(settings).listen if address is None else address
+            self._address, listeners = listen_on_all(wanted, settings)
+            server.listen_on(listeners, may_be_restart=bool(parse_address(wanted).port))
             check_exposure(listeners, settings)
             self._http = None
             if (metrics := settings_of(settings).metrics) is not None:

@@ -13,7 +13,7 @@ from rbmq._wire import protocol
 from rbmq._wire.protocol import PART_SIZE, AnyRequest, Control, Ok, OnSlow, Refused, Role
 from rbmq.broker._access.users import NOBODY, Permission
 from rbmq.broker._logs.log import Log
-from rbmq.broker._routing import Inlet, Outlet
+from rbmq.broker._routing import Inlet, Outlet, Sender
 from rocketbufs import BufferFull, Closed, Connection, ConnectionLost
 from rocketnet._core import IN
 
@@ -40,6 +40,8 @@ class Client:
         """Of those inlets."""
         self.outlet: Outlet | None = None
         """A subscriber's messages, or the replies to a publisher."""
+        self.vault: Outlet | None = None
+        """It has one if it has a session."""
         self.log: KeptLog | None = None
         """The one that a subscriber reads."""
         self.stage: tuple[str, Log] | None = None
@@ -52,6 +54,7 @@ class Client:
         """A request waits for the disk, and so the later ones wait for it."""
         self.evicted = False
         self.gone = False
+        self.said_goodbye = False
 
     @property
     def key(self) -> str:
@@ -62,6 +65,11 @@ class Client:
     def may_send(self) -> Permission:
         """A subscriber sends replies, each on the topic of a request that it has received."""
         return self.user.subscribe if self.role == "subscriber" else self.user.publish
+
+    @property
+    def sender(self) -> Sender:
+        resumes, user = "resume" in self.capabilities, protocol.number_for(self.user.name)
+        return Sender(self.role != "publisher", resumes, user, self.vault.id if self.vault else 0)
 
     def key_of_stream(self, bid: int) -> int:
         name = f"{bid}:{self.identity}".encode()
@@ -80,7 +88,7 @@ class Client:
                 except (ValueError, RecursionError, msgspec.DecodeError) as error:
                     self.link.close(f"protocol error: a request is malformed: {error}")
         except Closed:
-            self.gone = True
+            self.gone = self.said_goodbye = True
         except ConnectionLost as error:
             _log.warning("%s %r: %s", self.role or "client", self.label, error)
             self.gone = True
@@ -114,20 +122,35 @@ class Client:
         self.document = self.document[PART_SIZE:] or memoryview(b"")
         return Ok(part=part)
 
-    def note_eviction(self) -> None:
-        if self.outlet and not self.evicted and self.outlet.stats().evicted:
+    def watch_outlet(self) -> bool:
+        """Returns whether that is over, in which case its groups no longer count on it."""
+        if self.outlet is None or not (stats := self.outlet.stats()).over:
+            return False
+        if stats.evicted and not self.evicted:
             self.evicted = True
             cause = "max_stall" if self.on_slow == "block" else 'on_slow="disconnect"'
             _log.warning("cut off the slow subscriber %r (%s)", self.label, cause)
+        for pattern in () if self.log else self.outlet.patterns:
+            self.outlet.unsubscribe(pattern)
+        return True
 
     def disconnect(self) -> None:
-        """Its inlets stay, until they have routed what they hold."""
+        """Its inlets stay, until they have routed what they hold, and so may its session."""
         self.link.close()
         if self.log:
             self.log.forget(self)
-        if self.outlet:
-            self.outlet.close()
-            self.outlet = None
+        if not self.vault:
+            self.close_outlets()
+
+    def warn_of_undelivered(self) -> None:
+        unconfirmed = self.outlet.stats().unconfirmed if self.outlet else 0
+        if not self.log and (size := unconfirmed or self.link.unsent):
+            _log.warning("closing with %d bytes not delivered to %r", size, self.label)
+
+    def close_outlets(self) -> None:
+        for outlet in filter(None, (self.outlet, self.vault)):
+            outlet.close()
+        self.outlet = self.vault = None
 
     def entry(self) -> dict[str, Any]:
         """The start of its entry in the statistics."""

@@ -27,7 +27,10 @@ class _Entry:
     client: Client
     inlet: Inlet
     bid: int
+    may_be_held: bool
     timer: asyncio.TimerHandle | None = None
+    elder: int | None = None
+    """The token of the stream's last inlet, while subscribers have yet to get some of that."""
 
 
 class Inlets:
@@ -54,40 +57,80 @@ class Inlets:
         # The memory that each inlet had when its client went, oldest first, and their sum.
         self._orphans: dict[int, int] = {}
         self._orphaned = 0
-        # How far each stream that has no inlet now was synced, and routed, oldest first.
+        # How far each stream that has no inlet now was safe, and routed, oldest first.
         self._progress: dict[tuple[str, int], tuple[int, int]] = {}
         self._replays: set[Inlet] = set()
         self._stopped = False
+        self._flowing = asyncio.Event()
+        self._flowing.set()
 
     def open(self, client: Client, request: Open) -> int:
         """Returns the position to send from, so that nothing is routed twice or left unsynced."""
         check_buffers(client, request)
         key = client.identity, request.bid
-        if key in self._tokens and self._entries[self._tokens[key]].client is not client:
-            self._remove(self._tokens[key])
-        settled, routed = self._progress.get(key, (0, 0))
-        base = max(request.position, settled)
+        elder = self._tokens.get(key)
+        if elder is not None and self._entries[elder].client is not client:
+            safe, routed, elder = self._succeed(elder, client)
+        else:
+            (safe, routed), elder = self._progress.get(key, (0, 0)), None
+        base = max(request.position, safe)
         inlet = Inlet.of_client(
             self._router,
             client.link,
             request.bid,
             request.size,
-            client.role != "publisher",
+            client.sender,
             (client.key_of_stream(request.bid), base, max(0, routed - base)),
             client.stage and client.stage[1],
             client.may_send.permit,
         )
         self._progress.pop(key, None)
         token = self._tokens[key] = self._dispatcher.add(self._watch)
-        self._entries[token] = _Entry(client, inlet, request.bid)
+        # Returned messages wait for a member by themselves, and a stage has no audience.
+        may_be_held = not (client.stage or request.returns)
+        entry = self._entries[token] = _Entry(client, inlet, request.bid, may_be_held, elder=elder)
         client.inlets[token], client.buffer_sizes[token] = inlet, request.size
         inlet.bind(self._dispatcher.mailbox, token)
         if self._stopped:
             inlet.stop()
+        self._pace(entry)
         return base
+
+    def _succeed(self, token: int, client: Client) -> tuple[int, int, int | None]:
+        """Ends a stream's last inlet. Returns how far that came, and the inlet to wait for.
+
+        The new one must not acknowledge what the old has yet to deliver, or the client would forget
+        messages that a crash could still lose.
+        """
+        entry = self._entries[token]
+        safe, routed = entry.inlet.retire()
+        if entry.elder in self._entries:
+            elder = entry.elder
+            self._remove(token)
+        else:
+            elder = token
+        entry = self._entries[elder]
+        self._orphaned -= self._orphans.pop(elder, 0)
+        client.inlets[elder] = entry.client.inlets.pop(elder)
+        client.buffer_sizes[elder] = entry.client.buffer_sizes.pop(elder)
+        entry.client = client
+        return safe, routed, elder
+
+    def hold(self, held: bool) -> None:
+        """While they are held, nothing is routed."""
+        (self._flowing.clear if held else self._flowing.set)()
+        for entry in self._entries.values():
+            self._pace(entry)
+
+    def _pace(self, entry: _Entry) -> None:
+        entry.inlet.pause(self._is_held(entry) or entry.elder in self._entries)
+
+    def _is_held(self, entry: _Entry) -> bool:
+        return entry.may_be_held and not self._flowing.is_set()
 
     async def replay(self, stage: Log) -> None:
         """Route all that a stage holds to live subscribers, at their pace."""
+        await self._flowing.wait()
         inlet, done = Inlet.replay(self._router, stage), asyncio.Event()
 
         def watch(token: int) -> None:
@@ -140,6 +183,11 @@ class Inlets:
             if (stats := entry.inlet.stats()).busy:
                 yield entry.client, stats
 
+    def is_routing(self) -> bool:
+        """Whether any that is not held has something to deliver."""
+        entries = self._entries.values()
+        return any(not self._is_held(entry) and entry.inlet.stats().busy for entry in entries)
+
     def holders(self) -> set[int]:
         """The ids of the subscribers that hold something back."""
         replays = (inlet.stats() for inlet in self._replays)
@@ -152,19 +200,25 @@ class Inlets:
             entry.inlet.stop()
 
     def close(self) -> None:
+        for entry in self._entries.values():
+            entry.inlet.retire()
         for token in list(self._entries):
             self._remove(token)
 
     def _remove(self, token: int) -> None:
         entry = self._entries.pop(token)
         key = entry.client.identity, entry.bid
-        progress = entry.inlet.close()
-        if not entry.client.stage:  # A stage may be sealed before it has all, and knows a resend.
-            self._progress[key] = progress
+        progress = entry.inlet.retire()
+        entry.inlet.close()
+        if (last := self._tokens.get(key)) == token:
+            del self._tokens[key]
+            # A stage may be sealed before it has all, and knows a resend.
+            if not entry.client.stage:
+                self._progress[key] = progress
+        elif last is not None:
+            self._pace(self._entries[last])
         if len(self._progress) > _MOST_REMEMBERED:
             del self._progress[next(iter(self._progress))]
-        if self._tokens.get(key) == token:
-            del self._tokens[key]
         del entry.client.inlets[token], entry.client.buffer_sizes[token]
         self._orphaned -= self._orphans.pop(token, 0)
         self._dispatcher.remove(token)

@@ -2,20 +2,61 @@
 
 cimport cython
 from libc.stdint cimport uint64_t
+from libc.stdlib cimport free
 
-from c_base cimport RB_SECOND
-from c_mq cimport rb_router_create, rb_router_destroy, rb_router_read_stats, rb_router_stats
+from c_base cimport RB_NEVER, RB_SECOND, rb_mailbox_bind
+from c_mq cimport (
+    rb_expiry,
+    rb_groups_expire,
+    rb_groups_read_backlog,
+    rb_router_begin_closing,
+    rb_router_create,
+    rb_router_destroy,
+    rb_router_read_stats,
+    rb_router_stats,
+)
 from rocketnet._core.calls cimport is_ours
+from rocketnet._core.mailbox cimport Mailbox
 
 
 @cython.final
 cdef class Router(Handle):
-    def __cinit__(self, uint64_t max_payload, uint64_t max_staged):
-        self.router = rb_router_create(max_payload, max_staged)
+    def __cinit__(self, uint64_t max_payload, uint64_t max_staged, double patience):
+        """Messages wait for `patience` seconds for a group that has no member for them."""
+        self.router = rb_router_create(max_payload, max_staged, <uint64_t>(patience * RB_SECOND))
 
     def __dealloc__(self):
         if self.router and is_ours(self):
             rb_router_destroy(self.router)
+
+    def bind(self, Mailbox mailbox not None, uint64_t token):
+        """Posts `token` when `expire` may have something new to do."""
+        rb_mailbox_bind(mailbox.mailbox, &self.router.notice, token)
+
+    def expire(self, bint at_once=False):
+        """Drops the backlogs that have waited long enough for a member, or all that wait.
+
+        Returns the group and the number of messages of each, and how soon the next is due, if any
+        is. The group is None for messages that a client returned, and that no group took.
+        """
+        cdef rb_expiry expiry
+        dropped = []
+        while True:
+            expiry = rb_groups_expire(self.router, at_once)
+            if not expiry.messages:
+                return dropped, None if expiry.next == RB_NEVER else <double>expiry.next / RB_SECOND
+            try:
+                dropped.append((expiry.group.decode() if expiry.group else None, expiry.messages))
+            finally:
+                free(expiry.group)
+
+    @property
+    def backlog_of_groups(self):
+        """The bytes that wait for the groups which have members, or are in their hands."""
+        return rb_groups_read_backlog(self.router)
+
+    def begin_closing(self):
+        rb_router_begin_closing(self.router)
 
     def stats(self):
         cdef rb_router_stats stats = rb_router_read_stats(self.router)

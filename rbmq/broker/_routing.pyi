@@ -20,10 +20,26 @@ class OutletStats(NamedTuple):
     messages: int
     bytes: int
     backlog: int
+    unconfirmed: int
     dropped: int
-    consumed: int
+    progress: int
     full: bool
     evicted: bool
+    over: bool
+    attached: bool
+    starved: bool
+
+class Sender(NamedTuple):
+    replies: bool
+    resumes: bool
+    user: int
+    vault: int
+
+class Membership(NamedTuple):
+    name: str
+    group: int
+    user: int
+    key: int
 
 @final
 class Inlet(Handle):
@@ -33,7 +49,7 @@ class Inlet(Handle):
         link: Link,
         bid: int,
         size: int,
-        replies: bool,
+        sender: Sender,
         resumption: tuple[int, int, int],
         stage: Log | None,
         permit: Permit | None,
@@ -43,24 +59,32 @@ class Inlet(Handle):
     def bind(self, mailbox: Mailbox, token: int) -> None: ...
     def stats(self, watch: bool = False) -> InletStats: ...
     def stop(self) -> None: ...
-    def close(self) -> tuple[int, int]: ...
+    def pause(self, paused: bool) -> None: ...
+    def retire(self) -> tuple[int, int]: ...
+    def close(self) -> None: ...
 
 @final
 class Outlet(Handle):
+    id: int
     subscriptions: int
     characters: int
     def __new__(
         cls,
         router: Router,
-        link: Link,
-        bid: int,
         id: int,
         policy: str,
+        *,
+        size: int = 0,
+        resumes: bool = False,
+        hears_gaps: bool = False,
+        vault: int = 0,
         permit: Permit | None = None,
     ) -> Self: ...
     @property
     def patterns(self) -> list[str]: ...
     def bind(self, mailbox: Mailbox, token: int) -> None: ...
+    def attach(self, link: Link, bid: int, position: int) -> None: ...
+    def detach(self) -> None: ...
     def read_log(
         self, log: Log, offset: int | None, time: int, until: int | None, reads_on: bool, sent: int
     ) -> None: ...
@@ -68,7 +92,11 @@ class Outlet(Handle):
     def stop_reading(self, reason: str) -> None: ...
     def evict(self) -> None: ...
     def subscribe(
-        self, pattern: str, group: int, where: str | None, compiled: Filter | None
+        self,
+        pattern: str,
+        membership: Membership | None,
+        where: str | None,
+        compiled: Filter | None,
     ) -> None: ...
     def unsubscribe(self, pattern: str) -> None: ...
     def stats(self, closely: bool = False) -> OutletStats: ...

@@ -11,26 +11,34 @@ from c_mq cimport (
     RB_DROP,
     RB_READS_LOG,
     RB_REPLIES,
+    RB_VAULT,
     rb_bytes,
     rb_inlet,
     rb_inlet_create,
     rb_inlet_create_replay,
     rb_inlet_destroy,
+    rb_inlet_pause,
     rb_inlet_read_stats,
+    rb_inlet_retire,
     rb_inlet_stats,
     rb_inlet_stop,
     rb_interest,
+    rb_membership,
     rb_outlet,
     rb_outlet_add_interest,
+    rb_outlet_attach,
     rb_outlet_create,
     rb_outlet_destroy,
+    rb_outlet_detach,
     rb_outlet_evict,
     rb_outlet_follow,
+    rb_outlet_join,
     rb_outlet_read_log,
     rb_outlet_read_stats,
     rb_outlet_remove_interest,
     rb_outlet_stats,
     rb_outlet_stop_reading,
+    rb_outlet_terms,
     rb_progress,
     rb_resumption,
     rb_span,
@@ -52,13 +60,19 @@ from rocketbufs import Closed
 InletStats = namedtuple(
     "InletStats", "messages bytes backlog held_for held_by starved_at busy done"
 )
-OutletStats = namedtuple("OutletStats", "messages bytes backlog dropped consumed full evicted")
+OutletStats = namedtuple(
+    "OutletStats",
+    "messages bytes backlog unconfirmed dropped progress full evicted over attached starved",
+)
+Sender = namedtuple("Sender", "replies resumes user vault")
+Membership = namedtuple("Membership", "name group user key")
 cdef dict POLICIES = {
     "block": RB_BLOCK,
     "drop": RB_DROP,
     "disconnect": RB_DISCONNECT,
     "replies": RB_REPLIES,
     "log": RB_READS_LOG,
+    "vault": RB_VAULT,
 }
 
 
@@ -79,15 +93,20 @@ cdef class Inlet(Handle):
         Link link not None,
         uint32_t bid,
         uint64_t size,
-        bint replies,
+        sender,
         tuple resumption not None,
         Log stage,
         Permit permit,
     ):
-        """Subscribes to one of a client's buffers. `resumption` is a key, a base and repeats."""
+        """Subscribes to one of a client's buffers, and starts paused.
+
+        `resumption` is a key, a base and repeats.
+        """
         cdef Inlet self = Inlet.__new__(Inlet)
         cdef rb_resumption start = rb_resumption(resumption[0], resumption[1], resumption[2])
-        cdef rb_terms terms = rb_terms(replies, core_of(permit), NULL)
+        cdef rb_terms terms = rb_terms(
+            sender.replies, sender.resumes, sender.user, sender.vault, core_of(permit), NULL
+        )
         if stage is not None:
             terms.stage = stage.log
         self.router, self.stage, self.permit = router, stage, permit
@@ -105,12 +124,10 @@ cdef class Inlet(Handle):
     def __dealloc__(self):
         self.destroy()
 
-    cdef rb_progress destroy(self) noexcept:
-        cdef rb_progress progress = rb_progress(0, 0)
+    cdef void destroy(self) noexcept:
         if self.inlet and is_ours(self):
-            progress = rb_inlet_destroy(self.inlet)
+            rb_inlet_destroy(self.inlet)
         self.inlet = NULL
-        return progress
 
     cdef rb_inlet *core(self) except NULL:
         if not self.inlet:
@@ -137,10 +154,16 @@ cdef class Inlet(Handle):
     def stop(self):
         rb_inlet_stop(self.core())
 
+    def pause(self, bint paused):
+        rb_inlet_pause(self.core(), paused)
+
+    def retire(self):
+        """Routes no more. Returns how far its stream is safe, and how far it is routed."""
+        cdef rb_progress progress = rb_inlet_retire(self.core())
+        return progress.safe, progress.routed
+
     def close(self):
-        """Returns the positions in its stream up to which it was settled, and routed."""
-        cdef rb_progress progress = self.destroy()
-        return progress.settled, progress.routed
+        self.destroy()
 
 
 @cython.final
@@ -151,6 +174,7 @@ cdef class Outlet(Handle):
     cdef rb_outlet *outlet
     cdef Router router
     cdef Permit permit
+    cdef readonly uint64_t id
     cdef dict interests  # by pattern, and then by group and filter
     cdef readonly Py_ssize_t subscriptions
     cdef readonly Py_ssize_t characters  # in their patterns and filters
@@ -158,20 +182,22 @@ cdef class Outlet(Handle):
     def __cinit__(
         self,
         Router router not None,
-        Link link not None,
-        uint32_t bid,
         uint64_t id,
         str policy,
+        *,
+        uint64_t size=0,
+        bint resumes=False,
+        bint hears_gaps=False,
+        uint64_t vault=0,
         Permit permit=None,
     ):
         """`permit` is for a requester: the topics on which it may be sent replies."""
-        self.router, self.permit = router, permit
-        self.interests = {}
-        check(
-            rb_outlet_create(
-                router.router, link.conn, bid, id, POLICIES[policy], core_of(permit), &self.outlet
-            )
+        cdef rb_outlet_terms terms = rb_outlet_terms(
+            POLICIES[policy], resumes, hears_gaps, vault, core_of(permit)
         )
+        self.router, self.permit, self.id = router, permit, id
+        self.interests = {}
+        check(rb_outlet_create(router.router, id, size, terms, &self.outlet))
 
     def __dealloc__(self):
         self.destroy()
@@ -191,20 +217,35 @@ cdef class Outlet(Handle):
         return list(self.interests)
 
     def bind(self, Mailbox mailbox not None, uint64_t token):
-        """Posts `token` when it has been evicted."""
+        """Posts `token` when it is over, and when it gets something while it is detached."""
         rb_mailbox_bind(mailbox.mailbox, &self.core().notice, token)
 
-    def subscribe(self, str pattern not None, uint64_t group, str where, Filter compiled):
-        """`group` is 0 for none, and `where` and `compiled` are None for no filter."""
+    def attach(self, Link link not None, uint32_t bid, uint64_t position):
+        check(rb_outlet_attach(self.core(), link.conn, bid, position))
+
+    def detach(self):
+        rb_outlet_detach(self.core())
+
+    def subscribe(self, str pattern not None, membership, str where, Filter compiled):
+        """`membership` is None outside a group, as `where` and `compiled` are for no filter."""
         cdef rb_bytes encoded = encode_topic(pattern, True)
         cdef rb_outlet *outlet = self.core()
+        cdef const void *filter = NULL if compiled is None else &compiled.filter
+        cdef rb_interest *interest
         cdef dict variants = self.interests.setdefault(pattern, {})
-        if (group, where) not in variants:
-            variants[group, where] = <uintptr_t>rb_outlet_add_interest(
-                outlet, encoded, group, NULL if compiled is None else &compiled.filter
+        group = membership and membership.group
+        if (group, where) in variants:
+            return
+        if membership is None:
+            interest = rb_outlet_add_interest(outlet, encoded, filter)
+        else:
+            name = membership.name.encode()
+            interest = rb_outlet_join(
+                outlet, rb_membership(group, membership.user, membership.key, name), encoded, filter
             )
-            self.subscriptions += 1
-            self.characters += len(pattern) + len(where or "")
+        variants[group, where] = <uintptr_t>interest
+        self.subscriptions += 1
+        self.characters += len(pattern) + len(where or "")
 
     def unsubscribe(self, str pattern not None):
         self.core()
@@ -219,10 +260,14 @@ cdef class Outlet(Handle):
             stats.traffic.messages,
             stats.traffic.bytes,
             stats.backlog,
+            stats.unconfirmed,
             stats.dropped,
-            stats.consumed,
+            stats.progress,
             stats.full,
             stats.evicted,
+            stats.over,
+            stats.attached,
+            stats.starved,
         )
 
     def read_log(self, Log log not None, offset, uint64_t time, until, bint reads_on, sent):

@@ -1,12 +1,10 @@
-"""The control plane: clients come and go, their requests are answered, and stopping drains."""
+"""The control plane: clients come and go, and their requests are answered."""
 
 import asyncio
 import contextlib
-import hashlib
 import logging
-import os
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Coroutine, Iterator
 from functools import partial
 from typing import Any
 
@@ -16,6 +14,7 @@ from rbmq._wire import protocol
 from rbmq._wire.protocol import (
     AdminRequest,
     AnyRequest,
+    Attach,
     Commit,
     Epochs,
     Hello,
@@ -23,6 +22,7 @@ from rbmq._wire.protocol import (
     Ok,
     Open,
     Read,
+    Ready,
     Refused,
     Subscribe,
     Unsubscribe,
@@ -35,18 +35,21 @@ from rbmq.broker._access.users import Users
 from rbmq.broker._administration import Later, administer
 from rbmq.broker._client import Client
 from rbmq.broker._dispatcher import LoopDispatcher
+from rbmq.broker._drain import Drain
+from rbmq.broker._groups import Groups
 from rbmq.broker._inlets import Inlets
 from rbmq.broker._logs.storage import Storage
 from rbmq.broker._monitoring.stats import entries_of
+from rbmq.broker._roll_call import RollCall
 from rbmq.broker._router import Router
 from rbmq.broker._routing import Outlet
+from rbmq.broker._sessions import Sessions
 from rbmq.broker._settings import settings_of
 from rbmq.broker._stalls import StallWatch
-from rocketbufs import Closed, Config, ConnectionLost, Error, NotAuthorized
-from rocketnet._core import IN, PATIENCE, UsageError
+from rocketbufs import Config, ConnectionLost, Error, NotAuthorized
+from rocketnet._core import IN, UsageError
 
 _log = logging.getLogger("rbmq.broker")
-_DRAIN_POLL = 0.002
 _LINGER = 0.25
 # How long one client's requests, or new connections, are served before the others have a turn.
 # What is left over is bound to the mailbox again, which queues it behind the others that wait.
@@ -64,7 +67,7 @@ class Server:
         self._pending = PendingClients(config.peer_timeout, self._expel)
         self._refused = {"handshake": 0, "token": 0, "max_connections": 0, "permission": 0}
         self._max_message_size = settings.max_message_size
-        self._router = Router(self._max_message_size, settings.max_staged)
+        self._router = Router(self._max_message_size, settings.max_staged, settings.resume_within)
         self._dispatcher = LoopDispatcher()
         self._clients: dict[int, Client] = {}
         self._descriptors = 0
@@ -75,12 +78,16 @@ class Server:
         self._stalls: StallWatch | None = None
         if settings.max_stall is not None:
             self._stalls = StallWatch(settings.max_stall, self._clients.values(), self._inlets)
-        self._group_key = os.urandom(16)
+        self._groups = Groups(self._router, self._dispatcher)
+        self._roll_call = RollCall(self._router, self._inlets.hold, settings.resume_within)
+        self._sessions = Sessions(self._router, self._dispatcher, self._roll_call, settings)
+        self._is_closing = self._may_be_restart = False
         self._tasks: set[asyncio.Task[None]] = set()
         self._storage = Storage(config, self._router, self._dispatcher, self._inlets.replay)
 
-    def listen_on(self, listeners: list[BrokerListener]) -> None:
-        self._listeners = listeners
+    def listen_on(self, listeners: list[BrokerListener], *, may_be_restart: bool) -> None:
+        """A broker at a port of its own choosing cannot have clients from an earlier one."""
+        self._listeners, self._may_be_restart = listeners, may_be_restart
         token = self._dispatcher.add(self._accept)
         for listener in listeners:
             listener.bind(self._dispatcher.mailbox, token)
@@ -89,6 +96,7 @@ class Server:
         loop = asyncio.get_running_loop()
         loop.add_reader(self._dispatcher.descriptor, self._dispatcher.dispatch)
         try:
+            self._roll_call.start(expects_clients=self._may_be_restart)
             self._storage.start()
             await stopping.wait()
             await self._drain()
@@ -100,7 +108,7 @@ class Server:
             self.shut_down()
 
     def stats(self, most_consumers: int | None = None) -> dict[str, Any]:
-        clients = entries_of(self._clients.values(), self._name_of)
+        clients = entries_of(self._clients.values(), self._owner_of)
         refused = dict(self._refused)
         refused["handshake"] += sum(listener.refusals for listener in self._listeners)
         more = {"connections": self._admitted(), "refused": refused}
@@ -115,8 +123,11 @@ class Server:
     def _admitted(self) -> int:
         return len(self._clients) - len(self._pending)
 
-    def _name_of(self, id: int) -> str | None:
-        return self._clients[id].label if id in self._clients else None
+    def _owner_of(self, outlet: int) -> Client | None:
+        return self._sessions.owner_of(outlet) or self._clients.get(outlet)
+
+    def _name_of(self, outlet: int) -> str | None:
+        return owner.label if (owner := self._owner_of(outlet)) else None
 
     def _on_held(self) -> None:
         if self._stalls:
@@ -166,7 +177,7 @@ class Server:
             if time.monotonic() > turn:
                 client.link.bind(self._dispatcher.mailbox, IN, token)
                 break
-        client.note_eviction()
+        client.watch_outlet()
         if client.gone:
             client.link.close("it was refused")  # unless it is over already
             self._forget(client)
@@ -185,7 +196,7 @@ class Server:
             self._hear(client.id)
 
     def _refuse(self, client: Client, request: AnyRequest, error: Error) -> Refused:
-        if client.gone or isinstance(error, NotAuthorized):
+        if (client.gone and not self._is_closing) or isinstance(error, NotAuthorized):
             _log.warning("refused %r: %s", client.label, error)
             self._refused["permission"] += not client.gone
         return Refused.of(error, request.id)
@@ -197,6 +208,7 @@ class Server:
 
     def _forget(self, client: Client) -> None:
         client.disconnect()
+        self._sessions.leave(client)
         self._pending.leave(client)
         del self._clients[client.id]
         self._descriptors -= client.link.descriptors
@@ -214,6 +226,10 @@ class Server:
             case Open() if client.role in ("publisher", "subscriber"):
                 position = self._inlets.open(client, request)
                 return Ok(position=position, max_message_size=self._max_message_size)
+            case Attach() if client.vault:
+                self._sessions.attach(client, request)
+            case Ready() if client.vault:
+                return self._sessions.note_ready(client)
             case Subscribe() if outlet and not (client.log and request.group is not None):
                 self._subscribe(client, outlet, request)
             case Where() if outlet:
@@ -244,7 +260,9 @@ class Server:
         where = compiled = None
         if request.where is not None:
             compiled = Filter(compile_filter(where := start + request.where))
-        outlet.subscribe(request.pattern, self._group_id(request.group), where, compiled)
+        if not client.evicted:
+            membership = self._groups.membership(request.group, client, request.pattern, where)
+            outlet.subscribe(request.pattern, membership, where, compiled)
 
     def _greet(self, client: Client, hello: Hello) -> Ok | Later:
         if hello.version != protocol.VERSION:
@@ -257,6 +275,9 @@ class Server:
         # A client may notice before the broker does that their last connection is dead.
         if hello.identity in self._identities:
             self._forget(self._identities[hello.identity])
+        if self._is_closing and not self._sessions.can_resume(client, hello):
+            client.gone = True
+            raise ConnectionLost("the broker is closing")
         with self._or_hang_up(client, "max_connections"):
             others = self._admitted() - (client not in self._pending)
             is_admin = hello.role == "admin" and client.user.is_admin
@@ -294,29 +315,39 @@ class Server:
         return welcome
 
     def _admit(self, client: Client, hello: Hello) -> Ok:
-        make_outlet = partial(Outlet, self._router, client.link, protocol.INBOX)
-        if hello.role == "subscriber":
-            log = None if hello.log is None else self._storage.logs.named(hello.log, client.user)
-            client.outlet = make_outlet(client.id, "log" if log else hello.on_slow)
-            client.outlet.bind(self._dispatcher.mailbox, client.id)
-            client.log, client.on_slow = log, None if log else hello.on_slow
-        elif hello.role == "publisher" and hello.reply_to is not None:
-            client.outlet = make_outlet(hello.reply_to, "replies", client.user.publish.permit)
+        welcome = Ok()
+        if hello.role == "subscriber" and hello.log is not None:
+            client.log = self._storage.logs.named(hello.log, client.user)
+        if self._sessions.is_for(hello):
+            make_outlet = partial(self._make_outlet, client, hello, resumes=True)
+            welcome = self._sessions.enter(client, hello, make_outlet)
+        elif outlet := self._make_outlet(client, hello, resumes=False):
+            try:
+                outlet.attach(client.link, protocol.INBOX, 0)
+            except Error:
+                outlet.close()
+                raise
+            outlet.bind(self._dispatcher.mailbox, client.id)
+            client.outlet = outlet
         client.role, client.name = hello.role, hello.name
+        client.on_slow = hello.on_slow if hello.role == "subscriber" and not client.log else None
         client.capabilities = hello.capabilities
         client.identity = hello.identity or client.identity
         self._identities[client.identity] = client
         self._pending.leave(client)
-        welcome = client.announce(client.may_send.patterns) if client.may_send.permit else Ok()
+        if client.may_send.permit:
+            welcome.size = client.announce(client.may_send.patterns).size
         welcome.capabilities = protocol.CAPABILITIES
         return welcome
 
-    def _group_id(self, group: str | None) -> int:
-        """A keyed hash, so that there is no table of names to keep. 0 is no group."""
-        if group is None:
-            return 0
-        digest = hashlib.blake2b(group.encode(), digest_size=8, key=self._group_key).digest()
-        return int.from_bytes(digest) | 1
+    def _make_outlet(self, client: Client, hello: Hello, *, resumes: bool) -> Outlet | None:
+        make = partial(Outlet, self._router, size=hello.buffer_size, resumes=resumes)
+        if hello.role == "subscriber":
+            policy, vault = "log" if client.log else hello.on_slow, client.sender.vault
+            return make(client.id, policy, hears_gaps="gaps" in hello.capabilities, vault=vault)
+        if hello.role == "publisher" and hello.reply_to is not None:
+            return make(hello.reply_to, "replies", permit=client.user.publish.permit)
+        return None
 
     # Stopping
 
@@ -326,25 +357,11 @@ class Server:
             listener.close()
 
     async def _drain(self) -> None:
-        self._stop_listening()
-        deadline = time.monotonic() + PATIENCE
-
-        async def until(done: Callable[[], bool]) -> None:
-            while not done() and time.monotonic() < deadline:
-                await asyncio.sleep(_DRAIN_POLL)
-
-        self._inlets.stop()
-        await until(lambda: not self._tasks and not any(self._inlets.busy()))
-        for client, stats in self._inlets.busy():
-            _log.warning(
-                "closing with %d bytes from %r not delivered: %r holds them back",
-                stats.backlog,
-                client.label,
-                self._name_of(stats.held_by),
-            )
-        receivers = [each for each in self._clients.values() if _may_lack_data(each)]
-        for client, flush in [(client, client.link.start_flush()) for client in receivers]:
-            await until(partial(_is_flushed, client, flush))
+        self._is_closing = True
+        if not self._sessions:  # Otherwise a client that is cut off must be able to come back.
+            self._stop_listening()
+        drain = Drain(self._router, self._inlets, self._sessions, self._name_of)
+        await drain.run(self._clients.values(), self._tasks, routes=self._roll_call.stop())
 
     def shut_down(self) -> None:
         self._stop_listening()
@@ -352,27 +369,19 @@ class Server:
         self._pending.close()
         if self._stalls:
             self._stalls.stop()
+        self._roll_call.stop()
+        # First, so that no publisher is told of records as delivered that are then given up.
         self._inlets.close()
+        for client in {*self._clients.values(), *self._sessions.clients()}:
+            client.warn_of_undelivered()
+            client.link.close()
+        self._sessions.close()
         for client in self._clients.values():
             client.disconnect()
-            if not client.log and (unsent := client.link.unsent):
-                _log.warning("closing with %d bytes not delivered to %r", unsent, client.label)
+        self._groups.close()
         deadline = time.monotonic() + _LINGER
         for client in self._clients.values():
             client.link.linger(max(0, deadline - time.monotonic()))
         self._clients.clear()
         self._identities.clear()
         self._storage.close()
-
-
-def _may_lack_data(client: Client) -> bool:
-    return not client.log and bool(client.link.unsent or client.link.unconfirmed)
-
-
-def _is_flushed(client: Client, flush: int) -> bool:
-    try:
-        with contextlib.suppress(Closed, ConnectionLost):
-            client.link.await_flush(flush, 0)
-    except TimeoutError:
-        return False
-    return True

@@ -15,7 +15,7 @@ class StallWatch:
         self._max_stall = max_stall
         self._clients = clients
         self._inlets = inlets
-        # By client: how far it had consumed, and since when.
+        # By client: how far it had got, and since when.
         self._stuck: dict[int, tuple[int, float]] = {}
         self._timer: asyncio.TimerHandle | None = None
 
@@ -33,17 +33,17 @@ class StallWatch:
         before, self._stuck = self._stuck, {}
         if holders := self._inlets.holders():
             for client in self._clients:
-                self._judge(client, before.get(client.id), client.id in holders)
+                self._judge(client, before.get(client.id), holders)
         if self._inlets.any_watched():
             self.start()
 
-    def _judge(self, client: Client, before: tuple[int, float] | None, holds: bool) -> None:
+    def _judge(self, client: Client, before: tuple[int, float] | None, holders: set[int]) -> None:
         if client.outlet is None or client.on_slow != "block":
             return
         stats, now = client.outlet.stats(closely=True), time.monotonic()
         if not stats.full:
             return
-        since = before[1] if before and before[0] == stats.consumed else now
-        self._stuck[client.id] = stats.consumed, since
-        if holds and now - since >= self._max_stall:
+        since = before[1] if before and before[0] == stats.progress else now
+        self._stuck[client.id] = stats.progress, since
+        if client.outlet.id in holders and now - since >= self._max_stall:
             client.outlet.evict()

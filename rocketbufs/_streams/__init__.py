@@ -4,6 +4,6 @@ A stream keeps no record of where its messages start, so whoever writes to one m
 describe themselves. Both ends are for Cython: cimport them from `writer` and `reader`.
 """
 
-from rocketbufs._streams.reader import Reader
+from rocketbufs._streams.reader import ON_ARRIVALS, ON_REQUESTS, ON_SKIPS, Reader
 
-__all__ = ["Reader"]
+__all__ = ["ON_ARRIVALS", "ON_REQUESTS", "ON_SKIPS", "Reader"]

@@ -10,6 +10,7 @@ from libc.stdint cimport uint32_t
 
 from c_base cimport (
     RB_EVICTED,
+    RB_OK,
     RB_SYSTEM,
     rb_mailbox_bind,
     rb_region_alias,
@@ -19,6 +20,10 @@ from c_base cimport (
     rb_region_unref,
 )
 from c_buffer cimport (
+    RB_ON_ARRIVALS,
+    RB_ON_REQUESTS,
+    RB_ON_SKIPS,
+    rb_alertness,
     rb_reader_await,
     rb_reader_close,
     rb_reader_create,
@@ -27,6 +32,10 @@ from c_buffer cimport (
 )
 from rocketnet._core.calls cimport check, error_for, is_ours, next_slice
 from rocketnet._core.mailbox cimport Mailbox
+
+ON_SKIPS = RB_ON_SKIPS
+ON_REQUESTS = RB_ON_REQUESTS
+ON_ARRIVALS = RB_ON_ARRIVALS
 
 
 @cython.final
@@ -57,10 +66,10 @@ cdef class Lease:
 
 @cython.no_gc
 cdef class Reader(Handle):
-    """Subscribes to the peer's stream `bid`. With `eager`, its notice says when that is full."""
+    """Subscribes to the peer's stream `bid`. `alertness` says what its notice tells of."""
 
-    def __init__(self, Link link not None, uint32_t bid, uint64_t size, bint eager):
-        check(rb_reader_create(link.conn, bid, size, eager, &self.reader))
+    def __init__(self, Link link not None, uint32_t bid, uint64_t size, rb_alertness alertness):
+        check(rb_reader_create(link.conn, bid, size, alertness, &self.reader))
         self.link = link
         self.capacity = size
         self.is_open = True
@@ -120,6 +129,12 @@ cdef class Reader(Handle):
         cdef rb_status ending
         rb_reader_read_skipped(self.reader, &ending)
         return ending == RB_EVICTED
+
+    @property
+    def has_ended(self):
+        cdef rb_status ending
+        rb_reader_read_skipped(self.reader, &ending)
+        return ending != RB_OK
 
     def close(self):
         self.is_open = False

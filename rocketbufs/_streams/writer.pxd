@@ -22,7 +22,8 @@ cdef class Writer(Handle):
     cdef rb_writer_progress progress(self) noexcept
     cdef bint put_one_off(self, uint8_t *data, uint64_t size) noexcept
     cdef rb_status await_room(self, uint64_t size, uint64_t deadline) noexcept
-    cdef rb_status await_consumed(self, uint64_t position, uint64_t deadline) noexcept
+    cdef rb_status await_taken(self, uint64_t position, uint64_t deadline) noexcept
+    cdef void ask(self) noexcept
     cdef void stop(self) noexcept
     cdef rb_leftover close(self) noexcept
 

@@ -7,6 +7,7 @@ cimport cython
 from libc.stdint cimport uint32_t
 
 from c_buffer cimport (
+    rb_writer_ask,
     rb_writer_await,
     rb_writer_await_room,
     rb_writer_close,
@@ -27,8 +28,8 @@ cdef class Writer(Handle):
     A thread that waits on it keeps a reference of its own, because another may close and drop it.
     """
 
-    def __cinit__(self, Link link not None, uint32_t bid, uint64_t size):
-        check(rb_writer_create(link.conn, bid, size, &self.writer))
+    def __cinit__(self, Link link not None, uint32_t bid, uint64_t size, bint polls):
+        check(rb_writer_create(link.conn, bid, size, polls, &self.writer))
 
     def __dealloc__(self):
         if self.writer and is_ours(self):
@@ -44,9 +45,12 @@ cdef class Writer(Handle):
         with nogil:
             return rb_writer_await_room(self.writer, size, next_slice(deadline))
 
-    cdef rb_status await_consumed(self, uint64_t position, uint64_t deadline) noexcept:
+    cdef rb_status await_taken(self, uint64_t position, uint64_t deadline) noexcept:
         with nogil:
             return rb_writer_await(self.writer, position, next_slice(deadline))
+
+    cdef void ask(self) noexcept:
+        rb_writer_ask(self.writer)
 
     cdef void stop(self) noexcept:
         rb_writer_stop(self.writer)

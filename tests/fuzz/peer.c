@@ -23,7 +23,7 @@ static void check_frames(struct peer *peer, struct rb_bytes frames)
         struct rb_frame frame;
         CHECK(frames.size >= sizeof frame && !peer->was_told_bye);
         memcpy(&frame, take_bytes(&frames, sizeof frame).data, sizeof frame);
-        CHECK(frame.type >= RB_FRAME_HEARTBEAT && frame.type <= RB_FRAME_FAULT);
+        CHECK(frame.type >= RB_FRAME_HEARTBEAT && frame.type <= RB_FRAME_WANT);
         CHECK(frame.type != RB_FRAME_DATA && frame.body_size <= RB_MAX_BODY);
         CHECK(take_bytes(&frames, frame.body_size).size == frame.body_size);
         peer->was_told_bye = frame.type == RB_FRAME_BYE;

@@ -1,7 +1,7 @@
 /* A router between a publisher that takes replies, the first peer, and a subscriber that sends
  * them. Each has an inlet and an outlet on stream 0. The rings are small, so that a record soon
  * counts as large. */
-#include "mq/router.h"
+#include "mq/group.h"
 #include "peer.h"
 
 enum {
@@ -16,11 +16,13 @@ static struct rb_inlet *inlets[2];
 static struct rb_outlet *outlets[2];
 static struct rb_interest *interest;
 static struct rb_permit permit;
+static bool resumes;
 
 static void start(struct peer both[2], uint8_t variant)
 {
     peers = both;
-    router = rb_router_create(MAX_PAYLOAD, 0);
+    router = rb_router_create(MAX_PAYLOAD, 0, 0);
+    resumes = variant & 64;
     rb_permit_add(&permit, text_of("*"));
     rb_permit_add(&permit, text_of("a.>"));
     enum rb_policy policies[] = {RB_REPLIES, (variant & 3) % RB_REPLIES};
@@ -29,13 +31,18 @@ static void start(struct peer both[2], uint8_t variant)
         struct rb_conn *conn = peers[i].conn;
         peer_send_frame(&peers[i], (struct rb_frame){RB_FRAME_SUBSCRIBE, RB_SUBSCRIBE_STREAM,
                                                      .value = outlet_size});
-        CHECK(!rb_outlet_create(router, conn, 0, 1 + i, policies[i], &permit, &outlets[i]));
-        rb_inlet_create(router, conn, 0, inlet_size,
-                        (struct rb_terms){.of_replies = i == SUBSCRIBER, .permit = &permit},
-                        (struct rb_resumption){.repeats = variant & 16 ? 40 : 0}, &inlets[i]);
+        struct rb_outlet_terms terms = {policies[i], resumes, resumes, .permit = &permit};
+        CHECK(!rb_outlet_create(router, 1 + i, outlet_size, terms, &outlets[i]));
+        CHECK(!rb_outlet_attach(outlets[i], conn, 0, 0));
+        if (!rb_inlet_create(router, conn, 0, inlet_size,
+                             (struct rb_terms){i == SUBSCRIBER, resumes, .permit = &permit},
+                             (struct rb_resumption){.repeats = variant & 16 ? 40 : 0}, &inlets[i]))
+            rb_inlet_pause(inlets[i], false);
     }
-    interest = rb_outlet_add_interest(outlets[SUBSCRIBER], text_of("a.*"), variant >> 5 & 1, NULL);
-    rb_outlet_add_interest(outlets[SUBSCRIBER], text_of("b"), 0, NULL);
+    struct rb_membership membership = {.group = 1, .key = 1, .name = "group"};
+    interest = variant & 32 ? rb_outlet_join(outlets[SUBSCRIBER], membership, text_of("a.*"), NULL)
+                            : rb_outlet_add_interest(outlets[SUBSCRIBER], text_of("a.*"), NULL);
+    rb_outlet_add_interest(outlets[SUBSCRIBER], text_of("b"), NULL);
 }
 
 static void destroy_inlet(int i)
@@ -59,6 +66,8 @@ static void act(uint8_t action, uint16_t amount)
         rb_inlet_stop(inlets[i]);
     } else if (action % 8 == 4 && inlets[i]) {
         rb_inlet_read_stats(inlets[i], true);
+    } else if (action % 8 == 5 && inlets[i]) {
+        rb_inlet_retire(inlets[i]);
     } else {
         rb_outlet_read_stats(outlets[i], amount & 2);
     }
@@ -66,6 +75,8 @@ static void act(uint8_t action, uint16_t amount)
 
 static void check_record(int client, const struct rb_record *record)
 {
+    if (resumes && (record->kind == RB_DEALT || record->kind == RB_GAP))
+        return;
     CHECK(client == SUBSCRIBER ? record->kind <= RB_REQUEST
                                : record->kind == RB_REPLY || record->kind == RB_NO_RESPONDERS);
     CHECK(record->payload.size <= MAX_PAYLOAD && rb_headers_are_valid(record->headers));

@@ -20,6 +20,8 @@ from tests.support.waiting import WAIT, Calls
 
 # Python 3.12 and later warn about each fork of a process that has threads.
 OPTIONS = ["-X", "faulthandler", "-W", "ignore:This process:DeprecationWarning"]
+# CPython 3.11 can fail to build a syntax tree while another thread builds one.
+_PARSING = threading.Lock()
 
 
 def say(value):
@@ -110,7 +112,8 @@ class Child:
     def hear(self, limit=WAIT):
         line = self._lines.next(limit)
         assert line is not None, f"the child ended with {self.wait()}:\n{self.stderr}"
-        return ast.literal_eval(line)
+        with _PARSING:
+            return ast.literal_eval(line)
 
     def resume(self):
         self._process.stdin.write(b"\n")

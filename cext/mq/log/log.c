@@ -51,6 +51,8 @@ void rb_append_free(struct rb_append *append)
     rb_list_remove(&append->in_log);
     rb_list_remove(&append->in_source);
     rb_hold_unref(append->hold);
+    if (append->source && append->source->on_synced)
+        append->source->on_synced(append->source);
     free(append);
 }
 

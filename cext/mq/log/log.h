@@ -65,6 +65,8 @@ struct rb_source {
     const struct rb_log *faulted_by;
     /* Why its records cannot be written, or NULL once they can. It does not yield. */
     void (*on_fault)(struct rb_source *source, const char *fault);
+    /* Optional. `appends` has lost one. It does not yield. */
+    void (*on_synced)(struct rb_source *source);
 };
 
 struct rb_append {

@@ -7,7 +7,10 @@ from rbmq._wire.protocol import Role
 from rbmq.broker._client import Client
 
 
-def entries_of(clients: Iterable[Client], name_of: Callable[[int], str | None]) -> dict[str, Any]:
+def entries_of(
+    clients: Iterable[Client], owner_of: Callable[[int], Client | None]
+) -> dict[str, Any]:
+    """`owner_of` finds the client that an outlet is for."""
     publishers, subscribers = [], []
     roles = dict.fromkeys(get_args(Role), 0)
     for client in clients:
@@ -19,10 +22,11 @@ def entries_of(clients: Iterable[Client], name_of: Callable[[int], str | None]) 
             entry["messages"] = sum(inlet.messages for inlet in inlets)
             entry["bytes"] = sum(inlet.bytes for inlet in inlets)
             entry["backlog"] = sum(inlet.backlog for inlet in inlets)
-            held = [each for each in inlets if each.held_for and name_of(each.held_by) is not None]
+            held = [each for each in inlets if each.held_for and owner_of(each.held_by)]
             longest = max(held, key=lambda inlet: inlet.held_for, default=None)
-            entry["held_by"] = longest and name_of(longest.held_by)
-            entry["held_by_id"] = longest and longest.held_by
+            holder = longest and owner_of(longest.held_by)
+            entry["held_by"] = holder and holder.label
+            entry["held_by_id"] = holder and holder.id
             publishers.append(entry | {"held_for": longest.held_for if longest else 0.0})
         elif client.outlet and not (stats := client.outlet.stats()).evicted:
             entry |= {"patterns": client.outlet.patterns, "on_slow": client.on_slow}

@@ -150,9 +150,8 @@ def test_closing_the_broker_first_hands_over_what_it_accepted(mq, make_config):
     await_backlog(mq.broker, 40 - 4096 // record_size(1000), size=1000)
     with pytest.raises(TimeoutError):
         pub.flush(timeout=0)
-    closing = blocked(mq.broker.close)
+    background(mq.broker.close).result(WAIT)
     expect_numbered(sub, range(40))
-    closing.result(WAIT)
     mq.broker.close()
     with pytest.raises(TimeoutError):
         sub.receive(timeout=BRIEF)

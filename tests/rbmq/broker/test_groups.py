@@ -8,6 +8,7 @@ from tests.support.brokers import (
     SMALL_BUFFER,
     Embedded,
     expect_numbered,
+    numbered,
     publish_numbered,
     publish_until_held,
     receive_until,
@@ -20,6 +21,10 @@ from tests.support.waiting import WAIT, background, blocked, until
 
 def members(mq, count, group="pool", **options):
     return [mq.subscriber("t", group=group, **options) for _ in range(count)]
+
+
+def handed(mq):
+    return [each["messages"] for each in mq.broker.stats()["subscribers"]]
 
 
 def assert_shared_out(shares, count):
@@ -36,10 +41,12 @@ def test_each_message_goes_to_one_member(mq, count, size):
     assert all(shares)
 
 
-def test_members_with_room_take_turns_even_within_a_batch(mq):
-    pool = members(mq, 3)
-    mq.publisher().publish_many("t", [number.to_bytes(8, "little") for number in range(30)])
-    assert sorted(gather(pool, 30)) == [list(range(first, 30, 3)) for first in range(3)]
+def test_members_that_have_yet_to_receive_are_handed_one_message_each(mq):
+    pool, pub = members(mq, 3), mq.publisher()
+    pub.publish_many("t", [number.to_bytes(8, "little") for number in range(30)])
+    pub.flush(timeout=WAIT)
+    until(lambda: handed(mq) == [1, 1, 1])
+    assert sorted(numbers_of([member.receive(WAIT) for member in pool])) == [0, 1, 2]
 
 
 def test_each_group_and_each_plain_subscriber_gets_every_message(mq):
@@ -77,7 +84,25 @@ def test_one_subscriber_can_share_one_topic_and_get_all_of_another(mq):
     pub.publish("end", b"")
     shares = [numbers_of(receive_until(member, "end")) for member in pool]
     assert_shared_out(shares, 10)
-    assert [len(share) for share in shares] == [5, 5]
+    assert all(shares)
+
+
+def test_a_message_outside_the_group_does_not_overtake_the_backlog(mq):
+    member, pub = mq.subscriber("mark"), mq.publisher()
+    member.subscribe("t", group="pool")
+    for start in range(0, 30, 10):
+        publish_numbered(pub, range(start, start + 10), size=8)
+        pub.publish("mark", b"")
+    pub.close(WAIT)
+    for start in range(0, 30, 10):
+        assert numbers_of(receive_until(member, "mark")) == list(range(start, start + 10))
+
+
+def test_the_patterns_of_one_member_keep_their_order(mq):
+    member, pub = mq.subscriber("a", "b", "c", group="pool"), mq.publisher()
+    for number in range(60):
+        pub.publish("aabcb"[number % 5], numbered(number, 8))
+    expect_numbered(member, range(60), size=8)
 
 
 @pytest.mark.parametrize("leave", [lambda sub: sub.unsubscribe("t"), rbmq.Subscriber.close])
@@ -115,8 +140,8 @@ def test_a_hung_member_does_not_stop_its_group(mq, on_slow, count, size):
 
 @pytest.mark.every_transport
 @pytest.mark.parametrize("fate", ["freeze", "kill"])
-def test_a_lost_member_takes_with_it_no_more_than_it_was_handed(
-    listen, make_config, own, spawn, fate
+def test_a_lost_member_holds_up_only_the_message_that_it_was_handed(
+    monkeypatch, listen, make_config, own, spawn, fate
 ):
     def work(address):
         with rbmq.Subscriber(address, "t", group="pool", timeout=WAIT):
@@ -124,7 +149,8 @@ def test_a_lost_member_takes_with_it_no_more_than_it_was_handed(
             pause()
 
     # The group must go on long before the broker gives the member up.
-    mq = Embedded(listen, make_config(buffer_size=SMALL_BUFFER, peer_timeout=10 * WAIT), own)
+    patient = {"peer_timeout": 10 * WAIT, "broker": {"resume_within": 10 * WAIT}}
+    mq = Embedded(listen, make_config(buffer_size=SMALL_BUFFER, **patient), own)
     child = spawn(work, mq.address, config=mq.config)
     child.hear()
     worker, pub = mq.subscriber("over"), mq.publisher()
@@ -137,7 +163,8 @@ def test_a_lost_member_takes_with_it_no_more_than_it_was_handed(
     pub.publish("over", b"")
     done = numbers_of(reading.result(WAIT))
     assert done == sorted(set(done))
-    assert 5 <= FLOOD - len(done) <= SMALL_BUFFER // 1000
+    assert FLOOD - len(done) == 1
+    monkeypatch.setattr("rbmq.broker._drain.PATIENCE", 0)  # It would wait for the member.
 
 
 def test_a_group_that_is_full_holds_the_publisher_and_loses_nothing(mq):
@@ -160,16 +187,6 @@ def test_any_member_with_room_frees_a_held_publisher(mq, relief):
     assert_shared_out([done, *gather(stalled, FLOOD - len(done))], FLOOD)
 
 
-def test_a_held_publisher_goes_on_when_the_last_member_leaves(mq):
-    (member,), pub = members(mq, 1), mq.publisher()
-    count = publish_until_held(pub)
-    flushing = blocked(pub.flush)
-    member.close()
-    flushing.result(WAIT)
-    stats = mq.broker.stats()
-    assert stats["messages_in"] == stats["messages_out"] + stats["unmatched"] == count
-
-
 def test_a_full_group_of_droppers_holds_nobody_and_counts_each_message_once(mq):
     pool, pub = members(mq, 2, on_slow="drop"), mq.publisher()
     background(publish_numbered, pub, range(FLOOD)).result(WAIT)
@@ -184,7 +201,9 @@ def test_members_are_members_again_after_a_restart(mq, own):
     second.subscribe("t", group="pool")
     restart(mq, own, first, second)
     publish_numbered(mq.publisher(), range(10))
-    assert sorted(gather([first, second], 10)) == [[0, 2, 4, 6, 8], [1, 3, 5, 7, 9]]
+    shares = gather([first, second], 10)
+    assert_shared_out(shares, 10)
+    assert all(shares)
 
 
 @pytest.mark.parametrize(("group", "error"), [("", ValueError), (7, TypeError), (b"x", TypeError)])

@@ -56,7 +56,7 @@ def test_close_gives_up_as_soon_as_the_other_calls_do(mq, monkeypatch):
     mq.subscriber("t", on_slow="block")
     pub = mq.publisher(give_up_after=BRIEF)
     publish_until_held(pub)
-    monkeypatch.setattr("rbmq.broker._server.PATIENCE", 0)
+    monkeypatch.setattr("rbmq.broker._drain.PATIENCE", 0)
     mq.broker.close()
     with pytest.raises(TimeoutError, match=r"not sent.*the broker has not come back"):
         pub.close(WAIT)

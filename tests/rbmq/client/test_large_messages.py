@@ -18,7 +18,7 @@ from tests.support.brokers import (
 from tests.support.inboxes import numbers_of
 from tests.support.outages import Remote, await_reconnect, restart
 from tests.support.resources import peak_resident_bytes, resident_bytes
-from tests.support.waiting import BRIEF, WAIT, background, blocked, until
+from tests.support.waiting import BRIEF, WAIT, background, until
 
 pytestmark = pytest.mark.every_transport
 
@@ -147,9 +147,8 @@ def test_closing_a_publisher_delivers_a_large_message(pub, sub):
 def test_a_graceful_stop_hands_over_a_large_message(mq, pub, sub):
     background(pub.publish, "t", noise(LARGE))
     until(lambda: mq.broker.stats()["messages_in"])
-    stopping = blocked(mq.broker.close)
+    background(mq.broker.close).result(WAIT)
     expect(sub, [noise(LARGE)])
-    stopping.result(WAIT)
 
 
 def test_an_oversize_message_is_refused_and_its_neighbours_arrive(listen, strict, own, config):
@@ -204,8 +203,9 @@ def test_a_publisher_learns_the_limit_of_a_new_broker(mq, pub, sub, own, strict)
 @pytest.mark.tcp_only
 @pytest.mark.parametrize("size", [LIMIT + 1, LARGE])
 def test_a_queued_message_that_a_new_broker_refuses_spares_its_neighbours(
-    mq, sub, own, strict, make_config, caplog, size
+    mq, sub, own, strict, make_config, caplog, size, monkeypatch
 ):
+    monkeypatch.setattr("rbmq.broker._drain.PATIENCE", 0)  # for the publisher that is away
     remote = Remote(mq, own)
     pub = remote.publisher(config=make_config(buffer_size=4 * SMALL_BUFFER))
     remote.gateway.go_silent()
@@ -243,7 +243,7 @@ def test_a_publisher_cut_while_it_is_being_delivered_does_not_repeat_it(mq, sub,
 
 @pytest.mark.tcp_only
 @pytest.mark.parametrize("passed", [40, SMALL_BUFFER, LARGE // 2, LARGE - 1])
-def test_a_subscriber_cut_in_the_middle_gets_no_part_of_it(mq, pub, sub, own, passed):
+def test_a_subscriber_cut_in_the_middle_gets_all_of_it_once(mq, pub, sub, own, passed):
     remote = Remote(mq, own)
     exposed = remote.subscriber("t")
     remote.gateway.cut_after(passed, "server")
@@ -252,7 +252,8 @@ def test_a_subscriber_cut_in_the_middle_gets_no_part_of_it(mq, pub, sub, own, pa
     expect(sub, [noise(LARGE)])
     await_reconnect(exposed)
     pub.publish("t", b"after")
-    assert digests([reading.result(WAIT).data]) == digests([b"after"])
+    assert digests([reading.result(WAIT).data]) == digests([noise(LARGE)])
+    expect(exposed, [b"after"])
 
 
 @pytest.mark.heavy
@@ -264,6 +265,19 @@ def test_64_mib_arrive_in_order_among_small_ones_with_default_settings(listen, c
     payloads = [b"a", large, b"b", large, b"c"]
     background(pub.publish_many, "t", payloads)
     assert [sub.receive(timeout=WAIT).data == data for data in payloads] == [True] * 5
+
+
+@pytest.mark.heavy
+@pytest.mark.tcp_only
+def test_those_held_by_a_stalled_subscriber_hold_up_nobody_else(listen, config, own, spawn):
+    mq, large = Separate(listen, config, own, spawn), noise(MIB) * 60
+    stalled, other, admin = mq.subscriber("t", name="stalled"), mq.subscriber("u"), mq.admin()
+    for _ in range(5):
+        mq.publisher().publish("t", large, timeout=WAIT)
+    until(lambda: [each["held_by"] for each in admin.stats()["publishers"]] == ["stalled"] * 5)
+    mq.publisher().publish("u", large[: 20 * MIB], timeout=WAIT)
+    assert other.receive(timeout=WAIT).data == large[: 20 * MIB]
+    assert all(stalled.receive(timeout=WAIT).data == large for _ in range(5))
 
 
 @pytest.mark.heavy

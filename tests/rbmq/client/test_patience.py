@@ -14,13 +14,12 @@ import rocketbufs as rb
 from rocketnet._core import PATIENCE
 from tests.support.brokers import (
     FLOOD,
-    Clients,
     Embedded,
     await_holder,
     expect_numbered,
     publish_numbered,
 )
-from tests.support.children import Children, pause, say
+from tests.support.children import Children, hold_the_gil, pause, say
 from tests.support.links import BID, CHUNK, SIZE, Net, expect_chunks, write_chunks
 from tests.support.owner import Owner, abandon
 from tests.support.waiting import WAIT, until
@@ -76,6 +75,13 @@ def exits_with_success_in_with(address):
         sys.exit(0)
 
 
+def hangs(address, count):
+    """One that merely does not read would take what the broker has left, on its own thread."""
+    crowd = [rbmq.Subscriber(address, "t", timeout=WAIT) for _ in range(count)]
+    hold_the_gil()
+    return crowd
+
+
 def closes_its_broker(listen):
     logging.basicConfig(format="%(name)s %(levelname)s %(message)s")
     broker = rbmq.Broker(listen)
@@ -104,12 +110,12 @@ def stalled(listen, config, small_config, tmp_path_factory):
         net = Net(listen, config, own)
         listener = net.listener()
         child = children.spawn(exits_with_success_in_with, listener.address)
-        crowd = Clients(host.hear(), small_config, own)
         # A broker that had as much patience with each of these would outlast any wait for it.
-        for _ in range(2 * math.ceil(WAIT / GIVE_UP)):
-            crowd.subscriber("t")
+        count = 2 * math.ceil(WAIT / GIVE_UP)
+        crowd = children.spawn(hangs, host.hear(), count, config=small_config)
+        crowd.hear()
         host.resume()
-        runs[closes_its_broker] = SimpleNamespace(child=host)
+        runs[closes_its_broker] = SimpleNamespace(child=host, crowd=crowd)
         rin = net.rin(listener.accept(timeout=WAIT))
         rin.subscribe(BID, SIZE, timeout=WAIT)
         runs[exits_with_success_in_with] = SimpleNamespace(rin=rin, child=child)

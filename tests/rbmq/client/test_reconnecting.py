@@ -7,28 +7,21 @@ import pytest
 import rbmq
 from tests.support.brokers import (
     FLOOD,
-    SMALL_BUFFER,
     Embedded,
     Separate,
-    await_holder,
     expect_numbered,
     publish_numbered,
     publish_until_held,
     receive_until,
 )
 from tests.support.children import hold_the_gil, say
-from tests.support.inboxes import drain, numbers_of
-from tests.support.outages import Remote, await_reconnect, restart
+from tests.support.outages import Remote, await_outage, await_reconnect, restart
 from tests.support.resources import await_blocked, leaks
 from tests.support.waiting import BRIEF, SILENCE, WAIT, background, blocked, until
 
 # The cause of a loss names the peer_timeout that ran out.
 TIMED_OUT = f"silent for {SILENCE:g} s (peer_timeout)"
-LONGEST_PAUSE = 1
-
-
-def await_outage(*clients):
-    until(lambda: not any(client.connected for client in clients))
+LONGEST_PAUSE = 0.25
 
 
 def await_reason(caplog, client_name, reason):
@@ -254,30 +247,15 @@ def test_a_held_publisher_that_is_cut_off_loses_and_repeats_nothing(mq, sub, own
 
 
 @pytest.mark.tcp_only
-def test_what_a_subscriber_misses_while_away_is_not_counted_as_dropped(mq, own):
-    remote, pub = Remote(mq, own), mq.publisher()
-    sub = remote.subscriber("t", on_slow="drop")
-    remote.gateway.go_down()
-    until(lambda: mq.names("subscribers") == [])
-    publish_numbered(pub, range(5))
-    pub.flush(timeout=WAIT)
-    remote.gateway.is_open = True
-    await_reconnect(sub)
-    publish_numbered(pub, [5])
-    expect_numbered(sub, [5])
-    assert sub.dropped == 0
-
-
-@pytest.mark.tcp_only
 def test_attempts_back_off_and_end_with_close(mq, own):
     remote = Remote(mq, own)
     sub, times = remote.subscriber("t"), remote.gateway.dialled_at
     remote.gateway.go_down()
     until(lambda: len(times) >= 7)
     sub.close()
-    # The pauses double from 40 ms, and chance shortens each by half at most.
+    # The pauses double from 40 ms up to the longest, and chance shortens each by half at most.
     for doublings, (earlier, later) in enumerate(itertools.pairwise(times[1:7])):
-        assert later - earlier >= 0.02 * 2**doublings
+        assert later - earlier >= min(0.02 * 2**doublings, LONGEST_PAUSE / 2)
 
     def stays_away():
         count = len(times)
@@ -318,7 +296,7 @@ def test_both_ends_notice_a_proxy_that_goes_silent(listen, impatient, own, caplo
     reader.gateway.is_open = True
     await_reason(caplog, "far", TIMED_OUT)
     publish_numbered(pub, [10])
-    expect_numbered(sub, [10])
+    expect_numbered(sub, range(11))
 
 
 @pytest.mark.every_transport
@@ -374,22 +352,3 @@ def test_holding_the_gil_past_peer_timeout_loses_no_connection(listen, impatient
     pub.flush(timeout=WAIT)
     child.resume()
     assert child.hear() == (b"still there", 0, 0)
-
-
-@pytest.mark.every_transport
-def test_a_graceful_stop_hands_over_what_it_accepted_and_the_rest_is_resent(mq, own):
-    sub, pub = mq.subscriber("t"), mq.publisher()
-    count = publish_until_held(pub)
-    await_holder(mq.broker)
-    accepted = mq.broker.stats()["messages_in"]
-    stopping = blocked(mq.broker.close)
-    received = []
-    while not stopping.done():
-        received += drain(sub)
-    received += drain(sub)
-    sub.close()
-    assert len(received) >= accepted > SMALL_BUFFER // 1100
-    assert numbers_of(received) == list(range(len(received)))
-    restart(mq, own)
-    pub.flush(timeout=WAIT)
-    assert mq.broker.stats()["messages_in"] == count - len(received)

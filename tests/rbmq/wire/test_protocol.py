@@ -234,9 +234,9 @@ def send_in_pieces(peer, stream):
 def test_a_record_of_the_largest_size_arrives_and_one_byte_more_reaches_nobody(mq, raw_publisher):
     sub, peer, payload = mq.subscriber(">"), raw_publisher(), random.Random(1).randbytes(LIMIT)
     receiving = background(sub.receive)
-    send_in_pieces(peer, record(payload=payload) + record(payload=payload + b"!"))
+    with pytest.raises(AssertionError, match="max_message_size"):  # from the BYE, before the end
+        send_in_pieces(peer, record(payload=payload) + record(payload=payload + b"!"))
     assert receiving.result(WAIT).data == payload
-    assert "max_message_size" in peer.expect_rejection()
     peer.close()
     assert what_arrived(mq, sub) == []
 
@@ -274,6 +274,7 @@ def test_whatever_position_a_publisher_claims_nothing_is_routed_twice(
     open_stream(first)
     first.send(data(BID, record(b"one") + record(b"two") + record(b"half")[:12]))
     assert [sub.receive(timeout=WAIT).topic for _ in range(2)] == ["one", "two"]
+    assert first.expect(Kind.CREDIT).value == 32
     assert open_stream(raw_client("publisher", identity="other")) == 0
     second = raw_client("publisher", identity="same")
     assert open_stream(second, claimed) == wanted

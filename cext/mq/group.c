@@ -1,0 +1,266 @@
+/* Who is in which cohort of which group, and what becomes of a backlog that has no members. */
+#include <stdlib.h>
+
+#include "mq/audience.h"
+
+/* ---- Room ---- */
+
+static uint64_t room_in(struct rb_allowance allowance)
+{
+    return allowance.capacity - rb_min(allowance.capacity, allowance.used);
+}
+
+uint64_t rb_cohort_room(const struct rb_cohort *cohort)
+{
+    if (cohort->group->router->closing)
+        return UINT64_MAX;
+    uint64_t room = room_in(cohort->allowance);
+    /* A member's buffer counts once, however many patterns it has. */
+    return cohort->members.first ? rb_min(room, room_in(cohort->group->allowance)) : room;
+}
+
+bool rb_cohort_fits(const struct rb_cohort *cohort, uint64_t size)
+{
+    struct rb_allowance own = cohort->allowance, all = cohort->group->allowance;
+    if (size <= rb_cohort_room(cohort))
+        return true;
+    if (cohort->members.first && own.used < own.capacity / 2 && all.used < all.capacity / 2)
+        return true;
+    /* A large record in the hand of one member must not leave the others idle. */
+    if (cohort->parcels.first)
+        return false;
+    RB_EACH (node, &cohort->members) {
+        const struct rb_outlet *member = rb_member_at(node)->outlet;
+        if (member->writer.subscription && !member->hand.parcels.first &&
+            rb_outlet_keeps_up(member))
+            return true;
+    }
+    return false;
+}
+
+static bool is_in(const struct rb_outlet *outlet, const struct rb_cohort *cohort)
+{
+    RB_EACH (node, &cohort->members)
+        if (rb_member_at(node)->outlet == outlet)
+            return true;
+    return false;
+}
+
+bool rb_member_has_backlog(const struct rb_outlet *outlet, uint64_t stamp)
+{
+    const struct rb_map *memberships = &outlet->memberships;
+    for (size_t i = 0; memberships->count && i < memberships->capacity; i++) {
+        if (!memberships->slots[i].value)
+            continue;
+        const struct rb_group *group =
+            rb_map_get(&outlet->router->groups, memberships->slots[i].key);
+        RB_EACH (node, &group->backlogged) {
+            const struct rb_cohort *cohort = RB_CONTAINER(node, struct rb_cohort, backlogged);
+            if (rb_parcel_at(cohort->parcels.first)->load.stamp >= stamp)
+                break;
+            if (is_in(outlet, cohort))
+                return true;
+        }
+    }
+    return false;
+}
+
+/* ---- Cohorts without members ---- */
+
+void rb_cohort_settle(struct rb_cohort *cohort)
+{
+    struct rb_group *group = cohort->group;
+    struct rb_router *router = group->router;
+    if (cohort->members.first || cohort->allowance.used)
+        return;
+    rb_interest_withdraw(router, &router->trie, &cohort->interest);
+    rb_map_remove(&router->cohorts, cohort->key);
+    rb_list_remove(&cohort->in_group);
+    rb_list_remove(&cohort->deserted);
+    free(cohort);
+    rb_router_resume(router);
+    if (group->cohorts.first)
+        return;
+    rb_map_remove(&router->groups, group->id);
+    rb_task_cancel(&group->dealing);
+    rb_shelf_free(&group->shelf);
+    free(group->name);
+    free(group);
+}
+
+/* Gives each message of a deserted cohort to another of its group that matches, if there is one. */
+static void rehome(struct rb_cohort *cohort)
+{
+    struct rb_group *group = cohort->group;
+    if (!group->allowance.capacity)
+        return;
+    struct rb_fifo staying = {0};
+    while (cohort->parcels.first) {
+        struct rb_parcel *parcel =
+            rb_parcel_split(rb_parcel_at(cohort->parcels.first), 1, UINT64_MAX);
+        struct rb_cohort *heir = rb_cohort_for_record(group, parcel->load.range);
+        if (heir)
+            rb_parcel_move(parcel, heir);
+        else
+            *RB_PUSH(&staying, struct rb_parcel *) = parcel;
+    }
+    for (size_t i = 0; i < RB_COUNT(&staying, struct rb_parcel *); i++)
+        rb_parcel_move(RB_ITEMS(&staying, struct rb_parcel *)[i], cohort);
+    rb_fifo_free(&staying);
+}
+
+static struct rb_expiry expire(struct rb_cohort *cohort)
+{
+    struct rb_expiry expiry = {0};
+    rehome(cohort);
+    while (cohort->parcels.first) {
+        struct rb_parcel *parcel = rb_parcel_at(cohort->parcels.first);
+        expiry.messages += parcel->traffic.messages;
+        rb_parcel_free(rb_parcel_split(parcel, UINT64_MAX, UINT64_MAX));
+    }
+    expiry.group = expiry.messages ? rb_strdup(cohort->group->name) : NULL;
+    cohort->group->router->stats.dropped += expiry.messages;
+    /* If it stays, that is for the hand of a member that has left. It is due again if that comes
+     * back. */
+    rb_list_remove(&cohort->deserted);
+    rb_cohort_settle(cohort);
+    return expiry;
+}
+
+struct rb_expiry rb_groups_expire(struct rb_router *router, bool at_once)
+{
+    rb_lock();
+    uint64_t patience = at_once ? 0 : router->patience;
+    struct rb_expiry expiry = {.messages = router->strays, .next = RB_NEVER};
+    uint64_t now = rb_now();
+    router->strays = 0;
+    RB_EACH (node, &router->deserted) {
+        if (expiry.messages)
+            break;
+        struct rb_cohort *cohort = RB_CONTAINER(node, struct rb_cohort, deserted);
+        if (now - cohort->deserted_at >= patience) {
+            struct rb_expiry dropped = expire(cohort);
+            expiry = dropped.messages ? dropped : expiry;
+            continue;
+        }
+        expiry.next = rb_min(expiry.next, cohort->deserted_at + patience - now);
+        if (cohort->may_rehome)
+            rehome(cohort);
+        cohort->may_rehome = false;
+        rb_cohort_settle(cohort);
+    }
+    rb_leave(RB_OK);
+    return expiry;
+}
+
+void rb_cohort_note_deserted(struct rb_cohort *cohort)
+{
+    struct rb_router *router = cohort->group->router;
+    if (!cohort->deserted.list)
+        cohort->deserted_at = rb_now();
+    rb_list_append(&router->deserted, &cohort->deserted);
+    cohort->may_rehome = true;
+    rb_notice_post(&router->notice);
+}
+
+uint64_t rb_groups_read_backlog(struct rb_router *router)
+{
+    rb_lock();
+    uint64_t size = 0;
+    const struct rb_cohort *cohort;
+    for (size_t cursor = 0; (cohort = rb_map_next(&router->cohorts, &cursor));)
+        size += cohort->members.first ? cohort->allowance.used : 0;
+    rb_unlock();
+    return size;
+}
+
+/* ---- Joining and leaving ---- */
+
+static struct rb_group *group_for(struct rb_router *router, struct rb_membership membership)
+{
+    struct rb_group *group = rb_map_get(&router->groups, membership.group);
+    if (group)
+        return group;
+    group = rb_alloc(sizeof *group);
+    group->router = router;
+    group->name = rb_strdup(membership.name);
+    group->dealing.run = rb_group_deal;
+    rb_map_put(&router->groups, group->id = membership.group, group);
+    return group;
+}
+
+static struct rb_cohort *make_cohort(struct rb_router *router, struct rb_membership membership,
+                                     struct rb_bytes pattern, const struct rb_filter *filter)
+{
+    struct rb_cohort *cohort = rb_alloc(sizeof *cohort);
+    cohort->interest.cohort = cohort;
+    cohort->group = group_for(router, membership);
+    cohort->user = membership.user;
+    rb_interest_enter(router, &router->trie, &cohort->interest, pattern, filter);
+    rb_list_append(&cohort->group->cohorts, &cohort->in_group);
+    rb_map_put(&router->cohorts, cohort->key = membership.key, cohort);
+    return cohort;
+}
+
+/* Returns how many memberships the outlet had in the group before. */
+static uintptr_t count_membership(struct rb_outlet *outlet, uint64_t group, int change)
+{
+    uintptr_t before = (uintptr_t)rb_map_get(&outlet->memberships, group);
+    uintptr_t after = before + (uintptr_t)change;
+    if (before)
+        rb_map_remove(&outlet->memberships, group);
+    if (after)
+        rb_map_put(&outlet->memberships, group, (void *)after);
+    return before;
+}
+
+struct rb_interest *rb_outlet_join(struct rb_outlet *outlet, struct rb_membership membership,
+                                   struct rb_bytes pattern, const struct rb_filter *filter)
+{
+    struct rb_interest *interest = rb_alloc(sizeof *interest);
+    rb_lock();
+    struct rb_router *router = outlet->router;
+    struct rb_cohort *cohort = rb_map_get(&router->cohorts, membership.key);
+    if (!cohort)
+        cohort = make_cohort(router, membership, pattern, filter);
+    struct rb_group *group = cohort->group;
+    if (!outlet->memberships.count)
+        outlet->share = outlet->size;
+    if (!cohort->members.first)
+        cohort->allowance.capacity = 0;
+    cohort->allowance.capacity += outlet->share;
+    if (!count_membership(outlet, group->id, 1))
+        group->allowance.capacity += outlet->share;
+    cohort->resuming += outlet->terms.resumes;
+    interest->outlet = outlet;
+    interest->cohort = cohort;
+    rb_list_append(&cohort->members, &interest->in_trie);
+    rb_list_append(&outlet->interests, &interest->in_outlet);
+    rb_list_remove(&cohort->deserted);
+    RB_EACH (node, &group->backlogged) {
+        struct rb_cohort *other = RB_CONTAINER(node, struct rb_cohort, backlogged);
+        if (!other->members.first)
+            rb_cohort_note_deserted(other);
+    }
+    rb_task_defer(&group->dealing);
+    rb_router_resume(router);
+    if (router->undeposited.first)
+        rb_router_review_soon(router);
+    rb_leave(RB_OK);
+    return interest;
+}
+
+void rb_cohort_leave(struct rb_interest *membership)
+{
+    struct rb_outlet *outlet = membership->outlet;
+    struct rb_cohort *cohort = membership->cohort;
+    rb_list_remove(&membership->in_trie);
+    cohort->resuming -= outlet->terms.resumes;
+    if (count_membership(outlet, cohort->group->id, -1) == 1)
+        cohort->group->allowance.capacity -= outlet->share;
+    if (cohort->members.first)
+        cohort->allowance.capacity -= outlet->share;
+    else if (cohort->allowance.used)
+        rb_cohort_note_deserted(cohort);
+    rb_cohort_settle(cohort);
+}

@@ -1,0 +1,70 @@
+#include "mq/shelf.h"
+
+/* Besides the one that is being filled: enough that a steady flow maps no new memory. */
+#define MOST_IDLE 4
+
+static bool is_idle(const struct rb_hold *block)
+{
+    return block->references == 1;
+}
+
+static struct rb_hold *make_block(uint64_t size)
+{
+    struct rb_ring *ring = rb_ring_create(size);
+    struct rb_hold *block = ring ? rb_hold_create(ring, 0) : NULL;
+    rb_ring_unref(ring);
+    return block;
+}
+
+/* Takes an idle block of that size out of the list, and frees those that are too many. */
+static struct rb_hold *take_idle(struct rb_shelf *shelf, uint64_t size)
+{
+    struct rb_hold **blocks = RB_ITEMS(&shelf->blocks, struct rb_hold *), *found = NULL;
+    size_t count = RB_COUNT(&shelf->blocks, struct rb_hold *), staying = 0, idle = 0;
+    for (size_t i = 0; i < count; i++) {
+        bool fits = blocks[i]->ring->capacity == size;
+        if (!is_idle(blocks[i]) || (found && fits && ++idle <= MOST_IDLE))
+            blocks[staying++] = blocks[i];
+        else if (!found && fits)
+            found = blocks[i];
+        else
+            rb_hold_unref(blocks[i]);
+    }
+    shelf->blocks.end -= (count - staying) * sizeof *blocks;
+    return found;
+}
+
+struct rb_range rb_shelf_claim(struct rb_shelf *shelf, uint64_t size, uint64_t block_size)
+{
+    if (size > block_size)
+        return (struct rb_range){make_block(size), 0, size};
+    size_t count = RB_COUNT(&shelf->blocks, struct rb_hold *);
+    struct rb_hold *block = count ? RB_ITEMS(&shelf->blocks, struct rb_hold *)[count - 1] : NULL;
+    if (block && is_idle(block))
+        shelf->used = 0;
+    if (!block || shelf->used + size > block->ring->capacity) {
+        shelf->used = UINT32_MAX; /* in case there is no new one */
+        if (!(block = take_idle(shelf, block_size)) && !(block = make_block(block_size)))
+            return (struct rb_range){0};
+        *RB_PUSH(&shelf->blocks, struct rb_hold *) = block;
+        shelf->used = 0;
+    }
+    shelf->used += size;
+    return (struct rb_range){rb_hold_ref(block), shelf->used - size, size};
+}
+
+struct rb_range rb_shelf_copy(struct rb_shelf *shelf, const uint8_t *bytes, uint64_t size,
+                              uint64_t block_size)
+{
+    struct rb_range range = rb_shelf_claim(shelf, size, block_size);
+    if (range.hold)
+        memcpy(rb_range_bytes(range), bytes, size);
+    return range;
+}
+
+void rb_shelf_free(struct rb_shelf *shelf)
+{
+    for (size_t i = 0; i < RB_COUNT(&shelf->blocks, struct rb_hold *); i++)
+        rb_hold_unref(RB_ITEMS(&shelf->blocks, struct rb_hold *)[i]);
+    rb_fifo_free(&shelf->blocks);
+}

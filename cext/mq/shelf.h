@@ -1,0 +1,25 @@
+/* Memory for copies of records, which may be let go in any order. It comes in blocks, each of which
+ * is used again once no range of it is held. Zeroed memory is an empty shelf. */
+#ifndef RB_SHELF_H
+#define RB_SHELF_H
+
+#include "buffer/subscription.h"
+
+struct rb_shelf {
+    struct rb_fifo blocks; /* a hold on each; the one that is being filled is last */
+    uint64_t used;         /* of that one */
+};
+
+/* `size` bytes to fill, with a reference to their hold, which is NULL if there is no memory. */
+struct rb_range rb_shelf_claim(struct rb_shelf *shelf, uint64_t size, uint64_t block_size);
+struct rb_range rb_shelf_copy(struct rb_shelf *shelf, const uint8_t *bytes, uint64_t size,
+                              uint64_t block_size);
+/* Ranges that are held stay valid. */
+void rb_shelf_free(struct rb_shelf *shelf);
+
+static inline uint8_t *rb_range_bytes(struct rb_range range)
+{
+    return rb_ring_at(range.hold->ring, range.start);
+}
+
+#endif

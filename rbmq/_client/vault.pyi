@@ -1,0 +1,9 @@
+from typing import final
+
+from rbmq._client.receiving import Receiving
+
+@final
+class Vault(Receiving):
+    def __len__(self) -> int: ...
+    def sort(self) -> None: ...
+    def returns(self) -> bytes: ...

@@ -1,0 +1,56 @@
+"""Names the groups of live subscribers for the router, and ends the backlogs that nobody takes."""
+
+import asyncio
+import logging
+import os
+
+from rbmq._wire.protocol import number_for
+from rbmq.broker._client import Client
+from rbmq.broker._dispatcher import LoopDispatcher
+from rbmq.broker._router import Router
+from rbmq.broker._routing import Membership
+
+_log = logging.getLogger("rbmq.broker")
+# Members often leave, and join, several at a time.
+_SETTLING_TIME = 0.02
+
+
+class Groups:
+    def __init__(self, router: Router, dispatcher: LoopDispatcher) -> None:
+        self._router = router
+        self._key = os.urandom(16)
+        self._timer: asyncio.TimerHandle | None = None
+        router.bind(dispatcher.mailbox, dispatcher.add(lambda _: self._look_in(_SETTLING_TIME)))
+
+    def membership(
+        self, group: str | None, client: Client, pattern: str, where: str | None
+    ) -> Membership | None:
+        """A group's number is the same in every broker, so that clients can return its messages."""
+        if group is None:
+            return None
+        key = number_for(group, client.user.name, pattern, where, key=self._key)
+        return Membership(group, number_for(group), client.sender.user, key)
+
+    def close(self) -> None:
+        """Once no member is left."""
+        if self._timer:
+            self._timer.cancel()
+        for group, count in self._router.expire(at_once=True)[0]:
+            _log.warning("closing with %d messages not received by the group %r", count, group)
+
+    def _look_in(self, seconds: float) -> None:
+        loop = asyncio.get_running_loop()
+        if self._timer and self._timer.when() <= loop.time() + seconds:
+            return
+        if self._timer:
+            self._timer.cancel()
+        self._timer = loop.call_later(seconds, self._expire)
+
+    def _expire(self) -> None:
+        self._timer = None
+        dropped, next_due = self._router.expire()
+        for group, count in dropped:
+            whose = "a group" if group is None else f"the group {group!r}"
+            _log.warning("dropped %d messages: %s has no member left for them", count, whose)
+        if next_due is not None:
+            self._look_in(next_due)

@@ -1,0 +1,250 @@
+"""A restart of the broker is not a loss, whether it is stopped or killed."""
+
+import threading
+
+import pytest
+
+import rbmq
+from tests.support.brokers import (
+    FLOOD,
+    SMALL_BUFFER,
+    expect_numbered,
+    numbered,
+    publish_numbered,
+    publish_until_held,
+)
+from tests.support.inboxes import drain, numbers_of
+from tests.support.logs import config_with_logs
+from tests.support.outages import Remote, Restartable, await_outage, await_reconnect
+from tests.support.waiting import BRIEF, SILENCE, WAIT, background, blocked, until
+
+either_way = pytest.mark.parametrize("how", ["terminate", "kill"])
+
+
+@pytest.fixture
+def mq(listen, make_config, spawn, own):
+    """Its broker waits for the last one's clients for longer than any test."""
+    config = make_config(buffer_size=SMALL_BUFFER, broker={"resume_within": 10 * WAIT})
+    return Restartable(listen, config, own, spawn)
+
+
+def receive_all(subs, count, how, received=()):
+    """Every number below `count` must come, and only a crash may bring one twice."""
+    received = list(received)
+
+    def has_all():
+        for sub in subs:
+            received.extend(numbers_of(drain(sub)))
+        return len(set(received)) >= count
+
+    until(has_all)
+    assert sorted(set(received) if how == "kill" else received) == list(range(count))
+    return received
+
+
+@pytest.mark.every_transport
+@either_way
+def test_a_subscriber_that_is_not_reading_misses_nothing(mq, how):
+    gaps = []
+    sub, pub = mq.subscriber("t", on_gap=gaps.append), mq.publisher()
+    count = publish_until_held(pub)
+    mq.restart(how)
+    background(publish_numbered, pub, range(count, FLOOD))
+    assert list(dict.fromkeys(receive_all([sub], FLOOD, how))) == list(range(FLOOD))
+    assert gaps == []
+
+
+@pytest.mark.tcp_only
+@either_way
+def test_publishers_wait_for_a_subscriber_that_is_back_later(mq, own, how):
+    remote, pub = Remote(mq, own), mq.publisher()
+    sub = remote.subscriber("t")
+    remote.gateway.is_open = False
+    mq.restart(how)
+    await_reconnect(pub)
+    newcomer = mq.publisher()
+    publish_numbered(pub, range(5))
+    publish_numbered(newcomer, range(5, 10))
+    flushes = [blocked(each.flush) for each in (pub, newcomer)]
+    remote.gateway.is_open = True
+    receive_all([sub], 10, "terminate")
+    assert [flush.result(WAIT) for flush in flushes] == [None, None]
+
+
+@pytest.mark.tcp_only
+def test_what_was_flushed_for_a_subscriber_that_is_away_outlives_a_crash(mq, own):
+    reader, writer = Remote(mq, own), Remote(mq, own)
+    sub, pub = reader.subscriber("t"), writer.publisher()
+    reader.gateway.go_down()
+    publish_numbered(pub, range(10))
+    pub.flush(timeout=WAIT)
+    # Nor may a reconnect make the publisher forget them.
+    writer.gateway.cut()
+    await_reconnect(pub)
+    for _ in range(2):
+        mq.restart("kill")
+    reader.gateway.is_open = True
+    expect_numbered(sub, range(10))
+
+
+@pytest.mark.tcp_only
+def test_a_subscriber_that_is_too_late_is_told_of_the_gap(listen, make_config, spawn, own):
+    mq = Restartable(listen, make_config(broker={"resume_within": SILENCE / 2}), own, spawn)
+    remote, pub, events = Remote(mq, own), mq.publisher(), []
+    sub = remote.subscriber("t", on_gap=events.append)
+    remote.gateway.is_open = False
+    mq.restart("terminate")
+    pub.publish("t", b"missed")
+    pub.flush(timeout=WAIT)
+    remote.gateway.is_open = True
+    await_reconnect(sub)
+    pub.publish("t", b"after")
+    events.append(sub.receive(WAIT).data)
+    assert events == [rbmq.Gap("away"), b"after"]
+
+
+@either_way
+def test_a_subscriber_that_holds_nobody_back_is_told_of_a_crash(mq, how):
+    gaps, pub = [], mq.publisher()
+    sub = mq.subscriber("t", on_slow="drop", on_gap=gaps.append)
+    mq.restart(how)
+    pub.publish("t", b"")
+    sub.receive(WAIT)
+    assert gaps == [rbmq.Gap("away")] * (how == "kill")
+
+
+@pytest.mark.every_transport
+@either_way
+def test_requests_wait_for_their_service(mq, how):
+    service, pub, done = mq.subscriber("ask"), mq.publisher(), threading.Event()
+    served = []
+
+    def serve():
+        for request in service:
+            served.append(request.data)
+            request.reply(request.data)
+
+    def ask():
+        asked = []
+        while not done.is_set():
+            asked.append(b"%d" % len(asked))
+            assert pub.request("ask", asked[-1], timeout=WAIT).data == asked[-1]
+        return asked
+
+    background(serve)
+    asking = background(ask)
+    for _ in range(2):
+        mq.restart(how)
+        count = len(served)
+        until(lambda count=count: len(served) > count + 10 or asking.done())
+    done.set()
+    asked = asking.result(WAIT)
+    assert (list(dict.fromkeys(served)) if how == "kill" else served) == asked
+
+
+@either_way
+def test_a_reply_finds_its_requester_through_the_next_broker(mq, how):
+    service, pub = mq.subscriber("ask"), mq.publisher()
+    asking = background(pub.request, "ask", b"", timeout=WAIT)
+    request = service.receive(WAIT)
+    mq.stop(how)
+    request.reply(b"answer")
+    mq.start()
+    assert asking.result(WAIT).data == b"answer"
+
+
+def test_a_request_that_found_nobody_is_never_stored(listen, make_config, spawn, own, tmp_path):
+    mq = Restartable(listen, config_with_logs(make_config, tmp_path / "data"), own, spawn)
+    member, pub = mq.subscriber("job", group="pool"), mq.publisher()
+    # The publisher keeps all that follows a job which has not been received.
+    pub.publish("job", b"")
+    with pytest.raises(rbmq.NoResponders):
+        pub.request("t", b"", timeout=WAIT)
+    service = mq.subscriber("t")
+    mq.restart("kill")
+    pub.publish("t", b"only this")
+    pub.flush(timeout=WAIT)
+    assert service.receive(WAIT).data == b"only this"
+    assert mq.admin().logs()[0]["next_offset"] == 1
+    assert member.receive(WAIT).topic == "job"
+
+
+# Groups
+
+
+def members(mq, count):
+    return [mq.subscriber("t", group="pool") for _ in range(count)]
+
+
+@pytest.mark.every_transport
+@either_way
+@pytest.mark.parametrize("publisher", ["stays", "goes on", "closes"])
+def test_the_backlog_of_a_group_outlives_the_broker(mq, how, publisher):
+    pool, pub = members(mq, 3), mq.publisher()
+    count = 40 if publisher == "stays" else 150
+    publish_numbered(pub, range(count))
+    if publisher == "goes on":
+        publish_numbered(pub, range(FLOOD), "unheard")
+    pub.close(WAIT) if publisher == "closes" else pub.flush(WAIT)
+    first = numbers_of([pool[0].receive(WAIT) for _ in range(10)])
+    for restarts in (1, 2):
+        mq.restart(how)
+        for member in pool:
+            await_reconnect(member, restarts)
+    # Whichever of them has brought the backlog back, any can take it.
+    pool.pop().close()
+    receive_all(pool, count, how, first)
+
+
+@either_way
+def test_large_messages_and_requests_in_a_backlog_outlive_the_broker(mq, how):
+    (member,), pub, asker = members(mq, 1), mq.publisher(), mq.publisher()
+    pub.publish("t", numbered(0))
+    pub.flush(WAIT)
+    asking = background(asker.request, "t", b"question", {"n": 1}, timeout=WAIT)
+    until(lambda: mq.stats()["messages_in"] == 2)
+    pub.publish("t", large := numbered(1, 3 * SMALL_BUFFER))
+    closing = background(pub.close, WAIT)
+    until(lambda: mq.stats()["publishers"][0]["bytes"])
+    mq.restart(how)
+    received = {}
+    while len(received) < 3:
+        message = member.receive(WAIT)
+        received[message.data] = message
+    assert set(received) == {numbered(0), b"question", large}
+    assert received[b"question"].headers == {"n": 1}
+    received[b"question"].reply(b"answer")
+    assert asking.result(WAIT).data == b"answer"
+    closing.result(WAIT)
+
+
+def test_members_can_finish_the_backlog_of_a_broker_that_has_stopped(mq):
+    pool, pub = members(mq, 2), mq.publisher()
+    count = publish_until_held(pub)
+    accepted = mq.stats()["messages_in"]
+    mq.stop("terminate")
+    received = [number for member in pool for number in numbers_of(drain(member))]
+    assert sorted(received) == list(range(len(received)))
+    assert accepted <= len(received) <= count
+
+
+def test_a_member_that_closes_during_a_restart_waits_to_give_its_share_back(mq):
+    (leaver, stayer), pub = members(mq, 2), mq.publisher()
+    publish_numbered(pub, range(40))
+    pub.close(WAIT)
+    mq.stop("terminate")
+    await_outage(leaver)
+    closing = blocked(leaver.close)
+    mq.start()
+    closing.result(WAIT)
+    receive_all([stayer], 40, "terminate")
+
+
+def test_a_member_that_cannot_give_its_share_back_says_so(listen, make_config, spawn, own, caplog):
+    mq = Restartable(listen, make_config(broker={"resume_within": BRIEF}), own, spawn)
+    (member,), pub = members(mq, 1), mq.publisher()
+    publish_numbered(pub, range(5))
+    pub.close(WAIT)
+    mq.stop("terminate")
+    member.close()
+    assert "without a broker to give back messages" in caplog.text
