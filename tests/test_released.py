@@ -7,25 +7,21 @@ import asyncio
 import contextlib
 import hashlib
 import os
-import subprocess
-import sys
-import sysconfig
-import tempfile
 from pathlib import Path
 
 import pytest
 
 import rbmq
 import rocketbufs
+from benchmarks import release
 from tests.support.children import pause, say
 from tests.support.logs import config_with_logs
+from tests.support.outages import await_reconnect
 from tests.support.users import token, user_keys
 from tests.support.waiting import WAIT
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("released")]
 
-ROOT = Path(__file__).parents[1]
-RELEASE = "52e21d6"
 HEADERS = {"text": "é", "bytes": b"\0", "int": -2, "float": 0.5, "bool": True}
 # The last is larger than the buffers, and so passes through them in pieces.
 SIZES = [0, 1, 1000, 300_000]
@@ -33,19 +29,7 @@ SIZES = [0, 1, 1000, 300_000]
 
 @pytest.fixture(scope="session")
 def released():
-    """A folder with the release's packages, built once from this repository's history."""
-    built = ROOT / "build" / "released" / f"{RELEASE}-{sysconfig.get_config_var('SOABI')}"
-    if not built.exists():
-        built.parent.mkdir(parents=True, exist_ok=True)
-        archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
-        assert archive.returncode == 0, f"this clone lacks {RELEASE}; run `git fetch --unshallow`"
-        with tempfile.TemporaryDirectory(dir=built.parent) as source:
-            subprocess.run(["tar", "-x"], input=archive.stdout, cwd=source, check=True)
-            build = [sys.executable, "setup.py", "-q", "build", "--build-lib", "packages"]
-            # Cython would take this checkout's .pxd files from a PYTHONPATH that names it.
-            subprocess.run(build, cwd=source, check=True, env=os.environ | {"PYTHONPATH": ""})
-            Path(source, "packages").rename(built)
-    return built
+    return release.released_build()
 
 
 @pytest.fixture
@@ -321,3 +305,70 @@ def test_a_released_sink_learns_that_it_was_cut_off(run_as, listen):
     assert sink.hear() is True
     assert sink.wait() == 1
     assert "ConnectionLost" in sink.stderr
+
+
+def in_a_group(address):
+    """Its members are handed their shares at once, as the release's manual says."""
+    say_which_build()
+    with (
+        rbmq.Subscriber(address, "jobs", group="pool", timeout=WAIT) as one,
+        rbmq.Subscriber(address, "jobs", group="pool", timeout=WAIT) as other,
+        rbmq.Publisher(address, timeout=WAIT) as pub,
+    ):
+        pub.publish_many("jobs", [str(n) for n in range(10)])
+        pub.flush(WAIT)
+        say(sorted([int(each.receive(WAIT).data) for _ in range(5)] for each in (one, other)))
+
+
+def test_released_members_still_take_turns(run_as, listen):
+    script = run_as("released", in_a_group, run_as("current", broker, listen).hear())
+    assert script.hear() == [[0, 2, 4, 6, 8], [1, 3, 5, 7, 9]]
+    script.ends_cleanly()
+
+
+def member(address):
+    say_which_build()
+    with rbmq.Subscriber(address, "jobs", group="pool", timeout=WAIT) as jobs:
+        say("joined")
+        for message in jobs:
+            say(int(message.data))
+
+
+@pytest.mark.parametrize("publisher_build", ["released", "current"])
+def test_a_released_member_takes_over_the_backlog_of_a_current_one(
+    run_as, listen, config, own, publisher_build
+):
+    def publish(address):
+        say_which_build()
+        with rbmq.Publisher(address, timeout=WAIT) as pub:
+            pub.publish_many("jobs", [str(n) for n in range(100)])
+
+    address = run_as("current", broker, listen).hear()
+    current = own(rbmq.Subscriber(address, "jobs", group="pool", config=config))
+    run_as(publisher_build, publish, address).ends_cleanly()
+    done = [int(current.receive(WAIT).data)]
+    old = run_as("released", member, address)
+    assert old.hear() == "joined"
+    current.close()
+    assert sorted(done + [old.hear() for _ in range(99)]) == list(range(100))
+
+
+def test_a_released_broker_cannot_resume_a_subscriber_so_that_is_told_of_a_gap(
+    run_as, listen, config, own
+):
+    old, gaps = run_as("released", broker, listen), []
+    sub = own(rbmq.Subscriber(address := old.hear(), "t", on_gap=gaps.append, config=config))
+    old.kill()
+    run_as("released", broker, address).hear()
+    await_reconnect(sub)
+    own(rbmq.Publisher(address, config=config)).publish("t", b"")
+    sub.receive(WAIT)
+    assert gaps == [rbmq.Gap("away")]
+
+
+@pytest.mark.tcp_only
+def test_the_benchmark_measures_both_builds(released, config, capsys):
+    release.main(config, rounds=1, seconds=0.05)
+    rows = capsys.readouterr().out.splitlines()[2:]
+    assert len(rows) == 8
+    assert all(float(row.split()[-4]) > 0 for row in rows)

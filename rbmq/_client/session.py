@@ -213,9 +213,12 @@ class Session:
         while not self._closed:
             started = time.monotonic()
             try:
-                with Connection(
-                    self._address, config=self._config, timeout=deadline.left()
-                ) as connection, self._without_goodbye(connection._link):
+                with (
+                    Connection(
+                        self._address, config=self._config, timeout=deadline.left()
+                    ) as connection,
+                    self._without_goodbye(connection._link),
+                ):
                     channel = self._set_up(connection._link, deadline)
                     warned = False
                     self._serve(channel)

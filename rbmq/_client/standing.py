@@ -1,4 +1,4 @@
-"""A client's side of the session that a broker keeps for it, and what it carries to the next broker.
+"""A client's side of its session with a broker, and what it carries to the next broker.
 
 Only the session's thread changes any of it.
 """

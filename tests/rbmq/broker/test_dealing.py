@@ -96,7 +96,7 @@ def test_a_member_that_is_cut_off_keeps_its_hand_and_repeats_nothing(mq, own):
     publish_jobs(mq)
     done = []
     for cuts in range(1, 6):
-        until(lambda: mq.broker.stats()["messages_out"] > len(done))
+        until(lambda done=done: mq.broker.stats()["messages_out"] > len(done))
         remote.gateway.go_silent(["client"])
         done += take(member, 1)
         remote.gateway.cut()
