@@ -53,7 +53,7 @@ class _Run(contextlib.ExitStack):
 
     def start(self, *arguments: object) -> Iterator[Any]:
         """What the program says. It has said that it is ready, and on which build it runs."""
-        command = [sys.executable, "-P", _PROGRAMS, json.dumps(arguments)]
+        command = [sys.executable, "-P", str(_PROGRAMS), json.dumps(arguments)]
         process = subprocess.Popen(command, env=self._environment, stdout=subprocess.PIPE)
         self.enter_context(process)
         self.callback(process.kill)

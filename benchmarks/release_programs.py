@@ -76,7 +76,8 @@ def echo(address: str) -> None:
 
 def _time_trips(trip: Callable[[], object], seconds: float) -> None:
     _say_ready()
-    trips, end = [], time.perf_counter() + seconds
+    trips: list[float] = []
+    end = time.perf_counter() + seconds
     while (start := time.perf_counter()) < end or not trips:
         trip()
         trips.append(time.perf_counter() - start)

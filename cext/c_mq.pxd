@@ -187,6 +187,12 @@ cdef extern from "mq/group.h" nogil:
         uint64_t next
         char *group
 
+    cdef struct rb_group_stats:
+        char *name
+        uint64_t members
+        uint64_t backlog
+        uint64_t deserted
+
     cdef struct rb_terms:
         bint of_replies
         bint resumes
@@ -239,7 +245,7 @@ cdef extern from "mq/group.h" nogil:
     rb_router *rb_router_create(uint64_t max_payload, uint64_t max_staged, uint64_t patience)
     rb_router_stats rb_router_read_stats(rb_router *)
     rb_expiry rb_groups_expire(rb_router *, bint at_once)
-    uint64_t rb_groups_read_backlog(rb_router *)
+    rb_group_stats *rb_groups_read_stats(rb_router *, size_t *count)
     void rb_router_begin_closing(rb_router *)
     void rb_router_destroy(rb_router *)
     rb_interest *rb_router_add_log(rb_router *, rb_log *, rb_bytes pattern)
@@ -259,6 +265,7 @@ cdef extern from "mq/group.h" nogil:
         rb_router *, uint64_t id, uint64_t size, rb_outlet_terms, rb_outlet **
     )
     rb_status rb_outlet_attach(rb_outlet *, rb_conn *, uint32_t bid, uint64_t position)
+    void rb_outlet_retire_vault(rb_outlet *)
     void rb_outlet_detach(rb_outlet *)
     rb_interest *rb_outlet_add_interest(rb_outlet *, rb_bytes, const void *filter)
     rb_interest *rb_outlet_join(rb_outlet *, rb_membership, rb_bytes, const void *filter)

@@ -3,7 +3,6 @@
 Run it with `python -m examples.worker_pool [ADDRESS]`.
 """
 
-import collections
 import math
 import multiprocessing
 import sys
@@ -53,9 +52,8 @@ def main(address: str) -> None:
         for worker in workers:
             worker.join()
 
-    done = collections.Counter(str(result.headers["worker"]) for result in results)
-    for name, count in sorted(done.items()):
-        print(f"{name}: {count} jobs")
+    busy = {result.headers["worker"] for result in results}
+    print(f"{len(busy)} workers did {len(results)} jobs")
     print(f"{sum(int(result.data) for result in results)} primes below {JOBS * NUMBERS_PER_JOB}")
 
 

@@ -61,6 +61,14 @@ class NoAnswer(ConnectionLost, Timeout):
     """The time to connect ran out on a peer that said nothing. Users catch it as either."""
 
 
+VACANT = "Connection refused"
+
+
+def is_vacant(error: Error) -> bool:
+    """Whether a failure to connect shows that nothing listens at the address."""
+    return isinstance(error, ConnectionLost) and f": {VACANT}; " in str(error)
+
+
 def may_pass(error: Error) -> bool:
     """Whether a failure to connect can be that of a peer which has yet to start."""
     is_refusal = any(words in str(error) for words in _TLS_REFUSALS)

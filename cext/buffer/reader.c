@@ -104,8 +104,12 @@ void rb_reader_want(struct rb_reader *reader, uint64_t received, struct rb_want_
 void rb_reader_close(struct rb_reader *reader)
 {
     rb_lock();
-    if (reader->input)
+    if (reader->input) {
+        /* So that the sender knows just what was not consumed. */
+        rb_ring_settle(reader->ring);
+        rb_input_report(reader->input);
         rb_input_cancel(reader->input);
+    }
     reader->input = NULL;
     rb_ring_unref(reader->ring);
     reader->ring = NULL;

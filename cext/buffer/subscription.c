@@ -135,25 +135,7 @@ static void destroy(struct rb_subscription *subscription)
     free(subscription);
 }
 
-void rb_subscription_set_aside(struct rb_subscription *subscription)
-{
-    uint64_t size = rb_subscription_backlog(subscription);
-    struct rb_ring *spare = size ? rb_ring_create(size) : NULL;
-    if (!spare)
-        return;
-    for (struct rb_range *range; (range = oldest(subscription));) {
-        memcpy(rb_ring_at(spare, rb_ring_head(spare)), rb_ring_at(range->hold->ring, range->start),
-               range->size);
-        rb_ring_advance(spare, range->size);
-        dequeue(subscription, range->size);
-    }
-    subscription->dequeued -= size;
-    *RB_PUSH(&subscription->ranges, struct rb_range) =
-        (struct rb_range){rb_hold_create(spare, 0), 0, size};
-    rb_ring_unref(spare);
-}
-
-/* ---- Flow control off ---- */
+/* ---- Letting go of rings, and flow control off ---- */
 
 /* NULL stands for every ring. */
 static bool pins(const struct rb_hold *hold, const struct rb_ring *ring, uint64_t position)
@@ -185,6 +167,25 @@ static void copy_out_of_batch(struct rb_link *link, struct rb_ring *ring, uint64
         piece->owner = rb_hold_ref(hold);
     }
     rb_hold_unref(hold);
+    rb_ring_unref(spare);
+}
+
+void rb_subscription_set_aside(struct rb_subscription *subscription)
+{
+    copy_out_of_batch(&subscription->conn->link, NULL, 0);
+    uint64_t size = rb_subscription_backlog(subscription);
+    struct rb_ring *spare = size ? rb_ring_create(size) : NULL;
+    if (!spare)
+        return;
+    for (struct rb_range *range; (range = oldest(subscription));) {
+        memcpy(rb_ring_at(spare, rb_ring_head(spare)), rb_ring_at(range->hold->ring, range->start),
+               range->size);
+        rb_ring_advance(spare, range->size);
+        dequeue(subscription, range->size);
+    }
+    subscription->dequeued -= size;
+    *RB_PUSH(&subscription->ranges, struct rb_range) =
+        (struct rb_range){rb_hold_create(spare, 0), 0, size};
     rb_ring_unref(spare);
 }
 

@@ -76,7 +76,7 @@ bool rb_subscription_is_stuck(const struct rb_subscription *subscription);
  * this instant. Queued segments are skipped, and those in a blocked batch are copied. */
 void rb_subscription_shed(struct rb_subscription *subscription, struct rb_ring *ring,
                           uint64_t position);
-/* For a stream: copies what is queued to memory of its own, and so lets go of other rings. */
+/* For a stream: copies what is queued, or blocked on its way, and so lets go of other rings. */
 void rb_subscription_set_aside(struct rb_subscription *subscription);
 /* Tells the receiver, ahead of any later data, that more messages were left out. */
 void rb_subscription_skip(struct rb_subscription *subscription, uint64_t messages);

@@ -158,6 +158,10 @@ static void seat_cohort(struct search *search, struct rb_cohort *cohort, bool ma
     enum rank rank;
     struct rb_outlet *member = best_member(cohort, is_direct ? search->size : 0, &rank);
     search->reach.copied = 0; /* the next record is for the next member */
+    if (!cohort->members.first && !cohort->blocks) {
+        add_seat(search, (struct rb_seat){.way = RB_OVERFLOW});
+        return;
+    }
     if (rank == WORTH_WAITING_FOR || rank == DESERTED) {
         cohort->group->awaited = true;
         wait_for(search, member);
@@ -168,6 +172,8 @@ static void seat_cohort(struct search *search, struct rb_cohort *cohort, bool ma
         seat(search, member, false);
     else
         add_seat(search, (struct rb_seat){.outlet = member, .way = RB_OVERFLOW});
+    if (rank == HAS_ROOM && member->terms.resumes)
+        add_seat(search, (struct rb_seat){member, cohort, RB_OWED});
 }
 
 static void seat_groups(struct search *search)
@@ -228,7 +234,9 @@ struct rb_reach rb_audience_of_returned(struct rb_router *router, const struct r
         return search.reach;
     struct rb_cohort *cohort = search.only->choice;
     enum rank rank;
-    if (rb_cohort_fits(cohort, record->size)) {
+    /* A broker has accepted it once, perhaps for more members than are back, or will stay. */
+    if (router->in_groups + record->size <= router->budget ||
+        rb_cohort_fits(cohort, record->size)) {
         add_seat(&search, (struct rb_seat){.cohort = cohort, .way = RB_IN_BACKLOG});
     } else {
         cohort->group->awaited = true;
@@ -237,21 +245,47 @@ struct rb_reach rb_audience_of_returned(struct rb_router *router, const struct r
     return search.reach;
 }
 
-struct rb_cohort *rb_cohort_for_record(struct rb_group *group, struct rb_range range)
+/* Sets the router's `matches` and `passed`. A publisher that shares its ring can spoil a record. */
+static bool match_again(struct rb_router *router, const uint8_t *bytes, uint64_t size,
+                        struct rb_record *record)
 {
-    struct rb_router *router = group->router;
-    struct rb_record record;
-    if (!rb_record_read(rb_range_bytes(range), range.size, &record) ||
-        rb_topic_fault(record.topic, false) || !rb_headers_are_valid(record.headers))
-        return NULL;
-    rb_trie_match(&router->trie, record.topic, &router->matches);
+    if (!rb_record_read(bytes, size, record) || rb_topic_fault(record->topic, false) ||
+        !rb_headers_are_valid(record->headers))
+        return false;
+    rb_trie_match(&router->trie, record->topic, &router->matches);
     rb_filter_sets_find(router, &router->matches, &router->matched_filter_sets);
-    rb_filter_sets_match(router, &router->matched_filter_sets, record.headers, &router->passed);
-    struct search search = start(router, record.size);
+    rb_filter_sets_match(router, &router->matched_filter_sets, record->headers, &router->passed);
+    return true;
+}
+
+struct rb_cohort *rb_cohort_for_parcel(const struct rb_parcel *parcel)
+{
+    struct rb_group *group = parcel->cohort->group;
+    struct rb_record record;
+    if (!match_again(group->router, rb_range_bytes(parcel->load.range), parcel->load.range.size,
+                     &record))
+        return NULL;
+    struct search search = start(group->router, record.size);
     search.needs_members = true;
     search.only = group;
+    search.user = parcel->origin.is_member ? &parcel->cohort->user : NULL;
     invite_matches(&search);
-    return rb_fifo_size(&router->choices) ? group->choice : NULL;
+    return rb_fifo_size(&group->router->choices) ? group->choice : NULL;
+}
+
+bool rb_outlet_wants_any(struct rb_outlet *outlet, struct rb_range records)
+{
+    struct rb_router *router = outlet->router;
+    struct rb_record record;
+    for (uint64_t at = 0; outlet->interests.first && !outlet->over; at += record.size) {
+        if (!match_again(router, rb_range_bytes(records) + at, records.size - at, &record))
+            break;
+        struct search search = start(router, record.size);
+        invite_matches(&search);
+        if (outlet->stamp == router->stamp)
+            return true;
+    }
+    return false;
 }
 
 struct rb_reach rb_audience_of_logs(struct rb_router *router)

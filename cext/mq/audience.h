@@ -5,17 +5,16 @@
 #include "mq/group.h"
 
 enum rb_way {
-    RB_IN_LINE,   /* it may hold the publisher back */
-    RB_SET_ASIDE, /* it may not */
-    RB_OVERFLOW,
+    RB_IN_LINE,    /* it may hold the publisher back */
+    RB_SET_ASIDE,  /* it may not */
+    RB_OVERFLOW,   /* of an outlet, or with none of a deserted cohort */
     RB_IN_BACKLOG, /* of a cohort */
+    RB_OWED,       /* the outlet, which has a seat before this, takes it for the cohort */
 };
 
 struct rb_seat {
-    union {
-        struct rb_outlet *outlet;
-        struct rb_cohort *cohort;
-    };
+    struct rb_outlet *outlet;
+    struct rb_cohort *cohort;
     enum rb_way way;
 };
 
@@ -41,7 +40,12 @@ struct rb_reach rb_audience_of_reply(struct rb_router *router, const struct rb_r
 /* The outlet for replies at that address, if it is there and could have asked on `topic`. */
 struct rb_outlet *rb_find_requester(struct rb_router *router, uint64_t address,
                                     struct rb_bytes topic);
-/* A cohort of the group that has members and matches the record in `range`. Not during a pass. */
-struct rb_cohort *rb_cohort_for_record(struct rb_group *group, struct rb_range range);
+
+/* These two are not for use during a pass. */
+
+/* A cohort of its group that has members and may take the parcel, which is one record. */
+struct rb_cohort *rb_cohort_for_parcel(const struct rb_parcel *parcel);
+/* Whether its patterns outside groups match one of these. */
+bool rb_outlet_wants_any(struct rb_outlet *outlet, struct rb_range records);
 
 #endif

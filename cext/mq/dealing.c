@@ -3,7 +3,6 @@
 
 #include "mq/group.h"
 
-#define BLOCK_SIZE (4 << 20)
 /* A parcel's pledge ends only when all of it has been received. */
 #define MOST_MERGED (128 << 10)
 /* A member that has said nothing for this long may be slower now than it was. */
@@ -17,12 +16,11 @@ static uint64_t first_stamp(struct rb_node *backlogged)
     return rb_parcel_at(cohort->parcels.first)->load.stamp;
 }
 
-/* After its first parcel has changed. */
-static void take_turn(struct rb_cohort *cohort)
+void rb_cohort_take_turn(struct rb_cohort *cohort)
 {
     struct rb_list *list = &cohort->group->backlogged;
     rb_list_remove(&cohort->backlogged);
-    if (!cohort->parcels.first)
+    if (!cohort->parcels.first || !cohort->members.first)
         return;
     uint64_t stamp = first_stamp(&cohort->backlogged);
     struct rb_node *before = list->first && stamp < first_stamp(list->first) ? NULL : list->last;
@@ -35,6 +33,7 @@ static void charge(struct rb_cohort *cohort, uint64_t size)
 {
     cohort->allowance.used += size;
     cohort->group->allowance.used += size;
+    cohort->group->router->in_groups += size;
 }
 
 static void refund(struct rb_cohort *cohort, uint64_t size)
@@ -42,6 +41,7 @@ static void refund(struct rb_cohort *cohort, uint64_t size)
     struct rb_group *group = cohort->group;
     cohort->allowance.used -= size;
     group->allowance.used -= size;
+    group->router->in_groups -= size;
     if (group->awaited)
         rb_router_resume(group->router);
     group->awaited = false;
@@ -52,7 +52,7 @@ static void insert(struct rb_parcel *parcel, struct rb_node *after)
     struct rb_cohort *cohort = parcel->cohort;
     rb_list_insert_after(&cohort->parcels, after, &parcel->node);
     if (!after)
-        take_turn(cohort);
+        rb_cohort_take_turn(cohort);
     rb_task_defer(&cohort->group->dealing);
 }
 
@@ -68,21 +68,23 @@ void rb_parcel_move(struct rb_parcel *parcel, struct rb_cohort *cohort)
 
 struct rb_range rb_cohort_claim(struct rb_cohort *cohort, uint64_t size)
 {
-    return rb_shelf_claim(&cohort->group->shelf, size, BLOCK_SIZE);
+    uint64_t buffer_size = cohort->allowance.capacity / rb_max(cohort->members.count, 1);
+    return rb_shelf_claim(&cohort->group->shelf, size, buffer_size);
 }
 
-static bool continues(const struct rb_parcel *last, struct rb_load load, uint64_t origin)
+static bool continues(const struct rb_parcel *last, struct rb_load load, struct rb_origin origin)
 {
     struct rb_range range = last->load.range;
     const struct rb_hold *pledge = last->load.pledge;
     return range.hold == load.range.hold && range.start + range.size == load.range.start &&
-           range.size + load.range.size <= MOST_MERGED && last->origin == origin && !last->vault &&
+           range.size + load.range.size <= MOST_MERGED && last->origin.vault == origin.vault &&
+           last->origin.is_member == origin.is_member && !last->vault &&
            (pledge ? load.pledge && load.pledge->ring == pledge->ring : !load.pledge) &&
            last->load.stamp > last->cohort->group->router->barrier;
 }
 
 void rb_cohort_add(struct rb_cohort *cohort, struct rb_load load, struct rb_traffic traffic,
-                   uint64_t origin)
+                   struct rb_origin origin)
 {
     struct rb_router *router = cohort->group->router;
     struct rb_node *last = cohort->parcels.last;
@@ -135,7 +137,7 @@ struct rb_parcel *rb_parcel_split(struct rb_parcel *parcel, uint64_t messages, u
         bool was_waiting = parcel->node.list == &parcel->cohort->parcels;
         rb_list_remove(&parcel->node);
         if (was_waiting)
-            take_turn(parcel->cohort);
+            rb_cohort_take_turn(parcel->cohort);
         return parcel;
     }
     struct rb_parcel *front = rb_alloc(sizeof *front);
@@ -151,6 +153,12 @@ struct rb_parcel *rb_parcel_split(struct rb_parcel *parcel, uint64_t messages, u
     parcel->traffic.messages -= traffic.messages;
     parcel->traffic.bytes -= rb_min(traffic.bytes, parcel->traffic.bytes);
     return front;
+}
+
+void rb_parcel_copy_lent(struct rb_parcel *parcel)
+{
+    if (parcel->load.lent)
+        rb_load_move(&parcel->load, rb_cohort_claim(parcel->cohort, parcel->load.range.size));
 }
 
 void rb_parcel_free(struct rb_parcel *parcel)
@@ -227,8 +235,11 @@ static void deal(struct rb_cohort *cohort, struct rb_outlet *member, uint64_t no
         rb_stream_note(member, RB_DEALT, (struct rb_envelope){cohort->group->id, token},
                        (struct rb_bytes){0}, 0);
     }
+    if (keeps(member))
+        rb_parcel_copy_lent(parcel);
+    /* With a pledge, a lent range is copied if the member is slow to confirm it. */
     struct rb_load load = parcel->load;
-    load.pledge = keeps(member) ? load.pledge : NULL;
+    load.pledge = keeps(member) || load.lent ? load.pledge : NULL;
     rb_stream_append(member, load, false);
     rb_traffic_add(&member->traffic, parcel->traffic);
     rb_traffic_add(&router->stats.out, parcel->traffic);
@@ -253,6 +264,8 @@ void rb_group_deal(struct rb_task *dealing)
         struct rb_outlet *member = neediest(cohort, now);
         if (member)
             deal(cohort, member, now);
+        else if (cohort->members.count == group->members)
+            break;
         else
             sated = node;
     }
@@ -282,14 +295,11 @@ static void settle(struct rb_hand *hand, bool exactly)
     }
 }
 
-void rb_hand_take_back(struct rb_outlet *outlet)
+/* From the last to the first, each ahead of all that was routed with it or later. */
+static void put_back(struct rb_list *parcels)
 {
-    struct rb_hand *hand = &outlet->hand;
-    settle(hand, true);
-    hand->dealt = hand->settled = hand->received;
-    /* From the last to the first, each ahead of all that was routed with it or later. */
-    while (hand->parcels.last) {
-        struct rb_parcel *parcel = rb_parcel_at(hand->parcels.last);
+    while (parcels->last) {
+        struct rb_parcel *parcel = rb_parcel_at(parcels->last);
         struct rb_cohort *cohort = parcel->cohort;
         struct rb_node *after = NULL;
         rb_list_remove(&parcel->node);
@@ -299,8 +309,52 @@ void rb_hand_take_back(struct rb_outlet *outlet)
             after = node;
         }
         insert(parcel, after);
+        if (!parcel->in_vault.list) {
+            rb_list_append(&cohort->group->router->undeposited, &parcel->in_vault);
+            rb_router_review_soon(cohort->group->router);
+        }
         if (!cohort->members.first)
             rb_cohort_note_deserted(cohort);
+    }
+}
+
+void rb_hand_take_back(struct rb_outlet *outlet)
+{
+    struct rb_hand *hand = &outlet->hand;
+    settle(hand, true);
+    hand->dealt = hand->settled = hand->received;
+    put_back(&hand->parcels);
+    if (outlet->over)
+        put_back(&hand->owed);
+}
+
+void rb_member_owe(struct rb_outlet *member, struct rb_cohort *cohort, struct rb_range copy,
+                   struct rb_traffic traffic)
+{
+    if (keeps(member))
+        return;
+    struct rb_parcel *parcel = rb_alloc(sizeof *parcel);
+    *parcel = (struct rb_parcel){
+        .cohort = cohort,
+        .load = {copy, .stamp = member->router->stamp},
+        .traffic = traffic,
+        .owed_until = member->end + member->deferred_size,
+    };
+    rb_load_ref(&parcel->load);
+    charge(cohort, copy.size);
+    rb_list_append(&member->hand.owed, &parcel->node);
+}
+
+static void settle_owed(struct rb_outlet *member)
+{
+    RB_EACH (node, &member->hand.owed) {
+        struct rb_parcel *parcel = rb_parcel_at(node);
+        struct rb_cohort *cohort = parcel->cohort;
+        if (parcel->owed_until > member->consumed && !keeps(member))
+            break;
+        rb_list_remove(node);
+        rb_parcel_free(parcel);
+        rb_cohort_settle(cohort);
     }
 }
 
@@ -309,6 +363,8 @@ static void take_in(struct rb_outlet *outlet, struct rb_want want)
     struct rb_hand *hand = &outlet->hand;
     bool gives_back = want.body.round != hand->want.body.round;
     want.flags |= hand->want.flags & RB_WANT_TO_KEEP;
+    if (!outlet->router->closing)
+        want.flags &= (uint8_t)~RB_WANT_TO_KEEP;
     hand->received = rb_min(rb_max(want.received, hand->received), hand->dealt);
     hand->want = want;
     hand->wanted_at = rb_now();
@@ -326,6 +382,7 @@ void rb_member_hear(struct rb_outlet *outlet)
     struct rb_want want = outlet->writer.subscription->want;
     if (outlet->terms.resumes && want.serial != outlet->hand.want.serial)
         take_in(outlet, want);
+    settle_owed(outlet);
     const struct rb_map *memberships = &outlet->memberships;
     for (size_t i = 0; memberships->count && i < memberships->capacity; i++) {
         if (!memberships->slots[i].value)

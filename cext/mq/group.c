@@ -92,13 +92,13 @@ void rb_cohort_settle(struct rb_cohort *cohort)
 static void rehome(struct rb_cohort *cohort)
 {
     struct rb_group *group = cohort->group;
-    if (!group->allowance.capacity)
+    if (!group->members)
         return;
     struct rb_fifo staying = {0};
     while (cohort->parcels.first) {
         struct rb_parcel *parcel =
             rb_parcel_split(rb_parcel_at(cohort->parcels.first), 1, UINT64_MAX);
-        struct rb_cohort *heir = rb_cohort_for_record(group, parcel->load.range);
+        struct rb_cohort *heir = rb_cohort_for_parcel(parcel);
         if (heir)
             rb_parcel_move(parcel, heir);
         else
@@ -144,9 +144,9 @@ struct rb_expiry rb_groups_expire(struct rb_router *router, bool at_once)
             continue;
         }
         expiry.next = rb_min(expiry.next, cohort->deserted_at + patience - now);
-        if (cohort->may_rehome)
+        if (cohort->rehomed_at != cohort->group->joins)
             rehome(cohort);
-        cohort->may_rehome = false;
+        cohort->rehomed_at = cohort->group->joins;
         rb_cohort_settle(cohort);
     }
     rb_leave(RB_OK);
@@ -159,19 +159,27 @@ void rb_cohort_note_deserted(struct rb_cohort *cohort)
     if (!cohort->deserted.list)
         cohort->deserted_at = rb_now();
     rb_list_append(&router->deserted, &cohort->deserted);
-    cohort->may_rehome = true;
+    cohort->rehomed_at = 0;
     rb_notice_post(&router->notice);
 }
 
-uint64_t rb_groups_read_backlog(struct rb_router *router)
+struct rb_group_stats *rb_groups_read_stats(struct rb_router *router, size_t *count)
 {
     rb_lock();
-    uint64_t size = 0;
-    const struct rb_cohort *cohort;
-    for (size_t cursor = 0; (cohort = rb_map_next(&router->cohorts, &cursor));)
-        size += cohort->members.first ? cohort->allowance.used : 0;
+    struct rb_group_stats *all = rb_alloc((router->groups.count + 1) * sizeof *all);
+    const struct rb_group *group;
+    *count = 0;
+    for (size_t cursor = 0; (group = rb_map_next(&router->groups, &cursor));) {
+        struct rb_group_stats *stats = &all[(*count)++];
+        *stats = (struct rb_group_stats){rb_strdup(group->name), group->members,
+                                         .backlog = group->allowance.used};
+        RB_EACH (node, &group->cohorts) {
+            const struct rb_cohort *cohort = RB_CONTAINER(node, struct rb_cohort, in_group);
+            stats->deserted += cohort->members.first ? 0 : cohort->allowance.used;
+        }
+    }
     rb_unlock();
-    return size;
+    return all;
 }
 
 /* ---- Joining and leaving ---- */
@@ -229,19 +237,21 @@ struct rb_interest *rb_outlet_join(struct rb_outlet *outlet, struct rb_membershi
     if (!cohort->members.first)
         cohort->allowance.capacity = 0;
     cohort->allowance.capacity += outlet->share;
-    if (!count_membership(outlet, group->id, 1))
+    if (!count_membership(outlet, group->id, 1)) {
+        group->members++;
         group->allowance.capacity += outlet->share;
+    }
     cohort->resuming += outlet->terms.resumes;
     interest->outlet = outlet;
     interest->cohort = cohort;
     rb_list_append(&cohort->members, &interest->in_trie);
     rb_list_append(&outlet->interests, &interest->in_outlet);
     rb_list_remove(&cohort->deserted);
-    RB_EACH (node, &group->backlogged) {
-        struct rb_cohort *other = RB_CONTAINER(node, struct rb_cohort, backlogged);
-        if (!other->members.first)
-            rb_cohort_note_deserted(other);
-    }
+    if (cohort->members.count == 1)
+        rb_cohort_take_turn(cohort);
+    group->joins++;
+    if (router->deserted.first)
+        rb_notice_post(&router->notice);
     rb_task_defer(&group->dealing);
     rb_router_resume(router);
     if (router->undeposited.first)
@@ -256,11 +266,16 @@ void rb_cohort_leave(struct rb_interest *membership)
     struct rb_cohort *cohort = membership->cohort;
     rb_list_remove(&membership->in_trie);
     cohort->resuming -= outlet->terms.resumes;
-    if (count_membership(outlet, cohort->group->id, -1) == 1)
+    cohort->blocks = outlet->terms.policy == RB_BLOCK && !outlet->eviction;
+    if (count_membership(outlet, cohort->group->id, -1) == 1) {
+        cohort->group->members--;
         cohort->group->allowance.capacity -= outlet->share;
+    }
     if (cohort->members.first)
         cohort->allowance.capacity -= outlet->share;
-    else if (cohort->allowance.used)
+    else
+        rb_cohort_take_turn(cohort);
+    if (!cohort->members.first && cohort->allowance.used)
         rb_cohort_note_deserted(cohort);
     rb_cohort_settle(cohort);
 }

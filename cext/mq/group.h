@@ -18,8 +18,10 @@ struct rb_group {
     struct rb_router *router;
     uint64_t id;
     char *name;
+    size_t members;
+    uint64_t joins;
     struct rb_list cohorts;
-    struct rb_list backlogged; /* those with parcels, by the stamp of their first */
+    struct rb_list backlogged; /* those with members and parcels, by the stamp of their first */
     struct rb_allowance allowance;
     struct rb_shelf shelf;
     struct rb_task dealing;
@@ -39,18 +41,26 @@ struct rb_cohort {
     size_t resuming;               /* members that can be dealt to on demand */
     struct rb_allowance allowance; /* a deserted one keeps its last member's capacity */
     uint64_t deserted_at;
-    bool may_rehome; /* it is deserted, and other cohorts may be able to take its backlog */
-    uint64_t served; /* the stamp of the last record that it got */
+    bool blocks;         /* while it is deserted: its last member could hold publishers back */
+    uint64_t rehomed_at; /* its group's `joins` when others were last offered its backlog; or 0 */
+    uint64_t served;     /* the stamp of the last record that it got */
 };
 
-/* Whole records, in memory of the broker's. */
+/* The client that brought a parcel. */
+struct rb_origin {
+    uint64_t vault; /* its id, or 0 */
+    bool is_member; /* it may not publish, so only its own user's members may get the parcel */
+};
+
+/* Whole records. While it has a pledge, they may still lie in their publisher's ring. */
 struct rb_parcel {
     struct rb_node node; /* in its cohort's backlog, or in a hand */
     struct rb_cohort *cohort;
     struct rb_load load;
     struct rb_traffic traffic;
     uint64_t made_at;
-    uint64_t origin; /* the id of its publisher's vault, or 0 */
+    struct rb_origin origin;
+    uint64_t owed_until; /* if it is owed: the position after it in its member's stream */
     /* A deposit is a copy in a client's vault. The parcel lies at `offset` in it. */
     struct rb_node in_vault; /* or among the router's `undeposited` */
     struct rb_outlet *vault;
@@ -81,23 +91,30 @@ void rb_cohort_leave(struct rb_interest *membership);
 uint64_t rb_cohort_room(const struct rb_cohort *cohort);
 /* Whether it has room for a record, or is too small for that one and keeps up. */
 bool rb_cohort_fits(const struct rb_cohort *cohort, uint64_t size);
-/* It has parcels and no members, and those or its group's members have just changed. */
+/* It has no members, and has just lost the last or been given parcels back. */
 void rb_cohort_note_deserted(struct rb_cohort *cohort);
 /* Frees it if it has neither members nor parcels. */
 void rb_cohort_settle(struct rb_cohort *cohort);
 /* Whether a parcel that was routed before `stamp` waits for a cohort that the outlet is in. */
 bool rb_member_has_backlog(const struct rb_outlet *outlet, uint64_t stamp);
 
+/* After its first parcel has changed, or it has got a first member or lost its last. */
+void rb_cohort_take_turn(struct rb_cohort *cohort);
 /* Room for a copy of records on the shelf of the cohort's group. */
 struct rb_range rb_cohort_claim(struct rb_cohort *cohort, uint64_t size);
 /* Adds whole records to the backlog, with references of its own. */
 void rb_cohort_add(struct rb_cohort *cohort, struct rb_load load, struct rb_traffic traffic,
-                   uint64_t origin);
+                   struct rb_origin origin);
+/* Notes that a member has just had these queued on its stream, and not dealt. They are taken back
+ * with its hand, unless it has consumed them. */
+void rb_member_owe(struct rb_outlet *member, struct rb_cohort *cohort, struct rb_range copy,
+                   struct rb_traffic traffic);
 /* Takes the first `messages` of a parcel off as one of their own, which is in no backlog or hand.
  * That is the parcel itself if it has no more. */
 struct rb_parcel *rb_parcel_split(struct rb_parcel *parcel, uint64_t messages, uint64_t most_bytes);
 /* Puts a parcel that is in no backlog or hand at the end of the cohort's backlog. */
 void rb_parcel_move(struct rb_parcel *parcel, struct rb_cohort *cohort);
+void rb_parcel_copy_lent(struct rb_parcel *parcel);
 void rb_parcel_free(struct rb_parcel *parcel);
 void rb_group_deal(struct rb_task *dealing);
 /* Takes in what a member has said that it wants, and has received. */
@@ -117,6 +134,9 @@ void rb_deposits_orphan(struct rb_outlet *vault);
 struct rb_interest *rb_outlet_join(struct rb_outlet *outlet, struct rb_membership membership,
                                    struct rb_bytes pattern, const struct rb_filter *filter);
 
+/* Its client is leaving: its deposits move to other vaults, and it is told to forget them. */
+void rb_outlet_retire_vault(struct rb_outlet *vault);
+
 struct rb_expiry {
     uint64_t messages; /* that were dropped; if 0, no cohort is due */
     uint64_t next;     /* then the nanoseconds until one may be, or RB_NEVER */
@@ -126,7 +146,15 @@ struct rb_expiry {
 /* Drops the backlog of one cohort that has been deserted for the router's patience, or with
  * `at_once` for any time. Or else it reports strays. */
 struct rb_expiry rb_groups_expire(struct rb_router *router, bool at_once);
-/* How many bytes wait for groups that have members, or are in their hands. */
-uint64_t rb_groups_read_backlog(struct rb_router *router);
+
+struct rb_group_stats {
+    char *name;
+    uint64_t members;
+    uint64_t backlog;  /* bytes that wait, or are in its members' hands */
+    uint64_t deserted; /* those of them that no member could take */
+};
+
+/* The caller frees each name, and the array. */
+struct rb_group_stats *rb_groups_read_stats(struct rb_router *router, size_t *count);
 
 #endif

@@ -108,7 +108,7 @@ bool rb_inlet_review(struct rb_inlet *inlet)
     struct rb_outlet *holder = is_pressed && waits ? silent_holder(inlet) : NULL;
     const struct rb_outlet *vault = rb_map_get(&inlet->router->outlets, inlet->terms.vault);
     /* A client that is leaving cannot be kept for as long as a group's backlog takes. */
-    if (holder && holder->deferred_size && (!vault || vault->over)) {
+    if (holder && holder->deferred_size && (!vault || vault->retiring.list)) {
         rb_stream_set_deferred_aside(holder);
     } else if (holder) {
         rb_fifo_clear(&inlet->debts);
@@ -317,6 +317,8 @@ enum rb_status rb_inlet_create(struct rb_router *router, struct rb_conn *conn, u
         free(inlet);
     } else {
         inlet->ring = rb_ring_ref(inlet->input->ring);
+        router->inlets++;
+        rb_router_start_timers(router, conn->link.watch.worker);
         *result = inlet;
     }
     return rb_leave(status);
@@ -341,6 +343,7 @@ enum rb_status rb_inlet_create_replay(struct rb_router *router, struct rb_log *s
         rb_ring_unref(ring);
         free(inlet);
     } else {
+        router->inlets++;
         *result = inlet;
     }
     return rb_leave(status);
@@ -411,13 +414,13 @@ static void free_ring(struct rb_inlet *inlet)
         struct rb_outlet *outlet = rb_map_get(&router->outlets, id);
         if (outlet && outlet->stamp != stamp) {
             outlet->stamp = stamp;
-            rb_stream_set_aside(outlet);
+            rb_stream_set_aside(outlet, NULL);
         }
     }
     RB_EACH (node, &router->keeping) {
         struct rb_outlet *outlet = RB_CONTAINER(node, struct rb_outlet, keeping);
         if (rb_stream_holds(outlet, inlet->ring))
-            rb_stream_set_aside(outlet);
+            rb_stream_set_aside(outlet, NULL);
     }
 }
 
@@ -430,6 +433,8 @@ void rb_inlet_destroy(struct rb_inlet *inlet)
     finish(inlet);
     rb_fifo_free(&inlet->debts);
     rb_notice_unbind(&inlet->notice);
+    inlet->router->inlets--;
+    rb_router_stop_timers_if_idle(inlet->router);
     free(inlet);
     rb_leave(RB_OK);
 }

@@ -1,7 +1,7 @@
 /* An outlet's life and its patterns, for the control plane. */
 #include <stdlib.h>
 
-#include "mq/group.h"
+#include "mq/audience.h"
 
 void rb_outlet_on_changed(struct rb_writer *writer)
 {
@@ -89,12 +89,12 @@ void rb_outlet_remove_interest(struct rb_interest *interest)
 {
     rb_lock();
     struct rb_outlet *outlet = interest->outlet;
-    /* It may never read again, and so must not go on holding the publishers of that pattern. */
-    if (outlet->terms.policy == RB_BLOCK)
-        rb_stream_set_aside(outlet);
     if (outlet->over)
         rb_hand_take_back(outlet);
     remove_interest(interest);
+    /* It may never read again, and so must not go on holding the publishers of that pattern. */
+    if (outlet->terms.policy == RB_BLOCK)
+        rb_stream_set_aside(outlet, rb_outlet_wants_any);
     rb_outlet_release_deferred(outlet);
     rb_router_resume(outlet->router);
     rb_leave(RB_OK);
@@ -170,7 +170,6 @@ void rb_outlet_destroy(struct rb_outlet *outlet)
     rb_shelf_free(&outlet->shelf);
     free(outlet);
     rb_router_resume(router);
-    if (!router->outlets.count)
-        rb_router_stop_timers(router);
+    rb_router_stop_timers_if_idle(router);
     rb_leave(RB_OK);
 }

@@ -17,12 +17,14 @@ struct rb_load {
     struct rb_range range;
     struct rb_hold *pledge; /* or NULL */
     uint64_t stamp;         /* while it is deferred: when it was routed */
+    uint64_t passed;        /* bytes before the range that it began with, and that have arrived */
     bool lent;              /* the range lies in an inlet's ring */
 };
 
 /* What a member has been dealt, and has not said that it has received. */
 struct rb_hand {
     struct rb_list parcels;
+    struct rb_list owed;      /* copies of a group's records that it got outside any deal */
     uint64_t dealt, received; /* messages, not counting those that were taken back */
     uint64_t settled;         /* `dealt` before the first of `parcels` */
     struct rb_want want;
@@ -63,6 +65,7 @@ struct rb_outlet {
     uint64_t share;            /* what it adds to their capacity */
     struct rb_hand hand;
     struct rb_list deposits; /* a vault's parcels */
+    struct rb_node retiring;
     /* What is routed to it outside its groups waits here while they have an older backlog. */
     struct rb_fifo deferred;
     uint64_t deferred_size;
@@ -93,6 +96,8 @@ struct rb_outlet_stats {
 
 /* ---- Between the router's own files ---- */
 
+typedef bool rb_range_test(struct rb_outlet *outlet, struct rb_range range);
+
 static inline uint64_t rb_outlet_backlog(const struct rb_outlet *outlet)
 {
     return outlet->end + outlet->deferred_size - outlet->consumed;
@@ -122,6 +127,17 @@ static inline void rb_load_drop(const struct rb_load *load)
     rb_hold_unref(load->pledge);
 }
 
+/* Gives a lent load the memory `copy`, with its reference, unless that is a failure. */
+static inline void rb_load_move(struct rb_load *load, struct rb_range copy)
+{
+    if (!copy.hold)
+        return;
+    memcpy(rb_range_bytes(copy), rb_range_bytes(load->range), copy.size);
+    rb_hold_unref(load->range.hold);
+    load->range = copy;
+    load->lent = false;
+}
+
 /* Adds to the stream, with references of its own. With `pins`, even a short range is not copied. */
 void rb_stream_append(struct rb_outlet *outlet, struct rb_load load, bool pins);
 /* On its shelf. Failure is a lack of memory, and evicts the subscriber. */
@@ -140,8 +156,9 @@ void rb_stream_detach(struct rb_outlet *outlet, enum rb_end_reason reason);
 void rb_stream_hear(struct rb_outlet *outlet);
 /* Whether bytes that it has yet to deliver lie in `ring`. */
 bool rb_stream_holds(const struct rb_outlet *outlet, const struct rb_ring *ring);
-/* Copies all that it has yet to deliver of any inlet's ring, and lets its pledges go. */
-void rb_stream_set_aside(struct rb_outlet *outlet);
+/* Copies what it has yet to deliver of any inlet's ring, except the ranges that `stays` picks. With
+ * NULL for that, it copies all and lets its pledges go too. */
+void rb_stream_set_aside(struct rb_outlet *outlet, rb_range_test *stays);
 void rb_stream_set_deferred_aside(struct rb_outlet *outlet);
 /* Gives up all that has not arrived. */
 void rb_stream_clear(struct rb_outlet *outlet);

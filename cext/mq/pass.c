@@ -9,6 +9,8 @@ enum {
     OVERDRAFT_RUNS = 64
 };
 
+#define LEND_FROM (16 << 10)
+
 struct pass {
     struct rb_router *router;
     struct rb_inlet *inlet;
@@ -145,20 +147,25 @@ static void set_aside(struct pass *pass, struct rb_outlet *outlet, uint64_t size
                         is_pledged ? hold_on(pass, size, false) : NULL);
 }
 
+static void note_strays(struct rb_router *router, uint64_t messages)
+{
+    router->strays += messages;
+    router->stats.dropped += messages;
+    rb_notice_post(&router->notice);
+}
+
 /* Takes over the reference to `copy`, which is of the `size` bytes before `next`. */
 static void add_to_backlog(struct pass *pass, struct rb_cohort *cohort, struct rb_range copy,
                            uint64_t size, struct rb_traffic traffic)
 {
     const struct rb_terms *terms = &pass->inlet->terms;
     if (!copy.hold) {
-        pass->router->strays += traffic.messages;
-        pass->router->stats.dropped += traffic.messages;
-        rb_notice_post(&pass->router->notice);
+        note_strays(pass->router, traffic.messages);
         return;
     }
     /* A flush by a client that does not resume would wait for the pledge. */
     struct rb_load load = {copy, .pledge = terms->resumes ? hold_on(pass, size, false) : NULL};
-    rb_cohort_add(cohort, load, traffic, terms->vault);
+    rb_cohort_add(cohort, load, traffic, (struct rb_origin){terms->vault, terms->of_replies});
     rb_hold_unref(copy.hold);
 }
 
@@ -170,6 +177,20 @@ static struct rb_range copy_for(struct pass *pass, struct rb_cohort *cohort, uin
     if (copy.hold)
         memcpy(rb_range_bytes(copy), pass->next - size, size);
     return copy;
+}
+
+/* Big records that are pledged anyway are dealt from where they lie. */
+static void queue_in_backlog(struct pass *pass, struct rb_cohort *cohort, uint64_t size,
+                             struct rb_traffic traffic)
+{
+    const struct rb_terms *terms = &pass->inlet->terms;
+    if (!terms->resumes || is_large(pass) || size < traffic.messages * LEND_FROM) {
+        add_to_backlog(pass, cohort, copy_for(pass, cohort, size), size, traffic);
+        return;
+    }
+    struct rb_hold *hold = hold_on(pass, size, false);
+    struct rb_load load = {{hold, pass->position - size, size}, hold, .lent = true};
+    rb_cohort_add(cohort, load, traffic, (struct rb_origin){.vault = terms->vault});
 }
 
 /* The hold keeps the publisher's credit back until the records are synced. */
@@ -188,10 +209,17 @@ static void queue_run(struct pass *pass, uint64_t size, struct rb_traffic traffi
     size_t count = RB_COUNT(&router->audience, struct rb_seat);
     for (size_t i = 0; i < count; i++) {
         struct rb_seat seat = RB_ITEMS(&router->audience, struct rb_seat)[i];
-        if (seat.way == RB_OVERFLOW) {
+        if (seat.way == RB_OVERFLOW && !seat.outlet) {
+            note_strays(router, traffic.messages);
+        } else if (seat.way == RB_OVERFLOW) {
             rb_outlet_overflow(seat.outlet, traffic.messages);
         } else if (seat.way == RB_IN_BACKLOG) {
-            add_to_backlog(pass, seat.cohort, copy_for(pass, seat.cohort, size), size, traffic);
+            queue_in_backlog(pass, seat.cohort, size, traffic);
+        } else if (seat.way == RB_OWED) {
+            struct rb_range copy = copy_for(pass, seat.cohort, size);
+            if (copy.hold)
+                rb_member_owe(seat.outlet, seat.cohort, copy, traffic);
+            rb_hold_unref(copy.hold);
         } else {
             (seat.way == RB_IN_LINE ? queue_in_line : set_aside)(pass, seat.outlet, size);
             rb_traffic_add(&seat.outlet->traffic, traffic);

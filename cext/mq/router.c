@@ -49,9 +49,9 @@ void rb_router_start_timers(struct rb_router *router, struct rb_worker *worker)
     router->review = (struct rb_timer){.worker = worker, .expired = on_review};
 }
 
-void rb_router_stop_timers(struct rb_router *router)
+void rb_router_stop_timers_if_idle(struct rb_router *router)
 {
-    if (!router->poll.worker)
+    if (!router->poll.worker || router->inlets || router->outlets.count)
         return;
     rb_timer_cancel(&router->poll);
     rb_timer_cancel(&router->review);

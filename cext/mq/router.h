@@ -65,22 +65,25 @@ struct rb_router {
     struct rb_account aside[RB_REPLIES + 1]; /* by the outlet's policy */
     struct rb_list waiting; /* inlets: for the budget, or for room at an outlet or in a group */
     struct rb_list pressed; /* inlets whose clients may be waiting for their holds to end */
+    size_t inlets;
     struct rb_trie trie;
     struct rb_map outlets;         /* by id */
     struct rb_list keeping;        /* outlets with bytes that are not known to have arrived */
     struct rb_list unpolled;       /* those of them that have not been asked about all of those */
     struct rb_list deferring;      /* outlets with records that wait behind a group's backlog */
-    struct rb_timer poll, review;  /* they have a worker while there are outlets to use them */
+    struct rb_timer poll, review;  /* they have a worker while there are inlets or outlets */
     struct rb_map groups, cohorts; /* by id, and by key */
     struct rb_list deserted;    /* cohorts without members, in the order in which they lost them */
     struct rb_list undeposited; /* parcels */
+    struct rb_list retiring;    /* vaults whose clients are leaving */
+    uint64_t in_groups;         /* bytes of parcels */
     uint64_t tickets;           /* deposits so far */
     uint64_t barrier;           /* the stamp of the last record for a member, outside its group */
-    uint64_t strays;            /* returned messages that no group took, since Python asked */
-    bool has_early_returns;     /* an inlet waits for a member to return messages to */
-    struct rb_notice notice;    /* there are strays, or a cohort has been deserted */
-    bool closing;               /* groups take all that has been accepted */
-    struct rb_map filter_sets;  /* by the list of members, in any trie, that each is in */
+    uint64_t strays;           /* messages for a group that it could not keep, since Python asked */
+    bool has_early_returns;    /* an inlet waits for a member to return messages to */
+    struct rb_notice notice;   /* there are strays, or a cohort has been deserted */
+    bool closing;              /* groups take all that has been accepted */
+    struct rb_map filter_sets; /* by the list of members, in any trie, that each is in */
     struct rb_names names;
     struct rb_router_stats stats;
     uint64_t inlets_held, held_since; /* how many are now, and the sum of their `held_since` */
@@ -200,9 +203,10 @@ enum rb_step rb_router_preview(struct rb_inlet *inlet);
 void rb_router_resume(struct rb_router *router);
 /* Has pledges and undeposited parcels looked at, in a while. */
 void rb_router_review_soon(struct rb_router *router);
-/* A first outlet has a connection, or the last has been destroyed. */
+/* An inlet or an outlet has a connection, which that worker serves. */
 void rb_router_start_timers(struct rb_router *router, struct rb_worker *worker);
-void rb_router_stop_timers(struct rb_router *router);
+/* One has been destroyed, perhaps the last. */
+void rb_router_stop_timers_if_idle(struct rb_router *router);
 void rb_router_unref(struct rb_router *router);
 
 void rb_inlet_park(struct rb_inlet *inlet, struct rb_hold *overdraft);

@@ -1,5 +1,9 @@
 #include "mq/shelf.h"
 
+#include "base/clock.h"
+
+#define LEAST_BLOCK (256 << 10)
+#define MOST_BLOCK (16 << 20)
 /* Besides the one that is being filled: enough that a steady flow maps no new memory. */
 #define MOST_IDLE 4
 
@@ -16,17 +20,16 @@ static struct rb_hold *make_block(uint64_t size)
     return block;
 }
 
-/* Takes an idle block of that size out of the list, and frees those that are too many. */
+/* Takes an idle block of at least that size out of the list, and frees those that are too many. */
 static struct rb_hold *take_idle(struct rb_shelf *shelf, uint64_t size)
 {
     struct rb_hold **blocks = RB_ITEMS(&shelf->blocks, struct rb_hold *), *found = NULL;
     size_t count = RB_COUNT(&shelf->blocks, struct rb_hold *), staying = 0, idle = 0;
     for (size_t i = 0; i < count; i++) {
-        bool fits = blocks[i]->ring->capacity == size;
-        if (!is_idle(blocks[i]) || (found && fits && ++idle <= MOST_IDLE))
-            blocks[staying++] = blocks[i];
-        else if (!found && fits)
+        if (!found && is_idle(blocks[i]) && blocks[i]->ring->capacity >= size)
             found = blocks[i];
+        else if (!is_idle(blocks[i]) || ++idle <= MOST_IDLE)
+            blocks[staying++] = blocks[i];
         else
             rb_hold_unref(blocks[i]);
     }
@@ -34,8 +37,16 @@ static struct rb_hold *take_idle(struct rb_shelf *shelf, uint64_t size)
     return found;
 }
 
-struct rb_range rb_shelf_claim(struct rb_shelf *shelf, uint64_t size, uint64_t block_size)
+/* Small blocks are reused while they are in the cache, and lock little memory over RDMA. */
+static uint64_t block_size_for(uint64_t size, uint64_t buffer_size)
 {
+    uint64_t whole = rb_min(rb_max(buffer_size, LEAST_BLOCK), MOST_BLOCK);
+    return size > whole / 8 ? whole : rb_max(whole / 4, LEAST_BLOCK);
+}
+
+struct rb_range rb_shelf_claim(struct rb_shelf *shelf, uint64_t size, uint64_t buffer_size)
+{
+    uint64_t block_size = block_size_for(size, buffer_size);
     if (size > block_size)
         return (struct rb_range){make_block(size), 0, size};
     size_t count = RB_COUNT(&shelf->blocks, struct rb_hold *);
@@ -51,15 +62,6 @@ struct rb_range rb_shelf_claim(struct rb_shelf *shelf, uint64_t size, uint64_t b
     }
     shelf->used += size;
     return (struct rb_range){rb_hold_ref(block), shelf->used - size, size};
-}
-
-struct rb_range rb_shelf_copy(struct rb_shelf *shelf, const uint8_t *bytes, uint64_t size,
-                              uint64_t block_size)
-{
-    struct rb_range range = rb_shelf_claim(shelf, size, block_size);
-    if (range.hold)
-        memcpy(rb_range_bytes(range), bytes, size);
-    return range;
 }
 
 void rb_shelf_free(struct rb_shelf *shelf)

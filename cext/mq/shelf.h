@@ -10,10 +10,9 @@ struct rb_shelf {
     uint64_t used;         /* of that one */
 };
 
-/* `size` bytes to fill, with a reference to their hold, which is NULL if there is no memory. */
-struct rb_range rb_shelf_claim(struct rb_shelf *shelf, uint64_t size, uint64_t block_size);
-struct rb_range rb_shelf_copy(struct rb_shelf *shelf, const uint8_t *bytes, uint64_t size,
-                              uint64_t block_size);
+/* `size` bytes to fill, with a reference to their hold, which is NULL if there is no memory. They
+ * are for a receiver's buffer of `buffer_size`. */
+struct rb_range rb_shelf_claim(struct rb_shelf *shelf, uint64_t size, uint64_t buffer_size);
 /* Ranges that are held stay valid. */
 void rb_shelf_free(struct rb_shelf *shelf);
 

@@ -6,8 +6,6 @@
 #define SPLICE_FROM (16 << 10)
 #define COPY_RING_SIZE (256 << 10)
 #define READING_RING_SIZE (1 << 20)
-#define LEAST_BLOCK (256 << 10)
-#define MOST_BLOCK (4 << 20)
 /* Unless an inlet needs the answer sooner. */
 #define POLL_AFTER (10 * RB_MILLISECOND)
 
@@ -83,8 +81,7 @@ void rb_stream_append(struct rb_outlet *outlet, struct rb_load load, bool pins)
 
 struct rb_range rb_stream_claim(struct rb_outlet *outlet, uint64_t size)
 {
-    uint64_t block_size = rb_min(rb_max(outlet->size, LEAST_BLOCK), MOST_BLOCK);
-    struct rb_range range = rb_shelf_claim(&outlet->shelf, size, block_size);
+    struct rb_range range = rb_shelf_claim(&outlet->shelf, size, outlet->size);
     if (!range.hold)
         rb_outlet_cut_off(outlet, RB_END_TOO_SLOW);
     return range;
@@ -128,6 +125,7 @@ static void note_arrived(struct rb_outlet *outlet, uint64_t position)
         uint64_t part = rb_min(size, load->range.size);
         size -= part;
         load->range.start += part;
+        load->passed += part;
         if (!(load->range.size -= part)) {
             rb_load_drop(load);
             rb_fifo_drop(&outlet->kept, sizeof *load);
@@ -218,20 +216,17 @@ static void drop_pledge(struct rb_load *load)
 }
 
 /* Returns whether it has copied any. */
-static bool copy_lent(struct rb_outlet *outlet, struct rb_fifo *loads)
+static bool copy_lent(struct rb_outlet *outlet, struct rb_fifo *loads, rb_range_test *stays)
 {
     bool copied = false;
     EACH_LOAD (load, loads) {
-        drop_pledge(load);
-        if (!load->lent)
+        struct rb_range whole = {load->range.hold, load->range.start - load->passed,
+                                 load->range.size + load->passed};
+        if (!stays)
+            drop_pledge(load);
+        if (!load->lent || (stays && stays(outlet, whole)))
             continue;
-        struct rb_range copy = rb_shelf_copy(&outlet->shelf, rb_range_bytes(load->range),
-                                             load->range.size, LEAST_BLOCK);
-        if (!copy.hold)
-            break;
-        rb_hold_unref(load->range.hold);
-        load->range = copy;
-        load->lent = false;
+        rb_load_move(load, rb_shelf_claim(&outlet->shelf, load->range.size, outlet->size));
         copied = true;
     }
     return copied;
@@ -239,13 +234,13 @@ static bool copy_lent(struct rb_outlet *outlet, struct rb_fifo *loads)
 
 void rb_stream_set_deferred_aside(struct rb_outlet *outlet)
 {
-    copy_lent(outlet, &outlet->deferred);
+    copy_lent(outlet, &outlet->deferred, NULL);
 }
 
-void rb_stream_set_aside(struct rb_outlet *outlet)
+void rb_stream_set_aside(struct rb_outlet *outlet, rb_range_test *stays)
 {
-    rb_stream_set_deferred_aside(outlet);
-    bool has_lent = copy_lent(outlet, &outlet->kept) || !outlet->terms.resumes;
+    copy_lent(outlet, &outlet->deferred, stays);
+    bool has_lent = copy_lent(outlet, &outlet->kept, stays) || !outlet->terms.resumes;
     if (has_lent && outlet->writer.subscription)
         rb_subscription_set_aside(outlet->writer.subscription);
 }
@@ -258,20 +253,33 @@ static bool has_pressed_pledge(const struct rb_outlet *outlet)
     return false;
 }
 
+static void let_pledges_lapse(struct rb_outlet *outlet)
+{
+    bool copied = false;
+    EACH_LOAD (load, &outlet->kept) {
+        if (load->pledge && load->lent) {
+            rb_load_move(load, rb_shelf_claim(&outlet->shelf, load->range.size, outlet->size));
+            copied = true;
+        }
+        drop_pledge(load);
+    }
+    if (copied && outlet->writer.subscription)
+        rb_subscription_set_aside(outlet->writer.subscription);
+}
+
 bool rb_streams_review(struct rb_router *router)
 {
     bool again = false;
     uint64_t now = rb_now();
     RB_EACH (node, &router->keeping) {
         struct rb_outlet *outlet = RB_CONTAINER(node, struct rb_outlet, keeping);
-        if (outlet->terms.policy == RB_VAULT || outlet->laggard || !has_pressed_pledge(outlet))
+        if (outlet->terms.policy == RB_VAULT || !has_pressed_pledge(outlet))
             continue;
         /* One that has run out of credit is slow, however steadily it reads. */
         outlet->laggard = now - outlet->stirred_at >= RB_PLEDGE_TIME || !rb_outlet_room(outlet);
         again |= !outlet->laggard;
         if (outlet->laggard)
-            EACH_LOAD (load, &outlet->kept)
-                drop_pledge(load);
+            let_pledges_lapse(outlet);
     }
     return again;
 }

@@ -133,6 +133,7 @@ class Client(Resource):
 
     def _begin_close(self) -> None:
         """Wake whoever waits, and take nothing more."""
+        self._hello.leaving = True
         self._session.begin_closing()
 
     def _time_to_drain(self, deadline: Deadline) -> Deadline:
@@ -158,7 +159,7 @@ class Client(Resource):
             pause = min(2 * pause, _LONGEST_CLOSE_POLL)
 
     def _must_stay(self) -> bool:
-        return self._owes_next_broker() and self._standing.expects_broker()
+        return self._owes_next_broker() and self._standing.is_worth_staying()
 
     def _let_go(self) -> str | None:
         """Close at once. Says what that cut off, if anything."""

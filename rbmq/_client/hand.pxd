@@ -25,6 +25,7 @@ cdef class Hand:
     cdef uint64_t unreported_bytes
     cdef uint64_t reported_at
     cdef uint64_t due, due_at  # a count, and a time, from which the next message is reported
+    cdef uint64_t taken_at, pause  # of the last message, and the time since the one before
     cdef uint64_t allowed  # the most that it can have been dealt so far
     cdef double recent  # about how many it has received in the last 50 ms
     cdef uint64_t batch  # how many its next batch may have, if it takes batches
@@ -44,13 +45,11 @@ cdef inline Run run_of(const rb_record *note) noexcept:
 
 cdef inline bint count_dealt(Hand hand, uint64_t size) noexcept:
     """Returns whether a report is due. Until one, the publisher has to keep these bytes."""
+    cdef uint64_t now = rb_coarse_now()
+    hand.pause, hand.taken_at = now - hand.taken_at, now
     hand.received += 1
     hand.unreported_bytes += size
-    return (
-        hand.received >= hand.due
-        or hand.unreported_bytes >= 256 << 10
-        or rb_coarse_now() >= hand.due_at
-    )
+    return hand.received >= hand.due or hand.unreported_bytes >= 256 << 10 or now >= hand.due_at
 
 
 cdef int append_returned(bytearray into, uint64_t group, const rb_record *record) except -1

@@ -56,6 +56,8 @@ cdef class Hand:
 
     cdef void note_received(self, Inbox inbox, uint64_t size) noexcept:
         self.batch, self.is_idle = 0, False
+        if self.pause >= HORIZON:  # However fast it was before, the last message took long.
+            self.recent, self.reported = 0, self.received - 1
         self.reckon()
         cdef uint64_t unread = (arrived(inbox) - inbox.position) // size
         cdef uint64_t in_hand = min(unread, self.allowed - min(self.allowed, self.received))

@@ -16,7 +16,7 @@ from rbmq._wire.encoding import check_topic
 from rbmq._wire.errors import LogError
 from rbmq._wire.message import Message
 from rbmq._wire.protocol import INBOX, REPLY_ADDRESSES, REPLY_BUFFER_SIZE
-from rocketbufs import Closed, Config, NotAuthorized
+from rocketbufs import Closed, Config, MessageTooLarge, NotAuthorized
 from rocketbufs._streams import ON_REQUESTS
 from rocketnet._core import (
     PATIENCE,
@@ -212,14 +212,24 @@ class Publisher(Publishing, Client):
 
     def _await_marks(self, marks: list[tuple[Stream, int]], timeout: float | None) -> None:
         super()._await_marks(marks, timeout)
-        forbidden = 0
-        for stream in self._streams.copy():
-            forbidden, stream.forbidden = forbidden + stream.forbidden, 0
-        if forbidden:
+        if forbidden := self._take_count("forbidden"):
             raise NotAuthorized(
                 f"{self._session.label} dropped {forbidden} unsent messages: since it reconnected, "
                 "their topics are outside the publish permission of its user"
             )
+        if too_large := self._take_count("too_large"):
+            raise MessageTooLarge(
+                f"{self._session.label} gave up {too_large} unconfirmed messages: the broker's "
+                f"max_message_size is now {self._max_message_size}"
+            )
+
+    def _take_count(self, cause: str) -> int:
+        """How many messages its streams have given up for that cause since it last asked."""
+        total = 0
+        for stream in self._streams.copy():
+            total += getattr(stream, cause)
+            setattr(stream, cause, 0)
+        return total
 
     def _tend(self, channel: Channel) -> float | None:
         # Replies that came too late would otherwise fill the inbox, and wait in the broker.

@@ -30,7 +30,7 @@ from functools import partial
 
 from rbmq._client.gaps import Gap, Gaps
 from rbmq._wire.errors import LogError
-from rocketbufs import Closed, ConnectionLost
+from rocketbufs import BufferFull, Closed, ConnectionLost
 
 cdef enum:
     TOPIC_SLOTS = 1024
@@ -383,6 +383,14 @@ cdef class Receiving(Handle):
         if leaves and last is not None:
             self._hand.start_over()
         return dealt_among(records, run, round)
+
+    def _pass_given_back(self):
+        """Frees the room of what it has given back, without waiting for the program to receive."""
+        cdef rb_record record
+        try:
+            self.poll(&record, False)
+        except BufferFull:  # The program will hear of that itself.
+            pass
 
     def _stop_reading(self):
         self.readable_in = 0

@@ -28,6 +28,7 @@ from rocketnet._core import (
     Mailbox,
     NoAnswer,
     Timeout,
+    is_vacant,
     may_pass,
 )
 
@@ -74,6 +75,8 @@ class Session:
         self._changed = threading.Condition()
         self._link: Link | None = None
         self._lost_at: float | None = time.monotonic()
+        # When the outage began, or the address was last found to have no broker.
+        self._vacant_at, self._longest_unseen = time.monotonic(), 0.0
         self._why_lost = self._why_not_back = ""
         self._patience: tuple[float, float] | None = None
         self._first_tries = Deadline(0)
@@ -89,6 +92,11 @@ class Session:
         """How long it has been without a connection."""
         lost_at = self._lost_at
         return 0 if lost_at is None else time.monotonic() - lost_at
+
+    @property
+    def unseen_for(self) -> float:
+        """The longest time in this outage for which a broker could have run without the client."""
+        return max(self._longest_unseen, time.monotonic() - self._vacant_at)
 
     def start(self, timeout: float | None) -> None:
         """Try for that long to make the first connection. With 0 there is one try."""
@@ -324,6 +332,9 @@ class Session:
             self._why_not_back = str(error)
             if self._lost_at is None:
                 self._lost_at, self._why_lost = time.monotonic(), str(error)
+                self._vacant_at, self._longest_unseen = self._lost_at, 0
+            if is_vacant(error):
+                self._longest_unseen, self._vacant_at = self.unseen_for, time.monotonic()
             if self._patience_left() == 0:
                 self._fail_jobs(self._not_back())
             return time.monotonic() - self._lost_at

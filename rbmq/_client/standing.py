@@ -5,6 +5,7 @@ Only the session's thread changes any of it.
 
 import itertools
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -45,7 +46,7 @@ class Standing:
         self.most_patience = math.inf
         self._session, self._hello, self._streams = session, hello, streams
         self._channel: Channel | None = None
-        self._resume_within = 0.0
+        self._resume_within = self._staying_since = 0.0
         self._origin = 0
         self._vault: Vault | None = None
         self._bids = itertools.count(FIRST_RETURNS)
@@ -71,16 +72,16 @@ class Standing:
         hello, last = self._hello, self._channel
         is_resumed = self.has_session and welcome.session == hello.session
         is_restart = self.has_session and welcome.broker != hello.broker
-        was_overdue = self._session.away_for > self._resume_within
+        was_overdue = self._session.unseen_for > self._resume_within
         returns = [] if is_resumed else self._start_over(leave_hand, is_restart and welcome.session)
         hello.session, hello.broker, hello.roster = welcome.session, welcome.broker, welcome.roster
         self._channel, self._resume_within = channel, welcome.resume_within
+        self._staying_since = 0
         if is_resumed or last is None or not self._session.ready.done():
             return Meeting(is_resumed, returns)
         if not (is_restart and welcome.session):
             return Meeting(False, returns, was_given_up=True)
-        is_crash = not last.said_goodbye
-        return Meeting(False, returns, is_crash and was_overdue, is_crash)
+        return Meeting(False, returns, was_overdue, follows_crash=not last.said_goodbye)
 
     def _start_over(self, leave_hand: Callable[[], bytes], returns: object) -> list[Stream]:
         """A broker that has merely given up on the client has its own copies."""
@@ -133,14 +134,20 @@ class Standing:
 
     def has_keepsakes(self) -> bool:
         """Whether it has messages that another broker would need, if one were to come."""
-        channel, link = self._channel, self._session.link
-        if not self.has_session or channel is None:
+        vault = self._vault
+        if not self.has_session:
             return False
         if not all(stream.is_empty for stream in self._streams.copy()):
             return True
-        # A broker that goes on finds another place for its deposits.
-        return bool(self._vault) and (link is None or link.is_over or channel.is_closing)
+        return vault is not None and (any(i.unread_size for i in vault._inboxes) or bool(vault))
 
-    def expects_broker(self) -> bool:
+    def is_worth_staying(self) -> bool:
+        """It waits `resume_within` for a broker to come, and as long for one to deliver."""
         patience = min(self._resume_within, self.most_patience)
-        return not self._session.ended.done() and self._session.away_for <= patience
+        channel, link = self._channel, self._session.link
+        if self._session.ended.done() or channel is None:
+            return False
+        if link is None or link.is_over:
+            return self._session.away_for <= patience
+        self._staying_since = self._staying_since or time.monotonic()
+        return channel.is_closing or time.monotonic() - self._staying_since < self._resume_within

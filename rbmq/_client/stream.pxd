@@ -25,6 +25,7 @@ cdef class Stream(Handle):
     cdef uint64_t max_payload
     cdef Permit permit
     cdef public size_t forbidden  # records that a resume gave up, for want of permission
+    cdef public size_t too_large  # and for a lower limit
     cdef public object withdrawn  # the tokens of requests that are not to be sent again
     cdef object session
     cdef uint32_t writable_in  # the generation in which it takes records now, or 0

@@ -14,6 +14,7 @@ class Stream(Handle):
     bid: int
     capacity: int
     forbidden: int
+    too_large: int
     withdrawn: Container[int]
     def __new__(cls, session: Session, bid: int, capacity: int, records: bytes = b"") -> Self: ...
     def send(

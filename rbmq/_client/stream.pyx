@@ -301,6 +301,7 @@ cdef class Stream(Handle):
         self.base, self.unsent, self.max_payload = position, b"", max_payload
         self.permit = permit
         self.forbidden += forbidden
+        self.too_large += too_large
         self.writable_in = 0 if self.stopped else rb_generation
         return too_large
 

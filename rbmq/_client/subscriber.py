@@ -150,7 +150,7 @@ class Subscriber(Receiving, Client):
         self._make_session(address, resolve_config(config), name, token, doorbell)
         self._hello.on_slow = on_slow or ("block" if self._config.flow_control else "drop")
         self._hello.buffer_size = self._config.buffer_size
-        self._is_ready = self._is_leaving = False
+        self._is_ready = False
         self._streams.append(Stream(self._session, 0, REPLY_BUFFER_SIZE))
         self._responder = Responder(self._session, self._streams[0])
         self._prepare(self._session, self._responder, copy)
@@ -233,7 +233,9 @@ class Subscriber(Receiving, Client):
         hand.is_mixed = self._interests.has_plain
         meeting = standing.meet(channel, self._greet(channel), self._leave_hand)
         self._is_ready &= meeting.is_resumed
-        if self._is_leaving and not meeting.is_resumed:
+        if hand.is_member and not meeting.is_resumed:
+            self._pass_given_back()
+        if self._hello.leaving and not meeting.is_resumed:
             self._close_inboxes()
         inbox.max_payload = self._max_message_size
         inbox.follows_gap = meeting.may_have_missed(blocks=self._hello.on_slow == "block")
@@ -243,7 +245,7 @@ class Subscriber(Receiving, Client):
                 standing.attach(channel, inbox, INBOX, self)
             if not self._is_ready:
                 ready = [Ready()] if standing.has_session else []
-                answers = channel.call([*self._interests.requests(self._is_leaving), *ready])
+                answers = channel.call([*self._interests.requests(self._hello.leaving), *ready])
                 inbox.follows_gap |= any(answer.missed for answer in answers[-1:])
                 self._is_ready = True
         finally:
@@ -313,7 +315,6 @@ class Subscriber(Receiving, Client):
         return self.connected or bool(self._peek_at_hand())
 
     def _begin_close(self) -> None:
-        self._is_leaving = True
         if self._hand.keeps:
             self._stop_reading()
         else:

@@ -99,6 +99,8 @@ class Hello(Request):
     roster: Roster | None = None
     buffer_size: Annotated[int, msgspec.Meta(ge=0, le=1 << 30)] = 0
     """Of its inbox, until it attaches one."""
+    leaving: bool = False
+    """It is closing, and has come only to deliver what it has."""
 
     def __repr__(self) -> str:
         return f"<Hello of the {self.role} {self.name!r}>"

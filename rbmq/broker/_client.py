@@ -37,7 +37,7 @@ class Client:
         self.on_slow: OnSlow | None = None
         self.inlets: dict[int, Inlet] = {}
         self.buffer_sizes: dict[int, int] = {}
-        """Of those inlets."""
+        """Of those that this connection has opened."""
         self.outlet: Outlet | None = None
         """A subscriber's messages, or the replies to a publisher."""
         self.vault: Outlet | None = None

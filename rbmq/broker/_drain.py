@@ -54,7 +54,7 @@ class Drain:
     def _is_delivered(self, tasks: Collection[object]) -> bool:
         # In the order in which messages move, so that none is missed between two looks.
         is_routed = not tasks and not self._inlets.is_routing()
-        is_dealt = not self._router.backlog_of_groups
+        is_dealt = all(each.backlog == each.deserted for each in self._router.groups())
         return self._sessions.deliver() and is_routed and is_dealt
 
     async def _until(self, done: Callable[[], bool]) -> None:

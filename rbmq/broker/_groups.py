@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+from typing import Any
 
 from rbmq._wire.protocol import number_for
 from rbmq.broker._client import Client
@@ -30,6 +31,13 @@ class Groups:
             return None
         key = number_for(group, client.user.name, pattern, where, key=self._key)
         return Membership(group, number_for(group), client.sender.user, key)
+
+    def entries(self) -> list[dict[str, Any]]:
+        """For the statistics."""
+        return [
+            {"name": each.name, "members": each.members, "backlog": each.backlog}
+            for each in sorted(self._router.groups())
+        ]
 
     def close(self) -> None:
         """Once no member is left."""

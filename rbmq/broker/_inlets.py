@@ -27,6 +27,7 @@ class _Entry:
     client: Client
     inlet: Inlet
     bid: int
+    size: int
     may_be_held: bool
     timer: asyncio.TimerHandle | None = None
     elder: int | None = None
@@ -88,7 +89,9 @@ class Inlets:
         token = self._tokens[key] = self._dispatcher.add(self._watch)
         # Returned messages wait for a member by themselves, and a stage has no audience.
         may_be_held = not (client.stage or request.returns)
-        entry = self._entries[token] = _Entry(client, inlet, request.bid, may_be_held, elder=elder)
+        entry = self._entries[token] = _Entry(
+            client, inlet, request.bid, request.size, may_be_held, elder=elder
+        )
         client.inlets[token], client.buffer_sizes[token] = inlet, request.size
         inlet.bind(self._dispatcher.mailbox, token)
         if self._stopped:
@@ -112,7 +115,6 @@ class Inlets:
         entry = self._entries[elder]
         self._orphaned -= self._orphans.pop(elder, 0)
         client.inlets[elder] = entry.client.inlets.pop(elder)
-        client.buffer_sizes[elder] = entry.client.buffer_sizes.pop(elder)
         entry.client = client
         return safe, routed, elder
 
@@ -163,7 +165,7 @@ class Inlets:
         for token in client.inlets:
             stats = self._entries[token].inlet.stats()
             # It keeps all the pages of its ring that were ever used, however little is left.
-            used = min(client.buffer_sizes[token], stats.bytes + _LEAST_RECORD * stats.messages)
+            used = min(self._entries[token].size, stats.bytes + _LEAST_RECORD * stats.messages)
             self._orphans[token] = max(stats.backlog, used, _LEAST_ORPHAN) if stats.busy else 0
             self._orphaned += self._orphans[token]
         while self._orphaned > _MOST_ORPHANED and len(self._orphans) > 1:
@@ -219,7 +221,8 @@ class Inlets:
             self._pace(self._entries[last])
         if len(self._progress) > _MOST_REMEMBERED:
             del self._progress[next(iter(self._progress))]
-        del entry.client.inlets[token], entry.client.buffer_sizes[token]
+        del entry.client.inlets[token]
+        entry.client.buffer_sizes.pop(token, None)
         self._orphaned -= self._orphans.pop(token, 0)
         self._dispatcher.remove(token)
         if entry.timer:

@@ -18,7 +18,7 @@ _FIRST_RETURN = 0.5
 # And at least once in this. So one that joined after the last roster was told is back too.
 _LEAST_HOLD = 0.3
 _DIGESTS = 1 << 64
-_LAST_VERSION = (1 << 62) - 1
+_ABSURD_VERSION = 1 << 52
 
 
 class RollCall:
@@ -63,9 +63,12 @@ class RollCall:
 
     def enter(self, identity: str, brought: Roster | None) -> None:
         """`brought` is from another broker."""
-        self._count(number_for(identity), brought.version if brought else 0)
+        self._count(number_for(identity))
         if brought is None or not (self._expected or self._begin()):
             return
+        if brought.version >= _ABSURD_VERSION:
+            brought = Roster(0, brought.digest)
+        self._version = max(self._version, brought.version + 1)
         if self._expected is None or brought.version > self._expected.version:
             self._expected = brought
         if identity not in self._greeted:
@@ -73,7 +76,7 @@ class RollCall:
             self._greeted_sum += number_for(identity)
 
     def leave(self, identity: str) -> None:
-        self._count(-number_for(identity), 0)
+        self._count(-number_for(identity))
 
     def note_ready(self, identity: str) -> bool:
         """One from another broker has all that it had there. Returns whether it was in time."""
@@ -85,9 +88,9 @@ class RollCall:
                 self._hold_until_least()
         return in_time
 
-    def _count(self, change: int, version_seen: int) -> None:
+    def _count(self, change: int) -> None:
         self._present += change
-        self._version = min(max(self._version, version_seen) + 1, _LAST_VERSION)
+        self._version += 1
 
     def _begin(self) -> bool:
         """A straggler must not stop a broker that has long been at work."""
@@ -126,7 +129,7 @@ class RollCall:
     def _release(self) -> None:
         if self._timer:
             self._timer.cancel()
-        self._version = min(self._version + 1, _LAST_VERSION)
+        self._version += 1
         self._timer = self._expected = None
         self._greeted, self._ready = set(), set()
         self._hold(False)

@@ -1,6 +1,12 @@
-from typing import Self, final
+from typing import NamedTuple, Self, final
 
 from rocketnet._core import Handle, Mailbox
+
+class GroupStats(NamedTuple):
+    name: str
+    members: int
+    backlog: int
+    deserted: int
 
 @final
 class Router(Handle):
@@ -9,7 +15,6 @@ class Router(Handle):
     def expire(
         self, at_once: bool = False
     ) -> tuple[list[tuple[str | None, int]], float | None]: ...
-    @property
-    def backlog_of_groups(self) -> int: ...
+    def groups(self) -> list[GroupStats]: ...
     def begin_closing(self) -> None: ...
     def stats(self) -> dict[str, float]: ...

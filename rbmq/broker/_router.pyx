@@ -7,8 +7,9 @@ from libc.stdlib cimport free
 from c_base cimport RB_NEVER, RB_SECOND, rb_mailbox_bind
 from c_mq cimport (
     rb_expiry,
+    rb_group_stats,
     rb_groups_expire,
-    rb_groups_read_backlog,
+    rb_groups_read_stats,
     rb_router_begin_closing,
     rb_router_create,
     rb_router_destroy,
@@ -17,6 +18,10 @@ from c_mq cimport (
 )
 from rocketnet._core.calls cimport is_ours
 from rocketnet._core.mailbox cimport Mailbox
+
+from collections import namedtuple
+
+GroupStats = namedtuple("GroupStats", "name members backlog deserted")
 
 
 @cython.final
@@ -37,7 +42,7 @@ cdef class Router(Handle):
         """Drops the backlogs that have waited long enough for a member, or all that wait.
 
         Returns the group and the number of messages of each, and how soon the next is due, if any
-        is. The group is None for messages that a client returned, and that no group took.
+        is. The group is None for messages that never got into a backlog.
         """
         cdef rb_expiry expiry
         dropped = []
@@ -50,10 +55,18 @@ cdef class Router(Handle):
             finally:
                 free(expiry.group)
 
-    @property
-    def backlog_of_groups(self):
-        """The bytes that wait for the groups which have members, or are in their hands."""
-        return rb_groups_read_backlog(self.router)
+    def groups(self):
+        cdef size_t count
+        cdef rb_group_stats *groups = rb_groups_read_stats(self.router, &count)
+        try:
+            return [
+                GroupStats(each.name.decode(), each.members, each.backlog, each.deserted)
+                for each in groups[:count]
+            ]
+        finally:
+            for index in range(count):
+                free(groups[index].name)
+            free(groups)
 
     def begin_closing(self):
         rb_router_begin_closing(self.router)

@@ -36,6 +36,7 @@ from c_mq cimport (
     rb_outlet_read_log,
     rb_outlet_read_stats,
     rb_outlet_remove_interest,
+    rb_outlet_retire_vault,
     rb_outlet_stats,
     rb_outlet_stop_reading,
     rb_outlet_terms,
@@ -222,6 +223,9 @@ cdef class Outlet(Handle):
 
     def attach(self, Link link not None, uint32_t bid, uint64_t position):
         check(rb_outlet_attach(self.core(), link.conn, bid, position))
+
+    def retire_vault(self):
+        rb_outlet_retire_vault(self.core())
 
     def detach(self):
         rb_outlet_detach(self.core())

@@ -77,7 +77,7 @@ class Server:
         )
         self._stalls: StallWatch | None = None
         if settings.max_stall is not None:
-            self._stalls = StallWatch(settings.max_stall, self._clients.values(), self._inlets)
+            self._stalls = StallWatch(settings.max_stall, self._everyone, self._inlets)
         self._groups = Groups(self._router, self._dispatcher)
         self._roll_call = RollCall(self._router, self._inlets.hold, settings.resume_within)
         self._sessions = Sessions(self._router, self._dispatcher, self._roll_call, settings)
@@ -113,7 +113,9 @@ class Server:
         refused["handshake"] += sum(listener.refusals for listener in self._listeners)
         more = {"connections": self._admitted(), "refused": refused}
         logs = self._storage.logs.entries(most_consumers)
-        return self._router.stats() | more | clients | {"logs": logs}
+        return (
+            self._router.stats() | more | clients | {"groups": self._groups.entries(), "logs": logs}
+        )
 
     def faults(self) -> list[str]:
         logs = ((each.name, each.log.stats().fault) for each in self._storage.logs)
@@ -122,6 +124,10 @@ class Server:
 
     def _admitted(self) -> int:
         return len(self._clients) - len(self._pending)
+
+    def _everyone(self) -> set[Client]:
+        """Those who are away too."""
+        return {*self._clients.values(), *self._sessions.clients()}
 
     def _owner_of(self, outlet: int) -> Client | None:
         return self._sessions.owner_of(outlet) or self._clients.get(outlet)
@@ -318,6 +324,8 @@ class Server:
         welcome = Ok()
         if hello.role == "subscriber" and hello.log is not None:
             client.log = self._storage.logs.named(hello.log, client.user)
+        elif hello.role == "subscriber":
+            client.on_slow = hello.on_slow
         if self._sessions.is_for(hello):
             make_outlet = partial(self._make_outlet, client, hello, resumes=True)
             welcome = self._sessions.enter(client, hello, make_outlet)
@@ -330,7 +338,6 @@ class Server:
             outlet.bind(self._dispatcher.mailbox, client.id)
             client.outlet = outlet
         client.role, client.name = hello.role, hello.name
-        client.on_slow = hello.on_slow if hello.role == "subscriber" and not client.log else None
         client.capabilities = hello.capabilities
         client.identity = hello.identity or client.identity
         self._identities[client.identity] = client
@@ -372,7 +379,7 @@ class Server:
         self._roll_call.stop()
         # First, so that no publisher is told of records as delivered that are then given up.
         self._inlets.close()
-        for client in {*self._clients.values(), *self._sessions.clients()}:
+        for client in self._everyone():
             client.warn_of_undelivered()
             client.link.close()
         self._sessions.close()

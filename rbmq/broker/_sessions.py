@@ -33,6 +33,7 @@ class _Session:
     missed: bool | None = None
     """None until it is ready."""
     in_roster: bool = True
+    is_leaving: bool = False
     expiry: asyncio.TimerHandle | None = None
     """It is set while the client is away."""
     told: set[Way] = field(default_factory=set)
@@ -92,9 +93,11 @@ class Sessions:
         if self.can_resume(client, hello):
             session = self._resume(self._by_identity[identity], client, hello)
         else:
-            if identity in self._by_identity:
-                self._end(self._by_identity[identity])
+            if replaced := self._by_identity.get(identity):
+                replaced.missed = False  # The roll call must go on waiting for this client.
+                self._end(replaced)
             session = self._begin(client, hello, make_outlet)
+        session.is_leaving |= hello.leaving
         # After the answer, which the client has to have first.
         asyncio.get_running_loop().call_soon(self._greet, session, client)
         roster = self._roll_call.roster
@@ -189,6 +192,7 @@ class Sessions:
         del self._away[session.identity]
         last, session.client, session.expiry = session.client, client, None
         client.outlet, client.vault, client.evicted = last.outlet, last.vault, last.evicted
+        client.on_slow = last.on_slow
         last.outlet = last.vault = None
         session.told.clear()
         self._tell_roster_soon()
@@ -210,11 +214,12 @@ class Sessions:
 
     def _watch(self, session: _Session) -> None:
         client = session.client
-        is_leaving = client.outlet is None or client.watch_outlet()
-        if is_leaving and client.role == "subscriber":
+        is_over = client.watch_outlet()
+        if is_over and client.role == "subscriber":
             self._leave_roster(session)
-        if is_leaving and client.vault and not self._is_closing:
-            client.vault.evict()  # What it keeps for groups needs a client that stays.
+        session.is_leaving |= is_over
+        if session.is_leaving and client.vault and not self._is_closing:
+            client.vault.retire_vault()
         for way, outlet in {} if session.expiry else session.outlets().items():
             stats = outlet.stats()
             if stats.unconfirmed and not stats.attached and way not in session.told:

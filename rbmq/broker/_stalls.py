@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from rbmq.broker._client import Client
 from rbmq.broker._inlets import Inlets
@@ -11,7 +11,9 @@ from rbmq.broker._inlets import Inlets
 class StallWatch:
     """It looks only while some publisher is held, so an idle broker sleeps."""
 
-    def __init__(self, max_stall: float, clients: Iterable[Client], inlets: Inlets) -> None:
+    def __init__(
+        self, max_stall: float, clients: Callable[[], Iterable[Client]], inlets: Inlets
+    ) -> None:
         self._max_stall = max_stall
         self._clients = clients
         self._inlets = inlets
@@ -32,7 +34,7 @@ class StallWatch:
         self._timer = None
         before, self._stuck = self._stuck, {}
         if holders := self._inlets.holders():
-            for client in self._clients:
+            for client in self._clients():
                 self._judge(client, before.get(client.id), holders)
         if self._inlets.any_watched():
             self.start()

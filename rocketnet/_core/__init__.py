@@ -17,7 +17,7 @@ from rocketnet._core.link import IN, OUT, Link
 from rocketnet._core.mailbox import Mailbox
 from rocketnet._core.payload import BytesLike
 from rocketnet._core.threads import Daemon
-from rocketnet._errors import NoAnswer, SystemRefusal, Timeout, UsageError, may_pass
+from rocketnet._errors import NoAnswer, SystemRefusal, Timeout, UsageError, is_vacant, may_pass
 from rocketnet._locked_memory import fit_to_transport, locked_memory_limit
 from rocketnet._rdma_devices import import_verbs, rdma_addresses
 from rocketnet._resolver import choose_to_listen, resolve
@@ -62,6 +62,7 @@ __all__ = [
     "import_openssl",
     "import_verbs",
     "is_failure",
+    "is_vacant",
     "locked_memory_limit",
     "may_pass",
     "parse_address",

@@ -14,6 +14,7 @@ from rocketnet._core.deadline import Deadline
 from rocketnet._core.endpoint import Endpoint
 from rocketnet._core.link import Link
 from rocketnet._errors import (
+    VACANT,
     ConfigError,
     ConnectionLost,
     Error,
@@ -51,7 +52,7 @@ def connect(transport: str, address: Address, config: Config, deadline: Deadline
     except ConnectionRefusedError:
         hint = _find_elsewhere(transport, address) or "is a broker or listener running there?"
         raise ConnectionLost(
-            f"cannot connect to {address} over {transport}: Connection refused; {hint}"
+            f"cannot connect to {address} over {transport}: {VACANT}; {hint}"
         ) from None
     except Error:
         raise

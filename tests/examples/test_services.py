@@ -8,8 +8,7 @@ from tests.support.snippets import ROOT
 
 OUTPUTS = {
     "asyncio_service": "apple: 40 cents\npear: 55 cents\nplum: 20 cents\ndurian: not sold here\n",
-    "worker_pool": "worker-0: 10 jobs\nworker-1: 10 jobs\nworker-2: 10 jobs\n"
-    "3245 primes below 30000\n",
+    "worker_pool": "3 workers did 30 jobs\n3245 primes below 30000\n",
     "numpy_frames": "the brightest of 50 frames: (480, 640), mean 49\n",
 }
 

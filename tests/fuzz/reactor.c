@@ -15,6 +15,11 @@ struct rb_worker *rb_worker_acquire(struct rb_worker_options options)
     return &worker;
 }
 
+void rb_worker_share(struct rb_worker *shared)
+{
+    CHECK(shared->users++);
+}
+
 void rb_worker_release(struct rb_worker *released)
 {
     CHECK(--released->users || !released->count);

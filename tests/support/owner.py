@@ -1,14 +1,26 @@
 """Closing what a test opened."""
 
 import contextlib
+from unittest import mock
+
+import rbmq
 
 
 class Owner(contextlib.ExitStack):
     """Closes what it is given, newest first."""
 
     def __call__(self, thing):
-        self.callback(abandon if hasattr(thing, "flush") else type(thing).close, thing)
+        if isinstance(thing, rbmq.Broker):
+            self.callback(_stop_at_once, thing)
+        else:
+            self.callback(abandon if hasattr(thing, "flush") else type(thing).close, thing)
         return thing
+
+
+def _stop_at_once(broker):
+    """It would wait for the clients that the test has killed."""
+    with mock.patch("rbmq.broker._drain.PATIENCE", 0):
+        broker.close()
 
 
 def abandon(sender):

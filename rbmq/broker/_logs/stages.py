@@ -5,7 +5,7 @@ import contextlib
 import logging
 import time
 import weakref
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -93,15 +93,24 @@ class Stages:
             )
             last = self._last_mark(mark.key)
             try:
-                if last == mark:
-                    return Ok()
-                if last and _is_replay(mark, last):
-                    return Ok(replayed=True, attempt=f"{last.attempt:016x}")
-                await self._append(request, mark, names)
-                return Ok()
-            finally:
-                # Those of attempts that failed go too.
-                self._discard(each for each in self._stages if each.startswith(request.writer))
+                answer = await self._settle(request, mark, last, names)
+            except Exception:
+                self._discard_all_of(request.writer)
+                raise
+            # Not if the broker is stopping under it: live subscribers may still need the stages.
+            self._discard_all_of(request.writer)
+            return answer
+
+    async def _settle(self, request: Apply, mark: Mark, last: Mark | None, names: list[str]) -> Ok:
+        if last == mark:
+            # They are left only if a broker ended before live subscribers had all of them.
+            with self._committing(name for name in names if name in self._stages) as stages:
+                await self._replay_all(stages)
+        elif last and _is_replay(mark, last):
+            return Ok(replayed=True, attempt=f"{last.attempt:016x}")
+        else:
+            await self._append(request, mark, names)
+        return Ok()
 
     def watch(self) -> None:
         """Expire what is due, and look again when the next stage is."""
@@ -140,19 +149,27 @@ class Stages:
                 f"some rows of batch {request.batch} are no longer staged: they waited for longer "
                 "than stage_timeout, or another run of the query has committed; restart the query"
             )
+        with self._committing(names) as stages:
+            for stage in stages:
+                await self._seal(stage)
+            logs = tuple(stage.log for stage in stages if stage.log)
+            await self._disk.wait_for(partial(keeper.log.commit, logs, request.messages, mark))
+            await self._replay_all(stages)
+
+    @contextlib.contextmanager
+    def _committing(self, names: Iterable[str]) -> Iterator[list[_Stage]]:
         stages = [self._stages[name] for name in dict.fromkeys(names)]
         with contextlib.ExitStack() as using:
             for stage in stages:
                 stage.users += 1
                 stage.committing = True
                 using.callback(self._let_go, stage)
-            for stage in stages:
-                await self._seal(stage)
-            logs = tuple(stage.log for stage in stages if stage.log)
-            await self._disk.wait_for(partial(keeper.log.commit, logs, request.messages, mark))
-            for log in logs:
-                await self._replay(log)
-                log.close()
+            yield stages
+
+    async def _replay_all(self, stages: list[_Stage]) -> None:
+        for log in filter(None, (stage.log for stage in stages)):
+            await self._replay(log)
+            log.close()
 
     async def _seal(self, stage: _Stage, unless_users: int | None = None) -> None:
         async with stage.turn:
@@ -165,6 +182,10 @@ class Stages:
         stage.idle_since = time.monotonic()
         if self._timer is None:
             self.watch()
+
+    def _discard_all_of(self, writer: str) -> None:
+        """Those of attempts that failed go too."""
+        self._discard(each for each in self._stages if each.startswith(writer))
 
     def _discard(self, names: Iterable[str]) -> None:
         for name in list(names):

@@ -25,7 +25,7 @@ _TOTALS = {
     "messages_out": ("messages_out", "Messages queued for subscribers, once for each."),
     "bytes_out": ("bytes_out", "Bytes of payload queued for subscribers."),
     "unmatched": ("messages_unmatched", "Messages that went to nobody and to no log."),
-    "dropped": ("messages_dropped", "Messages skipped for want of room, once for each subscriber."),
+    "dropped": ("messages_dropped", "Messages skipped for want of room, or of a group's members."),
     "blocked_seconds": ("blocked_seconds", "Time held back, summed over publishers' buffers."),
 }
 _OF_A_LOG: dict[str, tuple[str, Callable[[_Entry], float]]] = {
@@ -90,6 +90,12 @@ def _backlogs(stats: _Entry) -> Iterator[Metric]:
         _largest(
             (((_name(each),), each["backlog"]) for each in stats["subscribers"]), operator.add
         ),
+    )
+    yield _gauge(
+        "group_backlog_bytes",
+        f"What the members of this group have yet to receive; the {MOST_NAMED} largest.",
+        ["group"],
+        _largest((((each["name"],), each["backlog"]) for each in stats["groups"]), operator.add),
     )
 
 

@@ -10,7 +10,7 @@ import uvloop
 import rbmq
 import rbmq.aio
 import rocketbufs
-from tests.support.brokers import FLOOD, expect_numbered, numbered
+from tests.support.brokers import FLOOD, Embedded, expect_numbered, numbered
 from tests.support.children import say
 from tests.support.proxy import Gateway
 from tests.support.resources import LEAK_WAIT, leaks, sleeps
@@ -171,6 +171,37 @@ async def test_waiting_calls_and_subscriptions_outlast_a_restart_of_the_broker(m
     assert (await soon(receiving)).data == b"again"
     assert (await soon(pub.request("echo", b"back", timeout=None))).data == b"back"
     assert [client.reconnects for client in (sub, service, pub)] == [1, 1, 1]
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize("group", [None, "pool"])
+async def test_a_subscriber_that_is_behind_misses_nothing_in_a_restart(mq, aio, own, group):
+    sub, pub = await aio.subscriber("t", group=group), await aio.publisher()
+    await pub.publish_many("t", map(numbered, range(100)), timeout=WAIT)
+    await asyncio.to_thread(mq.broker.close)
+    own(rbmq.Broker(mq.address, config=mq.config))
+    received = [(await sub.receive(WAIT)).data for _ in range(100)]
+    assert sorted(received) == list(map(numbered, range(100)))
+
+
+@pytest.mark.asyncio
+@pytest.mark.tcp_only
+async def test_a_subscriber_that_was_away_too_long_awaits_its_callback_at_the_gap(
+    listen, make_config, own
+):
+    mq, events = Embedded(listen, make_config(broker={"resume_within": 0}), own), []
+    gateway = own(Gateway(mq.address))
+
+    async def on_gap(gap):
+        events.append(gap)
+
+    async with rbmq.aio.Subscriber(gateway.address, "t", on_gap=on_gap, config=mq.config) as sub:
+        receiving = asyncio.create_task(sub.receive(WAIT))
+        gateway.cut()
+        await asyncio.to_thread(until, lambda: sub.reconnects)
+        mq.publisher().publish("t", b"after")
+        events.append((await receiving).data)
+    assert events == [rbmq.Gap("away"), b"after"]
 
 
 @pytest.mark.asyncio

@@ -6,6 +6,7 @@ import time
 import pytest
 
 import rbmq
+from rbmq._wire.protocol import number_for
 from tests.support.brokers import (
     FLOOD,
     SMALL_BUFFER,
@@ -18,9 +19,11 @@ from tests.support.brokers import (
 from tests.support.children import pause, say
 from tests.support.inboxes import drain, gather, numbers_of
 from tests.support.outages import Remote, await_reconnect
+from tests.support.users import token, user_keys
 from tests.support.waiting import BRIEF, SILENCE, WAIT, background, blocked, until
 
 JOBS = 200
+RETURNED = 12
 # Longer than the time for which a member is handed messages ahead.
 LONG_JOB = 0.06
 
@@ -194,6 +197,49 @@ def test_a_backlog_that_nobody_takes_is_counted_and_logged(hasty, caplog):
     stats = hasty.broker.stats()
     assert stats["dropped"] + stats["unmatched"] == count > stats["dropped"] > 0
     until(lambda: f"dropped {stats['dropped']} messages: the group 'pool'" in caplog.text)
+
+
+def test_a_backlog_whose_members_held_nobody_back_holds_nobody_without_them(mq):
+    member, pub = member_of(mq, on_slow="drop"), mq.publisher()
+    publish_numbered(pub, range(5))
+    pub.flush(WAIT)
+    member.close()
+    until(lambda: mq.broker.stats()["groups"] == [{"name": "pool", "members": 0, "backlog": 5080}])
+    publish_numbered(pub, range(5, FLOOD))
+    pub.flush(WAIT)
+    stats = mq.broker.stats()
+    assert (stats["dropped"], stats["unmatched"]) == (FLOOD - SMALL_BUFFER // 1016, 0)
+
+
+def test_a_member_that_is_in_two_groups_spoils_no_taking_back(mq):
+    leaver, overlapping, stayer = (member_of(mq) for _ in range(3))
+    overlapping.subscribe("t", group="other")
+    publish_jobs(mq, 40)
+    done = take(leaver, 3)
+    leaver.close()
+    overlapping.close()
+    assert sorted(done + take(stayer, 37)) == list(range(40))
+
+
+def test_what_a_member_returns_reaches_no_member_of_another_user(
+    listen, make_config, own, tmp_path
+):
+    users = user_keys(tmp_path, worker={"subscribe": ["t"]}, viewer={"subscribe": ["t"]})
+    mq = Embedded(listen, make_config(broker=users | {"resume_within": BRIEF}), own)
+    worker, viewer = (member_of(mq, token=token(name)) for name in ("worker", "viewer"))
+    viewer._streams[0].send(RETURNED, number_for("pool"), 0, "t", b"made up", None, WAIT)
+    until(lambda: mq.broker.stats()["messages_out"])
+    viewer.close()
+    until(lambda: mq.broker.stats()["dropped"] == 1)
+    assert drain(worker) == []
+
+
+def test_a_member_cannot_take_more_than_its_room_by_offering_to_keep_it(mq):
+    (member := member_of(mq))._hand.keep()
+    blocked(publish_numbered, mq.publisher(), range(FLOOD))
+    until(lambda: mq.broker.stats()["publishers"][0]["held_by"])
+    assert mq.broker.stats()["messages_out"] == 1
+    member._hand.start_over()  # or it would stay for a broker to come
 
 
 def test_threads_that_share_a_member_get_each_job_once(mq):

@@ -139,9 +139,9 @@ def test_a_hung_member_does_not_stop_its_group(mq, on_slow, count, size):
 
 
 @pytest.mark.every_transport
-@pytest.mark.parametrize("fate", ["freeze", "kill"])
+@pytest.mark.parametrize(("fate", "size"), [("freeze", 1000), ("kill", 1000), ("freeze", 20_000)])
 def test_a_lost_member_holds_up_only_the_message_that_it_was_handed(
-    monkeypatch, listen, make_config, own, spawn, fate
+    listen, make_config, own, spawn, fate, size
 ):
     def work(address):
         with rbmq.Subscriber(address, "t", group="pool", timeout=WAIT):
@@ -155,16 +155,15 @@ def test_a_lost_member_holds_up_only_the_message_that_it_was_handed(
     child.hear()
     worker, pub = mq.subscriber("over"), mq.publisher()
     worker.subscribe("t", group="pool")
-    publish_numbered(pub, range(10))
-    pub.flush(timeout=WAIT)
     getattr(child, fate)()
+    # The broker may yet deal to one that is frozen, but not to one that it knows to be away.
+    until(lambda: len(mq.names("subscribers")) == 1 + (fate == "freeze"))
     reading = background(receive_until, worker, "over")
-    background(publish_numbered, pub, range(10, FLOOD)).result(WAIT)
+    background(publish_numbered, pub, range(FLOOD), size=size).result(WAIT)
     pub.publish("over", b"")
     done = numbers_of(reading.result(WAIT))
     assert done == sorted(set(done))
-    assert FLOOD - len(done) == 1
-    monkeypatch.setattr("rbmq.broker._drain.PATIENCE", 0)  # It would wait for the member.
+    assert FLOOD - len(done) == (fate == "freeze")
 
 
 def test_a_group_that_is_full_holds_the_publisher_and_loses_nothing(mq):

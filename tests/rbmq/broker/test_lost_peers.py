@@ -5,6 +5,7 @@ import pytest
 import rbmq
 from tests.support.brokers import (
     FLOOD,
+    SMALL_BUFFER,
     Clients,
     Embedded,
     Separate,
@@ -21,6 +22,12 @@ from tests.support.proxy import Proxy
 from tests.support.waiting import BRIEF, SILENCE, WAIT, background, blocked, until
 
 pytestmark = pytest.mark.every_transport
+
+
+@pytest.fixture
+def impatient(make_config):
+    hasty = {"resume_within": SILENCE / 2}
+    return make_config(buffer_size=SMALL_BUFFER, peer_timeout=SILENCE, broker=hasty)
 
 
 @pytest.mark.parametrize("fate", ["kill", "freeze"])

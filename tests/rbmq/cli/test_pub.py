@@ -139,7 +139,9 @@ def test_input_without_end_is_refused_at_the_limit(start, limited, arguments):
 
 def test_a_line_of_just_the_limit_passes_with_its_mark_and_its_ending(start, limited):
     command = start("pub", "t", "--address", limited.address)
-    command.stdin.write(b"\xef\xbb\xbf" + bytes(LIMIT) + b"\r")
+    rest = b"\xef\xbb\xbf" + bytes(LIMIT) + b"\r"
+    while rest:  # A signal cuts a write short.
+        rest = rest[command.stdin.write(rest) :]
     until(lambda: not unread_in(command.stdin.fileno()))
     assert command.finish(b"\n") == (0, b"", "")
     assert limited.broker.stats()["bytes_in"] == LIMIT
@@ -168,7 +170,10 @@ def held_back(start, mq):
         def is_held():
             while command.stdin.write((line := b"%0999d" % len(lines)) + b"\n"):
                 lines.append(line)
-            return any(each["held_by"] for each in mq.broker.stats()["publishers"])
+            # More than the two buffers hold.
+            return len(lines) > 150 and any(
+                each["held_by"] for each in mq.broker.stats()["publishers"]
+            )
 
         until(is_held)
         return command, subscriber, lines

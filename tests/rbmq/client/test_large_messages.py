@@ -217,6 +217,9 @@ def test_a_queued_message_that_a_new_broker_refuses_spares_its_neighbours(
     pub.publish("t", b"after", timeout=WAIT)
     expect(sub, [b"before", b"after"])
     until(lambda: "max_message_size" in caplog.text)
+    with pytest.raises(rbmq.MessageTooLarge, match=f"gave up 1 unconfirmed .* is now {LIMIT}"):
+        pub.flush(WAIT)
+    pub.flush(WAIT)
 
 
 @pytest.mark.tcp_only
@@ -297,7 +300,7 @@ def test_the_brokers_memory_is_bounded_however_many_send_64_mib(listen, config, 
     def has_taken_all_it_will():
         size = resident_bytes(mq.process.pid)
         time.sleep(2 * BRIEF)
-        return before + 128 * MIB < size == resident_bytes(mq.process.pid)
+        return before + 64 * MIB < size == resident_bytes(mq.process.pid)
 
     sending = [background(send, pub) for pub in pubs]
     until(has_taken_all_it_will)

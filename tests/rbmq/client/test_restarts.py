@@ -1,6 +1,7 @@
 """A restart of the broker is not a loss, whether it is stopped or killed."""
 
 import threading
+import time
 
 import pytest
 
@@ -153,6 +154,51 @@ def test_a_reply_finds_its_requester_through_the_next_broker(mq, how):
     assert asking.result(WAIT).data == b"answer"
 
 
+def test_what_is_left_of_an_unsubscribe_outlives_a_crash(mq):
+    sub, pub = mq.subscriber("t", "other"), mq.publisher()
+    count = publish_until_held(pub)
+    sub.unsubscribe("other")
+    time.sleep(BRIEF)
+    mq.restart("kill")
+    receive_all([sub], count, "kill")
+
+
+def test_a_cut_within_its_hello_does_not_count_a_subscriber_as_back(mq, monkeypatch):
+    sub, pub = mq.subscriber("t"), mq.publisher()
+    greet, mishaps = sub._greet, [rbmq.ConnectionLost("the answer was lost")]
+
+    def greet_in_vain(channel):
+        welcome = greet(channel)
+        if mishaps:
+            time.sleep(0.4)  # The broker holds routing for 0.3 s in any case.
+            raise mishaps.pop()
+        return welcome
+
+    monkeypatch.setattr(sub, "_greet", greet_in_vain)
+    mq.restart("terminate")
+    publish_numbered(pub, range(10))
+    expect_numbered(sub, range(10))
+
+
+@pytest.mark.tcp_only
+@either_way
+@pytest.mark.parametrize("could_see", [True, False])
+def test_a_long_outage_is_a_gap_only_if_a_broker_could_have_run_in_it(
+    listen, make_config, spawn, own, how, could_see
+):
+    mq = Restartable(listen, make_config(broker={"resume_within": SILENCE}), own, spawn)
+    # Through a gateway, a client cannot tell whether anything listens at the broker's address.
+    clients, gaps = mq if could_see else Remote(mq, own), []
+    sub = clients.subscriber("t", on_gap=gaps.append)
+    mq.stop(how)
+    time.sleep(SILENCE + BRIEF)
+    mq.start()
+    await_reconnect(sub)
+    mq.publisher().publish("t", b"")
+    sub.receive(WAIT)
+    assert gaps == ([] if could_see else [rbmq.Gap("away")])
+
+
 def test_a_request_that_found_nobody_is_never_stored(listen, make_config, spawn, own, tmp_path):
     mq = Restartable(listen, config_with_logs(make_config, tmp_path / "data"), own, spawn)
     member, pub = mq.subscriber("job", group="pool"), mq.publisher()
@@ -216,6 +262,57 @@ def test_large_messages_and_requests_in_a_backlog_outlive_the_broker(mq, how):
     received[b"question"].reply(b"answer")
     assert asking.result(WAIT).data == b"answer"
     closing.result(WAIT)
+
+
+@pytest.mark.parametrize("leaver", ["member", "publisher"])
+def test_a_client_that_closes_leaves_its_copies_with_another(mq, leaver):
+    pool, pub, count = members(mq, 2), mq.publisher(), 110
+    publish_numbered(pub, range(count))
+    until(lambda: all(each.is_empty for each in pub._streams) or pub._streams[0].hurry())
+    pub.close(WAIT)
+    if leaver == "member":
+        max(pool, key=lambda member: len(member._standing._vault or ())).close()
+    mq.restart("kill")
+    receive_all([member for member in pool if member._is_open()], count, "kill")
+
+
+def test_a_publisher_that_is_closing_returns_nothing_that_members_have(mq):
+    (member,), pub = members(mq, 1), mq.publisher()
+    count = publish_until_held(pub)
+    closing = blocked(pub.close)
+    mq.restart("terminate")
+    receive_all([member], count, "terminate")
+    closing.result(WAIT)
+    with pytest.raises(TimeoutError):
+        member.receive(timeout=BRIEF)
+
+
+@pytest.mark.tcp_only
+def test_a_publisher_keeps_the_jobs_of_a_member_that_is_away(mq, own):
+    remote, pub = Remote(mq, own), mq.publisher()
+    (member,) = members(remote, 1)
+    remote.gateway.go_down()
+    until(lambda: not mq.stats()["subscribers"])
+    publish_numbered(pub, range(20))
+    closing = blocked(pub.close)
+    time.sleep(BRIEF)
+    mq.restart("kill")
+    remote.gateway.is_open = True
+    receive_all([member], 20, "kill")
+    closing.result(WAIT)
+
+
+def test_returned_jobs_that_find_no_member_are_counted_and_logged(listen, make_config, spawn, own):
+    mq = Restartable(listen, make_config(broker={"resume_within": SILENCE}), own, spawn)
+    (member,), pub = members(mq, 1), mq.publisher()
+    publish_numbered(pub, range(5))
+    until(lambda: pub._streams[0].is_empty or pub._streams[0].hurry())
+    mq.stop("kill")
+    member.close()
+    closing = background(pub.close)
+    mq.start()
+    closing.result(WAIT)
+    until(lambda: "dropped 5 messages" in mq.process.stderr)
 
 
 def test_members_can_finish_the_backlog_of_a_broker_that_has_stopped(mq):

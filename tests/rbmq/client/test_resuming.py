@@ -19,7 +19,7 @@ from tests.support.brokers import (
 from tests.support.inboxes import drain, numbers_of
 from tests.support.outages import Remote, await_reconnect
 from tests.support.resources import peak_resident_bytes, resident_bytes
-from tests.support.waiting import SILENCE, WAIT, background, blocked, many, until
+from tests.support.waiting import BRIEF, SILENCE, WAIT, background, blocked, many, until
 
 pytestmark = pytest.mark.tcp_only
 
@@ -137,6 +137,18 @@ def test_one_that_does_not_read_takes_no_more_memory_with_each_cut(mq, remote):
     assert mq.broker.stats()["messages_in"] < 6 * SMALL_BUFFER // 1000
     expect_numbered(sub, range(FLOOD))
     publishing.result(WAIT)
+
+
+def test_max_stall_holds_for_one_that_is_away_too(listen, make_config, own):
+    settings = {"resume_within": 10 * WAIT, "max_stall": BRIEF}
+    mq = Embedded(listen, make_config(buffer_size=SMALL_BUFFER, broker=settings), own)
+    remote = Remote(mq, own)
+    sub = remote.subscriber("t")
+    go_away(mq, remote)
+    background(publish_numbered, mq.publisher(), range(FLOOD)).result(WAIT)
+    remote.gateway.is_open = True
+    with pytest.raises(rbmq.ConnectionLost, match="max_stall"):
+        sub.receive(timeout=WAIT)
 
 
 def test_one_that_closes_frees_its_publishers_at_once(mq):

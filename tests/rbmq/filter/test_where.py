@@ -90,8 +90,10 @@ def test_unsubscribing_removes_a_pattern_with_all_its_filters_and_no_one_else_s(
 
 def test_a_group_gives_each_message_to_one_member_whose_filter_holds(mq):
     members = [filtered(mq, "t", where, group="g") for where in ("n < 40", "n >= 20 AND n < 60")]
-    publish_all(mq, [{"n": n} for n in range(80)])
-    low, high = map(numbers_until_end, members)
+    # First those that both match, which neither's backlog then keeps from being shared.
+    values = [*range(20, 80), *range(20)]
+    publish_all(mq, [{"n": n} for n in values])
+    low, high = ([values[index] for index in numbers_until_end(each)] for each in members)
     assert sorted(low + high) == list(range(60))
     assert 20 < max(low) < 40
     assert 20 <= min(high) < 39

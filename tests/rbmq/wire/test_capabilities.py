@@ -21,7 +21,7 @@ pytestmark = pytest.mark.tcp_only
 
 @pytest.fixture
 def later_release(monkeypatch):
-    monkeypatch.setattr(protocol, "CAPABILITIES", ("tidy",))
+    monkeypatch.setattr(protocol, "CAPABILITIES", ("tidy", *protocol.CAPABILITIES))
 
 
 def test_a_broker_serves_a_client_whose_capabilities_it_does_not_know(mq, own):
@@ -33,7 +33,7 @@ def test_a_broker_serves_a_client_whose_capabilities_it_does_not_know(mq, own):
 @pytest.mark.usefixtures("later_release")
 def test_a_broker_names_its_capabilities_even_to_a_client_that_names_none(mq, own):
     peer = own(RawPeer.dial(mq.address)).greet()
-    assert say_hello(peer, "admin") == {"op": "ok", "capabilities": ["tidy"]}
+    assert say_hello(peer, "admin") == {"op": "ok", "capabilities": [*protocol.CAPABILITIES]}
 
 
 def test_a_broker_tells_news_that_needs_a_capability_only_to_clients_that_have_it(
@@ -82,7 +82,7 @@ def test_a_client_names_its_capabilities_and_keeps_the_version_that_every_broker
     answer_hello,
 ):
     _, hello, _ = answer_hello(["unheard-of"])
-    assert (hello["version"], hello["capabilities"]) == (1, ["tidy"])
+    assert (hello["version"], hello["capabilities"]) == (1, [*protocol.CAPABILITIES])
 
 
 def test_a_client_sends_a_request_whose_capability_the_broker_has(answer_hello, monkeypatch):

@@ -354,8 +354,12 @@ def test_clients_that_stop_within_large_messages_give_way_to_one_that_waits(list
     for peer in stuck:
         say_hello(peer, "publisher")
         open_stream(peer, limit=limit)
-        peer.send(data(BID, struct.pack("<IHBB", limit - 16, 0, 1, 0)), frame(Kind.ASK, BID, 8))
-        peer.expect(Kind.CREDIT)
+        # Enough that the broker knows whom it is for, and sets memory aside.
+        start = struct.pack("<IHBB", limit - 16, 0, 1, 0) + b"u".ljust(17 * SIZE - 8, b"\0")
+        for end in range(SIZE, len(start) + 1, SIZE):
+            peer.send(data(BID, start[end - SIZE : end]), frame(Kind.ASK, BID, end))
+            while peer.expect(Kind.CREDIT).value < end:
+                pass
     sub = mq.subscriber("t")
     mq.publisher().publish("t", bytes(1 << 20))
     assert len(with_heartbeats(stuck, sub.receive, WAIT).data) == 1 << 20

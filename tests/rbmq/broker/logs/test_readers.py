@@ -74,7 +74,10 @@ def test_only_a_message_from_a_log_has_an_offset_and_a_time(logged, pub):
 def test_a_request_is_read_as_a_plain_message_and_a_reader_is_no_responder(logged, pub):
     reader = logged.reader()
     with pytest.raises(rbmq.NoResponders):
-        pub.request("t", "anyone?", timeout=WAIT)
+        pub.request("t", "in vain", timeout=WAIT)
+    logged.subscriber("t")
+    with pytest.raises(TimeoutError):
+        pub.request("t", "anyone?", timeout=0)
     message = reader.receive(WAIT)
     assert (message.data, message.expects_reply) == (b"anyone?", False)
 

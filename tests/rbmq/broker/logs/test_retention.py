@@ -167,7 +167,8 @@ def test_what_was_kept_is_not_kept_again_under_a_lower_max_message_size(
     logged.restart(config=log_config(max_message_size=LIMIT))
     remote.gateway.is_open = True
     pub.publish("t", b"after")
-    pub.flush(WAIT)
+    with pytest.raises(rbmq.MessageTooLarge):  # It cannot know that the log has the message.
+        pub.flush(WAIT)
     assert logged.payloads() == [*payloads, b"after"]
 
 
@@ -179,7 +180,8 @@ def test_resends_are_still_recognised_after_one_was_too_large(logged, log_config
     remote.gateway.go_down()
     logged.restart(config=log_config(max_message_size=LIMIT))
     remote.gateway.is_open = True
-    pub.flush(WAIT)
+    with pytest.raises(rbmq.MessageTooLarge):
+        pub.flush(WAIT)
     unacknowledged(logged, remote, pub, [b"once"])
     logged.restart()
     remote.gateway.is_open = True

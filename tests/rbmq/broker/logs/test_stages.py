@@ -7,7 +7,8 @@ import pytest
 import rbmq
 from rbmq._connector import staging
 from rbmq._connector.staging import Committer, Staged, id_of
-from tests.support.brokers import SMALL_BUFFER, expect_numbered, numbered, publish_numbered
+from tests.support.brokers import FLOOD, SMALL_BUFFER, expect_numbered, numbered, publish_numbered
+from tests.support.inboxes import drain, numbers_of
 from tests.support.log_files import files_of
 from tests.support.logs import WRITER
 from tests.support.resources import thread_ids
@@ -207,6 +208,19 @@ def test_a_commit_outlives_a_kill_in_its_middle(disk, make_killable, data_dir, m
     assert ("unfinished write" in mq.process.stderr) == (mishap == "held write")
     expect_numbered(reader, range(600))
     assert mq.entry()["next_offset"] == 600
+
+
+@pytest.mark.tcp_only
+def test_a_live_subscriber_misses_none_of_a_commit_whose_broker_is_killed(make_killable):
+    mq, received = make_killable(), set()
+    live, stage = mq.subscriber("t"), mq.stage(rows(range(FLOOD)))
+    committing = background(mq.commit, 0, stage)
+    received.update(numbers_of([live.receive(WAIT)]))
+    mq.crash()
+    until(lambda: received.update(numbers_of(drain(live))) or committing.done())
+    assert committing.result() is True
+    assert received | set(numbers_of(drain(live))) == set(range(FLOOD))
+    assert mq.entry()["next_offset"] == FLOOD
 
 
 @pytest.mark.tcp_only

@@ -20,7 +20,6 @@ from types import SimpleNamespace
 import pytest
 
 import rbmq
-from rbmq.broker import _server
 from rbmq.broker._monitoring import http as _http
 from rbmq.broker._monitoring import metrics as _metrics
 from rbmq.broker._monitoring.pages import Monitor
@@ -177,6 +176,7 @@ def test_consumers_that_are_not_named_still_count(mq, address):
 def test_awkward_equal_and_missing_names_pass_promtool_and_the_manual_has_each_metric(mq, address):
     for name in [*AWKWARD_NAMES, "twin", "twin", None, None, "(unnamed)"]:
         mq.subscriber("a", name=name)
+    mq.subscriber("b", group=AWKWARD_NAMES[1])
     flush_each(mq.publisher(), [0])
     for name in AWKWARD_NAMES:
         mq.reader(consumer=name, name="twin").commit(0)
@@ -257,7 +257,9 @@ def test_a_control_plane_that_hangs_is_asked_once():
 
 
 def test_a_broker_that_drains_is_unhealthy_and_still_has_metrics(mq, address, monkeypatch):
-    monkeypatch.setattr(_server, "PATIENCE", 2 * WAIT)
+    monkeypatch.setattr("rbmq.broker._drain.PATIENCE", 2 * WAIT)
+    # It would otherwise take all that the broker has left, whether it reads or not.
+    monkeypatch.setattr("rbmq._client.subscriber._MOST_INBOXES", 1)
     sub, pub = mq.subscriber("a"), mq.publisher()
     publish_until_held(pub, "a")
     until(lambda: "rbmq_held_seconds" in scrape(address))
