@@ -43,6 +43,7 @@ def receive_all(subs, count, how, received=()):
     return received
 
 
+@pytest.mark.heavy
 @pytest.mark.every_transport
 @either_way
 def test_a_subscriber_that_is_not_reading_misses_nothing(mq, how):
@@ -114,6 +115,7 @@ def test_a_subscriber_that_holds_nobody_back_is_told_of_a_crash(mq, how):
     assert gaps == [rbmq.Gap("away")] * (how == "kill")
 
 
+@pytest.mark.heavy
 @pytest.mark.every_transport
 @either_way
 def test_requests_wait_for_their_service(mq, how):
@@ -222,6 +224,7 @@ def members(mq, count):
     return [mq.subscriber("t", group="pool") for _ in range(count)]
 
 
+@pytest.mark.heavy
 @pytest.mark.every_transport
 @either_way
 @pytest.mark.parametrize("publisher", ["stays", "goes on", "closes"])
