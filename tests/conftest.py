@@ -31,7 +31,7 @@ MARKERS = {
     "shm_only": "is about shared memory itself; deselected on other transports",
     "rdma_only": "is about RDMA itself; deselected on other transports",
     "alone": "reads counters of the whole device or spins, so no other test may run beside it",
-    "heavy": "moves a gibibyte or more",
+    "heavy": "moves a gibibyte or more, or restarts brokers",
     "slow_start": "is a variant whose children are too slow to start under emulation",
     "memory_figures": "measures memory, which a sanitizer's own bookkeeping distorts",
     "races_by_design": "reads bytes that may be overwritten, which ThreadSanitizer rightly reports",

@@ -367,6 +367,7 @@ struct rb_inlet_stats rb_inlet_read_stats(struct rb_inlet *inlet, bool watch)
         stats.busy = is_stopped(inlet) || inlet->task.node.list || inlet->replaying ||
                      (ring->holds.first && !inlet->source.faulted_by) ||
                      (inlet->paused && !inlet->retired && end > inlet->routed);
+        stats.busy |= inlet->input && inlet->routed < inlet->resumption.repeats;
         stats.backlog = end - rb_min(taken(inlet), end);
         if (large && inlet->input && rb_ring_room(ring) && inlet->assembly == RB_ASSEMBLING)
             stats.starved_at = inlet->large_start + rb_ring_head(large);
@@ -385,7 +386,8 @@ void rb_inlet_stop(struct rb_inlet *inlet)
 {
     rb_lock();
     if (inlet->ring && !inlet->cursor) {
-        inlet->limit = rb_inlet_accepted(inlet);
+        /* Its client has to hear that these are done, or it would send them to the next broker. */
+        inlet->limit = rb_max(rb_inlet_accepted(inlet), inlet->resumption.repeats);
         press(inlet);
     }
     rb_leave(RB_OK);

@@ -15,7 +15,7 @@ from rbmq._client.stream import REQUEST, Stream
 from rbmq._wire.encoding import check_topic
 from rbmq._wire.errors import LogError
 from rbmq._wire.message import Message
-from rbmq._wire.protocol import INBOX, REPLY_ADDRESSES, REPLY_BUFFER_SIZE
+from rbmq._wire.protocol import INBOX, REPLY_ADDRESSES, REPLY_BUFFER_SIZE, Ready
 from rocketbufs import Closed, Config, MessageTooLarge, NotAuthorized
 from rocketbufs._streams import ON_REQUESTS
 from rocketnet._core import (
@@ -201,14 +201,16 @@ class Publisher(Publishing, Client):
             inbox = Inbox(channel.link, INBOX, REPLY_BUFFER_SIZE, False, ON_REQUESTS)
             inbox.bind(channel.mailbox, 0)
         welcome = self._greet(channel)
-        returns = self._standing.meet(channel, welcome).returns
+        meeting = self._standing.meet(channel, welcome)
         self._forget_topic()
         if inbox is not None:
             inbox.max_payload = self._max_message_size
             self._standing.place(inbox, self._replies)
             self._replies._add_inbox(inbox)
             self._standing.attach(channel, inbox, INBOX, self._replies)
-        self._open_streams(channel, returns)
+        self._open_streams(channel, meeting.returns)
+        if meeting.is_resumed:
+            channel.call([Ready()])
 
     def _await_marks(self, marks: list[tuple[Stream, int]], timeout: float | None) -> None:
         super()._await_marks(marks, timeout)

@@ -130,7 +130,7 @@ class Attach(Request):
 
 
 class Ready(Request):
-    """A subscriber has given its session all the patterns that it had."""
+    """A subscriber has given a new session its patterns, or a publisher has resumed its streams."""
 
     def needs(self) -> str:
         return "resume"

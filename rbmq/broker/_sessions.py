@@ -34,6 +34,8 @@ class _Session:
     """None until it is ready."""
     in_roster: bool = True
     is_leaving: bool = False
+    is_resuming: bool = False
+    """It has come back, and not yet said that it knows how far its streams got."""
     expiry: asyncio.TimerHandle | None = None
     """It is set while the client is away."""
     told: set[Way] = field(default_factory=set)
@@ -113,7 +115,9 @@ class Sessions:
         session.told.discard(request.stream)
 
     def note_ready(self, client: Client) -> Ok:
-        return Ok(missed=self._note_ready(self._by_identity[client.identity]))
+        session = self._by_identity[client.identity]
+        session.is_resuming = False
+        return Ok(missed=self._note_ready(session))
 
     def leave(self, client: Client) -> None:
         """Its connection is over."""
@@ -146,7 +150,8 @@ class Sessions:
         """
         is_done = True
         for session in self._by_identity.values():
-            is_done &= not (session.expiry and session.client.role == "publisher")
+            is_away = session.client.link.is_over or session.is_resuming
+            is_done &= not (is_away and session.client.role == "publisher")
             for way, outlet in session.outlets().items():
                 stats = outlet.stats()
                 is_done &= not stats.unconfirmed
@@ -195,6 +200,7 @@ class Sessions:
         client.on_slow = last.on_slow
         last.outlet = last.vault = None
         session.told.clear()
+        session.is_resuming = True
         self._tell_roster_soon()
         if hello.role == "publisher" and hello.reply_to is None and client.outlet:
             client.outlet.close()

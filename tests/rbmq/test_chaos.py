@@ -261,7 +261,9 @@ WITHOUT_DEATHS = {event: weight for event, weight in ROUGH.items() if event != "
 )
 def test_those_who_live_on_miss_nothing(listen, make_config, spawn, own, weights, count):
     chance = random.Random(SEED)
-    mq = Restartable(listen, make_config(buffer_size=BUFFER), own, spawn)
+    # The default, unless the machine is known to be slow.
+    config = make_config(buffer_size=BUFFER, broker={"resume_within": WAIT / 6})
+    mq = Restartable(listen, config, own, spawn)
     world = World(mq, own, spawn, chance)
     deck = [event for event, weight in weights.items() for _ in range(weight)]
     events = (deck * count)[:count]

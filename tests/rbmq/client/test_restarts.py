@@ -90,6 +90,29 @@ def test_what_was_flushed_for_a_subscriber_that_is_away_outlives_a_crash(mq, own
 
 
 @pytest.mark.tcp_only
+@pytest.mark.parametrize("job_waits", [False, True])
+def test_a_publisher_that_returns_to_a_stopping_broker_repeats_nothing(mq, own, job_waits):
+    writer, worker, sub = Remote(mq, own), Remote(mq, own), mq.subscriber("t")
+    member, pub = worker.subscriber("job", group="pool"), writer.publisher()
+    worker.gateway.go_down()
+    writer.gateway.go_silent(["server"])
+    # A job that has not been received keeps all that follows it from being acknowledged.
+    pub.publish("job" if job_waits else "unheard", b"")
+    publish_numbered(pub, range(10))
+    expect_numbered(sub, range(10))
+    writer.gateway.go_down()
+    stopping = blocked(mq.stop, "terminate")
+    writer.gateway.is_open = True
+    until(lambda: pub.reconnects or stopping.done())
+    worker.gateway.is_open = True
+    stopping.result(WAIT)
+    mq.start()
+    publish_numbered(pub, [10])
+    expect_numbered(sub, [10])
+    assert len(member.receive_many(timeout=WAIT) if job_waits else []) == job_waits
+
+
+@pytest.mark.tcp_only
 def test_a_subscriber_that_is_too_late_is_told_of_the_gap(listen, make_config, spawn, own):
     mq = Restartable(listen, make_config(broker={"resume_within": SILENCE / 2}), own, spawn)
     remote, pub, events = Remote(mq, own), mq.publisher(), []
