@@ -38,7 +38,6 @@ cdef extern from "net/link.h" nogil:
     cdef struct rb_link:
         rb_endpoint endpoint
         char peer[96]
-        bint unfit
 
     size_t rb_link_spare_descriptors()
     size_t rb_endpoint_descriptors(const rb_endpoint *)

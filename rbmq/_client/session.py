@@ -269,7 +269,6 @@ class Session:
         return (
             not (self.ready.done() or may_pass(error))
             or isinstance(error, NotAuthorized | LogError)
-            or (self._link is not None and self._link.unfit)
             or self._client()._was_evicted()
         )
 

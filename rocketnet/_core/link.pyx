@@ -89,11 +89,6 @@ cdef class Link(Handle):
     def is_over(self):
         return not is_ours(self) or rb_conn_check(self.conn) != RB_OK
 
-    @property
-    def unfit(self):
-        """Whether it failed for a lack on this side, which a new link would meet too."""
-        return self.conn.link.unfit
-
     def has_control(self, rb_end end):
         return is_ours(self) and rb_control_has_mail(self.conn, end)
 

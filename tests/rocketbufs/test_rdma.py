@@ -1,6 +1,6 @@
 """That RDMA is used as RDMA: by the device's counters, the work requests and the kernel's lists."""
 
-import logging
+import random
 import re
 import time
 
@@ -223,40 +223,39 @@ def test_a_ring_over_the_locked_memory_limit_is_named_and_a_smaller_one_works(sp
     assert child.hear() == (8, b"fits")
 
 
-def test_a_sender_over_the_locked_memory_limit_tells_both_ends(net, spawn):
+def test_a_ring_that_cannot_be_locked_is_sent_from_as_copies(net, spawn):
+    segments = [random.Random(size).randbytes(size) for size in (513, 1024, 1025, 300_000, 1)]
+
     def send(address):
-        logging.basicConfig()
         limit_locked_memory(4 << 20)
-        out = rb.ROut(rb.Connection(address, timeout=WAIT))
-        out.create_buffer(BID, 4 << 20)
-        pause()
-        write_chunks(out, [1])
-        out.close()
+        with rb.ROut(rb.Connection(address, timeout=WAIT)) as out:
+            out.create_buffer(BID, 4 << 20)
+            pause()
+            for segment in segments:
+                out.write(BID, segment)
 
     listener = net.listener()
     child = spawn(send, listener.address)
     rin = net.rin(listener.accept(timeout=WAIT))
-    rin.subscribe(BID, SIZE, timeout=WAIT)
+    rin.subscribe(BID, 1 << 20, timeout=WAIT)
     child.resume()
-    with pytest.raises(rb.ConnectionLost, match=LOCKED_MEMORY):
-        rin.receive(timeout=WAIT)
-    assert child.wait() == 0
-    assert re.search(f"1024 bytes were not sent.*{LOCKED_MEMORY}", child.stderr)
+    assert [take(rin) for _ in segments] == [(BID, segment) for segment in segments]
+    child.ends_cleanly()
 
 
-def test_a_publisher_over_the_locked_memory_limit_is_told_so(spawn, listen, config, own):
+def test_a_publisher_over_the_locked_memory_limit_loses_nothing(spawn, listen, config, own):
+    payload = random.Random(0).randbytes(10_000)
+
     def publish(address):
         limit_locked_memory(4 << 20)
-        try:
-            large = rb.Config(transport="rdma", buffer_size="2MiB")
-            with rbmq.Publisher(address, config=large, timeout=WAIT) as pub:
-                pub.publish("t", bytes(10_000))
-        except rbmq.Error as error:
-            say(str(error))
+        large = rb.Config(transport="rdma", buffer_size="2MiB")
+        with rbmq.Publisher(address, config=large, timeout=WAIT) as pub:
+            pub.publish("t", payload)
 
     mq = Embedded(listen, config, own)
-    assert re.search(LOCKED_MEMORY, spawn(publish, mq.address).hear())
-    assert mq.still_serves()
+    sub = mq.subscriber("t")
+    spawn(publish, mq.address).ends_cleanly()
+    assert sub.receive(WAIT).data == payload
 
 
 def test_the_defaults_work_within_the_usual_limit_on_locked_memory(spawn, listen):

@@ -105,10 +105,13 @@ static void sweep(struct rb_rdma *rdma)
     rdma->swept_at = rb_now();
 }
 
-enum rb_status rb_rdma_register_sources(struct rb_rdma *rdma, const struct rb_batch *batch)
+void rb_rdma_register_sources(struct rb_rdma *rdma, const struct rb_batch *batch)
 {
-    if (rb_now() - rdma->swept_at > SWEEP_INTERVAL && rdma->completed >= rdma->reading_until)
+    uint64_t now = rb_now();
+    if (now - rdma->swept_at > SWEEP_INTERVAL && rdma->completed >= rdma->reading_until)
         sweep(rdma);
+    if (now < rdma->register_from)
+        return;
     for (size_t i = rdma->piece; i < RB_COUNT(&batch->pieces, struct rb_piece); i++) {
         const struct rb_piece *piece = RB_ITEMS(&batch->pieces, struct rb_piece) + i;
         struct rb_region *region = piece->region;
@@ -122,11 +125,11 @@ enum rb_status rb_rdma_register_sources(struct rb_rdma *rdma, const struct rb_ba
             rb_rdma_register(rdma->domain, region, 2 * region->size, IBV_ACCESS_LOCAL_WRITE);
         pthread_rwlock_unlock(&withheld);
         rb_lock();
-        if (!source)
-            return RB_UNAVAILABLE;
-        rb_map_put(&rdma->sources, (uintptr_t)region, source);
+        if (source)
+            rb_map_put(&rdma->sources, (uintptr_t)region, source);
+        else
+            rdma->register_from = now + SWEEP_INTERVAL;
     }
-    return RB_OK;
 }
 
 void rb_rdma_forget_memory(struct rb_rdma *rdma)

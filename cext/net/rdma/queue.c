@@ -104,22 +104,26 @@ static enum rb_status submit(struct post *post)
     return errno ? rb_fail(RB_LOST, "cannot post a send: %m") : RB_OK;
 }
 
-static void add_write(struct post *post, const struct rb_transfer *transfer,
+/* Returns whether the write is the whole piece. */
+static bool add_write(struct post *post, const struct rb_transfer *transfer,
                       const struct rb_piece *piece)
 {
     struct rb_rdma *rdma = post->rdma;
     const struct rb_ring_key *ring = &transfer->remote.key;
+    const struct rb_registration *source =
+        piece->size > RB_RDMA_SHORT ? rb_map_get(&rdma->sources, (uintptr_t)piece->region) : NULL;
     uint64_t size = rb_min(piece->size - rdma->piece_offset, rdma->write_size);
+    if (!source)
+        size = rb_min(size, RB_RDMA_SEND_SIZE);
     enum ibv_wr_opcode opcode =
         size == piece->size ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
     const uint8_t *data = piece->data + rdma->piece_offset;
     struct ibv_send_wr *request;
-    if (size <= RB_RDMA_SHORT) {
-        request = add_copy(post, opcode, data, size);
-    } else {
-        const struct rb_registration *source = rb_map_get(&rdma->sources, (uintptr_t)piece->region);
+    if (source) {
         request = add(post, opcode, data, size, source->mr->lkey);
         rdma->reading_until = rdma->posted;
+    } else {
+        request = add_copy(post, opcode, data, size);
     }
     request->imm_data = htonl(transfer->frame.bid);
     request->wr.rdma.remote_addr =
@@ -127,6 +131,7 @@ static void add_write(struct post *post, const struct rb_transfer *transfer,
     request->wr.rdma.rkey = ring->key;
     rdma->piece_offset += size;
     rdma->transfer_offset += size;
+    return size == piece->size;
 }
 
 /* Adds the next request for the batch's transfers. Each piece announces itself: a segment is one
@@ -139,8 +144,7 @@ static void add_next(struct post *post, const struct rb_batch *batch)
         RB_ITEMS(&batch->transfers, struct rb_transfer) + rdma->transfer;
     const struct rb_piece *piece = RB_ITEMS(&batch->pieces, struct rb_piece) + rdma->piece;
     if (rdma->piece_offset < piece->size) {
-        add_write(post, transfer, piece);
-        if (piece->size > rdma->write_size)
+        if (!add_write(post, transfer, piece))
             return;
     } else {
         struct rb_frame frame = transfer->frame;
@@ -178,12 +182,7 @@ enum rb_status rb_rdma_send(struct rb_link *link, struct rb_batch *batch)
     struct rb_rdma *rdma = link->endpoint.state;
     if (!rdma->established)
         return RB_AGAIN;
-    if (rb_rdma_register_sources(rdma, batch)) {
-        /* The data cannot go, but the reason can. A blocked batch is counted as not sent. */
-        link->blocked = link->unfit = true;
-        rb_link_reject(link);
-        rdma->piece = RB_COUNT(&batch->pieces, struct rb_piece);
-    }
+    rb_rdma_register_sources(rdma, batch);
     struct post post;
     post.rdma = rdma;
     post.count = 0;

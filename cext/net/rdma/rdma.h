@@ -45,6 +45,7 @@ struct rb_rdma {
     struct rb_list shared;         /* rings that the peer writes */
     struct rb_map sources;         /* regions that this side has written from, by address */
     uint64_t swept_at;
+    uint64_t register_from; /* the time for the next try, after a source could not be registered */
 
     /* Sequence numbers of send requests. */
     uint64_t posted, completed, signalled;
@@ -92,8 +93,9 @@ enum rb_status rb_rdma_poll(struct rb_link *link);
 /* Needs no lock. NULL on failure. */
 struct rb_registration *rb_rdma_register(struct ibv_pd *domain, struct rb_region *region,
                                          uint64_t size, int access);
-/* Yields. Makes every piece that is not short readable by the device. */
-enum rb_status rb_rdma_register_sources(struct rb_rdma *rdma, const struct rb_batch *batch);
+/* Yields. Makes the pieces that are not short readable by the device, as far as memory may be
+ * locked. The others are sent as copies. */
+void rb_rdma_register_sources(struct rb_rdma *rdma, const struct rb_batch *batch);
 void rb_rdma_forget_memory(struct rb_rdma *rdma);
 enum rb_status rb_rdma_share(struct rb_link *link, uint64_t size, struct rb_share *share);
 void rb_rdma_unshare(struct rb_link *link, struct rb_share *share);
