@@ -215,6 +215,11 @@ static void drop_pledge(struct rb_load *load)
     load->pledge = NULL;
 }
 
+static void copy_to_shelf(struct rb_outlet *outlet, struct rb_load *load)
+{
+    rb_load_move(load, rb_shelf_claim(&outlet->shelf, load->range.size, outlet->size));
+}
+
 /* Returns whether it has copied any. */
 static bool copy_lent(struct rb_outlet *outlet, struct rb_fifo *loads, rb_range_test *stays)
 {
@@ -226,7 +231,7 @@ static bool copy_lent(struct rb_outlet *outlet, struct rb_fifo *loads, rb_range_
             drop_pledge(load);
         if (!load->lent || (stays && stays(outlet, whole)))
             continue;
-        rb_load_move(load, rb_shelf_claim(&outlet->shelf, load->range.size, outlet->size));
+        copy_to_shelf(outlet, load);
         copied = true;
     }
     return copied;
@@ -258,7 +263,7 @@ static void let_pledges_lapse(struct rb_outlet *outlet)
     bool copied = false;
     EACH_LOAD (load, &outlet->kept) {
         if (load->pledge && load->lent) {
-            rb_load_move(load, rb_shelf_claim(&outlet->shelf, load->range.size, outlet->size));
+            copy_to_shelf(outlet, load);
             copied = true;
         }
         drop_pledge(load);

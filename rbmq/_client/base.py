@@ -147,9 +147,10 @@ class Client(Resource):
         """Flushes, and then stays until a crash of the broker could lose nothing of that."""
         deadline, pause = Deadline(timeout), _FIRST_CLOSE_POLL
         while True:
-            if self.connected or not self._must_stay():
+            if self.connected:
                 self._await_marks(self._mark(), deadline.left())
             if not self._must_stay():
+                self._await_marks(self._mark(), deadline.left())
                 return
             for stream in self._streams.copy():
                 stream.hurry()

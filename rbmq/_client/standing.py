@@ -73,17 +73,18 @@ class Standing:
         is_resumed = self.has_session and welcome.session == hello.session
         is_restart = self.has_session and welcome.broker != hello.broker
         was_overdue = self._session.unseen_for > self._resume_within
-        returns = [] if is_resumed else self._start_over(leave_hand, is_restart and welcome.session)
+        is_taken_on = is_restart and bool(welcome.session)
+        returns = [] if is_resumed else self._start_over(leave_hand, is_taken_on)
         hello.session, hello.broker, hello.roster = welcome.session, welcome.broker, welcome.roster
         self._channel, self._resume_within = channel, welcome.resume_within
         self._staying_since = 0
         if is_resumed or last is None or not self._session.ready.done():
             return Meeting(is_resumed, returns)
-        if not (is_restart and welcome.session):
+        if not is_taken_on:
             return Meeting(False, returns, was_given_up=True)
         return Meeting(False, returns, was_overdue, follows_crash=not last.said_goodbye)
 
-    def _start_over(self, leave_hand: Callable[[], bytes], returns: object) -> list[Stream]:
+    def _start_over(self, leave_hand: Callable[[], bytes], returns: bool) -> list[Stream]:
         """A broker that has merely given up on the client has its own copies."""
         records = leave_hand()
         if self._vault is not None:

@@ -371,3 +371,17 @@ def test_a_member_that_cannot_give_its_share_back_says_so(listen, make_config, s
     mq.stop("terminate")
     member.close()
     assert "without a broker to give back messages" in caplog.text
+
+
+def test_a_close_that_gives_up_on_the_next_broker_raises_for_what_is_unsent(mq, monkeypatch):
+    pub = mq.publisher()
+    pub.publish("t", b"sent")
+    pub.flush(WAIT)
+    mq.process.freeze()
+    pub.publish("t", b"unsent")
+    mq.stop("kill")
+    await_outage(pub)
+    patience = iter([True])
+    monkeypatch.setattr(type(pub), "_must_stay", lambda _: next(patience, False))
+    with pytest.raises(TimeoutError, match="messages .* not sent"):
+        pub.close(BRIEF)
