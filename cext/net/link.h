@@ -53,7 +53,6 @@ struct rb_link {
     bool ever_heard, left_unheard; /* the latter: the peer hung up without having sent a byte */
     enum rb_status verdict;        /* RB_OK until it is over, then why */
     char *reason;
-    _Atomic bool unfit; /* it failed for a lack on this side, which a new link would meet too */
     char peer[96];
     struct rb_greeting peer_greeting;
     struct rb_watch watch;
@@ -131,6 +130,8 @@ void rb_batch_add(struct rb_batch *batch, struct rb_piece piece);
  * reads the link itself if it can, which saves a hand-off from the worker. What it waits for may
  * have come even with RB_AGAIN. */
 enum rb_status rb_link_wait(struct rb_link *link, uint64_t deadline);
+/* Yields. Reads what has come, if the worker has left the link to threads that wait for it. */
+void rb_link_catch_up(struct rb_link *link);
 /* Opens the descriptor that a wait needs, so that a receiver has all of its own from the start. */
 void rb_link_prepare_to_wait(struct rb_link *link);
 void rb_link_wake(struct rb_link *link);

@@ -11,6 +11,7 @@
 #define LEAST_LEND_PERIOD RB_MILLISECOND
 #define MOST_LEND_PERIOD (16 * RB_MILLISECOND)
 #define LAST_READS 16
+#define CATCH_UP_READS 64
 
 /* Returns whether anything came of it. The caller has set `reading`. */
 static bool receive(struct rb_link *link)
@@ -133,6 +134,19 @@ static enum rb_status borrow(struct rb_link *link, uint64_t deadline)
     stop_reading(link);
     rb_link_unref(link);
     return status;
+}
+
+void rb_link_catch_up(struct rb_link *link)
+{
+    if (!link->lent || link->reading || link->state >= RB_LINK_ENDED)
+        return;
+    link->references++;
+    link->reading = true;
+    for (int i = 0; i < CATCH_UP_READS && link->state < RB_LINK_ENDED && receive(link); i++)
+        continue;
+    note_borrower(link);
+    stop_reading(link);
+    rb_link_unref(link);
 }
 
 void rb_link_prepare_to_wait(struct rb_link *link)
