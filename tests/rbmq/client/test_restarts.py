@@ -383,5 +383,5 @@ def test_a_close_that_gives_up_on_the_next_broker_raises_for_what_is_unsent(mq, 
     await_outage(pub)
     patience = iter([True])
     monkeypatch.setattr(type(pub), "_must_stay", lambda _: next(patience, False))
-    with pytest.raises(TimeoutError, match="messages .* not sent"):
+    with pytest.raises(TimeoutError, match=r"messages .* not sent"):
         pub.close(BRIEF)
