@@ -89,7 +89,8 @@ void rb_reader_report(struct rb_reader *reader)
     rb_ring_settle(reader->ring);
     /* The sender may be keeping bytes until they arrive. If they waited in the socket until the
      * ring was empty, it would stand still meanwhile. */
-    rb_link_catch_up(&reader->conn->link);
+    if (reader->input)
+        rb_link_catch_up(&reader->conn->link);
     rb_leave(RB_OK);
 }
 

@@ -130,7 +130,8 @@ static struct rb_hold *hold_on(struct pass *pass, uint64_t size, bool overdraws)
 {
     struct rb_hold **hold = overdraws || is_large(pass) ? &pass->overdraft : &pass->hold;
     uint64_t start = pass->position - size;
-    if (hold == &pass->hold && *hold && start - (*hold)->start >= span_of_hold(pass)) {
+    if (hold == &pass->hold && *hold && start > (*hold)->start &&
+        pass->position - (*hold)->start > span_of_hold(pass)) {
         rb_hold_unref(*hold);
         *hold = NULL;
     }

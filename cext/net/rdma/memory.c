@@ -125,10 +125,11 @@ void rb_rdma_register_sources(struct rb_rdma *rdma, const struct rb_batch *batch
             rb_rdma_register(rdma->domain, region, 2 * region->size, IBV_ACCESS_LOCAL_WRITE);
         pthread_rwlock_unlock(&withheld);
         rb_lock();
-        if (source)
-            rb_map_put(&rdma->sources, (uintptr_t)region, source);
-        else
-            rdma->register_from = now + SWEEP_INTERVAL;
+        if (!source) {
+            rdma->register_from = rb_now() + SWEEP_INTERVAL;
+            return;
+        }
+        rb_map_put(&rdma->sources, (uintptr_t)region, source);
     }
 }
 
