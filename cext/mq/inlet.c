@@ -63,8 +63,8 @@ static void press(struct rb_inlet *inlet)
     ring->wanted = is_over ? UINT64_MAX : rb_max(asked, head - rb_min(head, ring->capacity / 2));
     bool is_pressed = ring->holds.first && rb_ring_tail(ring) < ring->wanted;
     /* A poll for each pass would double the frames of a subscriber that keeps up. */
-    bool is_due = asked > rb_ring_tail(ring) || head - inlet->polled >= ring->capacity / 4;
-    if (inlet->overdraft || is_over || (is_pressed && is_due)) {
+    if (inlet->overdraft || is_over || (is_pressed && asked > rb_ring_tail(ring)) ||
+        head - inlet->polled >= ring->capacity / 4) {
         inlet->polled = head;
         rb_streams_poll(inlet->router);
     }

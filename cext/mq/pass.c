@@ -117,26 +117,13 @@ static bool is_large(const struct pass *pass)
     return pass->ring == pass->inlet->large;
 }
 
-/* A hold lasts until all of its bytes have arrived. With one for a whole ring, the publisher could
- * not go on before its subscribers had run dry. */
-static uint64_t span_of_hold(const struct pass *pass)
-{
-    return pass->ring->capacity / 8;
-}
-
 /* A hold on the `size` bytes before `next`. The inlet parks until an overdraft ends, and always for
  * a large record, whose last word it holds in no other way. */
 static struct rb_hold *hold_on(struct pass *pass, uint64_t size, bool overdraws)
 {
     struct rb_hold **hold = overdraws || is_large(pass) ? &pass->overdraft : &pass->hold;
-    uint64_t start = pass->position - size;
-    if (hold == &pass->hold && *hold && start > (*hold)->start &&
-        pass->position - (*hold)->start > span_of_hold(pass)) {
-        rb_hold_unref(*hold);
-        *hold = NULL;
-    }
     if (!*hold)
-        *hold = rb_hold_create(pass->ring, start);
+        *hold = rb_hold_create(pass->ring, pass->position - size);
     return *hold;
 }
 
@@ -365,8 +352,7 @@ static enum rb_step route_to_all(struct pass *pass)
     }
     uint64_t start = pass->position;
     bool overdraws = record->size > reach.in_line;
-    uint64_t room = overdraws ? OVERDRAFT_BYTES - pass->overdrawn_bytes
-                              : rb_min(reach.in_line, span_of_hold(pass));
+    uint64_t room = overdraws ? OVERDRAFT_BYTES - pass->overdrawn_bytes : reach.in_line;
     struct rb_traffic traffic;
     enum rb_step step = take_run(pass, record->kind == RB_PLAIN ? rb_min(room, reach.copied) : 0,
                                  reach.overflow, &traffic);
