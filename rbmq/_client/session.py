@@ -17,7 +17,7 @@ from functools import partial
 from typing import Protocol, TypeAlias
 
 from rbmq._client.channel import Channel
-from rbmq._wire.errors import LogError
+from rbmq._wire.errors import BROKER_IS_CLOSING, LogError
 from rocketbufs import Closed, Config, Connection, ConnectionLost, Error, NotAuthorized
 from rocketnet._core import (
     PATIENCE,
@@ -75,7 +75,7 @@ class Session:
         self._changed = threading.Condition()
         self._link: Link | None = None
         self._lost_at: float | None = time.monotonic()
-        # When the outage began, or the address was last found to have no broker.
+        # When the outage began, or the address was last found to have no broker at work.
         self._vacant_at, self._longest_unseen = time.monotonic(), 0.0
         self._why_lost = self._why_not_back = ""
         self._patience: tuple[float, float] | None = None
@@ -332,7 +332,7 @@ class Session:
             if self._lost_at is None:
                 self._lost_at, self._why_lost = time.monotonic(), str(error)
                 self._vacant_at, self._longest_unseen = self._lost_at, 0
-            if is_vacant(error):
+            if is_vacant(error) or str(error) == BROKER_IS_CLOSING:
                 self._longest_unseen, self._vacant_at = self.unseen_for, time.monotonic()
             if self._patience_left() == 0:
                 self._fail_jobs(self._not_back())

@@ -4,6 +4,9 @@ import rocketbufs
 from rocketbufs import Error
 from rocketnet._core import SystemRefusal, Timeout, UsageError, safe_line, set_storage_error
 
+BROKER_IS_CLOSING = "the broker is closing"
+"""The words of the `ConnectionLost` with which a broker that is stopping turns a client away."""
+
 
 class InvalidTopic(Error, ValueError):
     """A topic or pattern is malformed."""

@@ -11,6 +11,7 @@ from typing import Any
 from rbmq._filter import compile_filter
 from rbmq._filter.compiled import Filter
 from rbmq._wire import protocol
+from rbmq._wire.errors import BROKER_IS_CLOSING
 from rbmq._wire.protocol import (
     AdminRequest,
     AnyRequest,
@@ -283,7 +284,7 @@ class Server:
             self._forget(self._identities[hello.identity])
         if self._is_closing and not self._sessions.can_resume(client, hello):
             client.gone = True
-            raise ConnectionLost("the broker is closing")
+            raise ConnectionLost(BROKER_IS_CLOSING)
         with self._or_hang_up(client, "max_connections"):
             others = self._admitted() - (client not in self._pending)
             is_admin = hello.role == "admin" and client.user.is_admin

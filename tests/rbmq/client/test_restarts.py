@@ -224,6 +224,27 @@ def test_a_long_outage_is_a_gap_only_if_a_broker_could_have_run_in_it(
     assert gaps == ([] if could_see else [rbmq.Gap("away")])
 
 
+@pytest.mark.slow
+@pytest.mark.tcp_only
+def test_the_time_that_a_broker_takes_to_stop_makes_no_gap(listen, make_config, spawn, own):
+    mq = Restartable(listen, make_config(broker={"resume_within": 4 * SILENCE}), own, spawn)
+    reader, writer, gaps = Remote(mq, own), Remote(mq, own), []
+    sub = reader.subscriber("t", on_gap=gaps.append)
+    reader.gateway.is_open = False
+    mq.restart("kill")
+    # The broker waits for this one, and meanwhile turns the subscriber away.
+    writer.publisher()
+    writer.gateway.go_down()
+    stopping = blocked(mq.stop, "terminate")
+    reader.gateway.is_open = True
+    stopping.result(WAIT)
+    mq.start()
+    await_reconnect(sub)
+    mq.publisher().publish("t", b"")
+    sub.receive(WAIT)
+    assert gaps == []
+
+
 def test_a_request_that_found_nobody_is_never_stored(listen, make_config, spawn, own, tmp_path):
     mq = Restartable(listen, config_with_logs(make_config, tmp_path / "data"), own, spawn)
     member, pub = mq.subscriber("job", group="pool"), mq.publisher()
