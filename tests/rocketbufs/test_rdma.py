@@ -226,16 +226,16 @@ def test_a_ring_over_the_locked_memory_limit_is_named_and_a_smaller_one_works(sp
 def test_a_ring_that_cannot_be_locked_is_sent_from_as_copies(net, spawn):
     segments = [random.Random(size).randbytes(size) for size in (513, 1024, 1025, 300_000, 1)]
 
-    def send(address):
+    def send(address, sizes):
         limit_locked_memory(4 << 20)
         with rb.ROut(rb.Connection(address, timeout=WAIT)) as out:
             out.create_buffer(BID, 4 << 20)
             pause()
-            for segment in segments:
-                out.write(BID, segment)
+            for size in sizes:
+                out.write(BID, random.Random(size).randbytes(size))
 
     listener = net.listener()
-    child = spawn(send, listener.address)
+    child = spawn(send, listener.address, [len(segment) for segment in segments])
     rin = net.rin(listener.accept(timeout=WAIT))
     rin.subscribe(BID, 1 << 20, timeout=WAIT)
     child.resume()
@@ -246,7 +246,7 @@ def test_a_ring_that_cannot_be_locked_is_sent_from_as_copies(net, spawn):
 def test_a_publisher_over_the_locked_memory_limit_loses_nothing(spawn, listen, config, own):
     payload = random.Random(0).randbytes(10_000)
 
-    def publish(address):
+    def publish(address, payload):
         limit_locked_memory(4 << 20)
         large = rb.Config(transport="rdma", buffer_size="2MiB")
         with rbmq.Publisher(address, config=large, timeout=WAIT) as pub:
@@ -254,7 +254,7 @@ def test_a_publisher_over_the_locked_memory_limit_loses_nothing(spawn, listen, c
 
     mq = Embedded(listen, config, own)
     sub = mq.subscriber("t")
-    spawn(publish, mq.address).ends_cleanly()
+    spawn(publish, mq.address, payload).ends_cleanly()
     assert sub.receive(WAIT).data == payload
 
 

@@ -136,7 +136,9 @@ def _examine_locked_memory(checkup: Checkup, config: Config) -> bool:
         f"{_in_kib(client)}, a broker {_in_kib(2 * client)} for one publisher and one subscriber",
     )
     if limit is not None and limit < 2 * client:
-        who = "any connection" if limit < client else "a broker, though enough for a client"
+        who = (
+            "a subscriber or a broker" if limit < client else "a broker, though enough for a client"
+        )
         checkup.fault(f"the locked-memory limit is too low for {who}", _RAISE_THE_LIMIT)
     return limit is None or limit >= client
 

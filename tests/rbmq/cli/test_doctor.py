@@ -134,7 +134,8 @@ def test_it_lists_the_device_and_warns_of_a_loopback_listen_address(start, liste
 
 @pytest.mark.rdma_only
 @pytest.mark.parametrize(
-    ("limit", "expected", "who"), [(1 << 20, 1, "any connection"), (4 << 20, 0, "a broker")]
+    ("limit", "expected", "who"),
+    [(1 << 20, 1, "a subscriber or a broker"), (4 << 20, 0, "a broker")],
 )
 def test_its_verdict_on_locked_memory_is_what_a_client_meets(
     start, doctor, broker, make_config, limit, expected, who
@@ -145,8 +146,8 @@ def test_its_verdict_on_locked_memory_is_what_a_client_meets(
     assert f"the limit is {limit // 1024:,} KiB; a client needs 2,944 KiB" in out
     assert f"too low for {who}" in out
     assert "ulimit -l unlimited" in out
-    client = start("pub", "t", "x" * 2000, "--config", config, prelude=prelude)
-    assert client.finish()[0] == expected
+    client = start("sub", "t", "--config", config, prelude=prelude)
+    assert ("locked memory" if expected else "subscribed") in client.err_line()
 
 
 class Machine:
@@ -226,7 +227,7 @@ def test_a_device_that_libibverbs_does_not_see_needs_its_provider(machine):
 @pytest.mark.parametrize(
     ("limit", "faults"),
     [
-        (CLIENT_NEEDS - 1, ["any connection"]),
+        (CLIENT_NEEDS - 1, ["a subscriber or a broker"]),
         (CLIENT_NEEDS, ["a broker, though enough for a client"]),
         (2 * CLIENT_NEEDS, []),
     ],
