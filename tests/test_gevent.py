@@ -16,7 +16,7 @@ from gevent import monkey
 import rbmq
 import rocketbufs
 from tests.support.children import say
-from tests.support.waiting import BRIEF, WAIT
+from tests.support.waiting import BRIEF, WAIT, until
 
 
 def patch():
@@ -58,6 +58,8 @@ def use_clients(listen, folder):
     service.get()
 
     sending = waiting(pub.publish_many, "t", [bytes(1000)] * 3000)
+    # A flush is for what was published before it, and at first that fits in the subscriber.
+    until(lambda: (broker.stats()["publishers"][0]["held_for"] or 0) > BRIEF)
     assert times_out(pub.flush)
     assert [len(sub.receive().data) for _ in range(3000)] == [1000] * 3000
     sending.get()
