@@ -26,6 +26,10 @@ class Address(NamedTuple):
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
+    def with_scheme(self) -> str:
+        """The text that `parse_address` would read as this."""
+        return f"{self.scheme}://{self}" if self.scheme else str(self)
+
 
 def parse_address(text: str) -> Address:
     """Read `[scheme://]host[:port]`, without resolving the host."""
@@ -36,6 +40,12 @@ def parse_address(text: str) -> Address:
         return Address(_transport(scheme) if separator else None, *_endpoint(rest))
     except ValueError as error:
         raise UsageError(f"bad address {quote(text)}: {error}") from None
+
+
+def parse_addresses(text: str) -> tuple[Address, ...]:
+    """Read one address or several, joined by commas. Each has its own scheme; repeats go."""
+    parts = [each for each in text.split(",") if each.strip()] if isinstance(text, str) else []
+    return tuple(dict.fromkeys(map(parse_address, parts or [text])))
 
 
 def _transport(scheme: str) -> str:

@@ -4,8 +4,10 @@ import concurrent.futures
 import logging
 import os
 import time
+from concurrent.futures import Future
 from typing import ClassVar
 
+from rbmq._client.brokers import Brokers
 from rbmq._client.channel import Channel
 from rbmq._client.session import Job, Session
 from rbmq._client.standing import FIRST_RETURNS, Standing
@@ -16,7 +18,7 @@ from rbmq._wire.permit import Permit
 from rbmq._wire.protocol import Hello, Ok, Open, Role
 from rbmq._wire.token import token_of
 from rocketbufs import Closed, Config, ConnectionLost
-from rocketnet._core import Deadline, Doorbell, Resource, Timeout, fit_to_transport, parse_address
+from rocketnet._core import Deadline, Doorbell, Resource, Timeout, fit_to_transport
 
 _log = logging.getLogger("rbmq")
 # How long a close waits for its session's thread, which may be in the middle of dialling.
@@ -55,7 +57,9 @@ class Client(Resource):
         token: str | None,
         doorbell: Doorbell | None,
     ) -> None:
-        config = fit_to_transport(config, parse_address(address).scheme)
+        brokers = Brokers(address)
+        for each in brokers.given:
+            config = fit_to_transport(config, each.scheme)
         protocol.check_name(name, "a name")
         label = f"the {self._kind or self._role}" + ("" if name is None else f" {name!r}")
         self._config = config
@@ -63,7 +67,7 @@ class Client(Resource):
         self._hello.capabilities = protocol.CAPABILITIES
         self._hello.token = (secret := token_of(token)) and str(secret)
         self._permit: Permit | None = None
-        self._session = Session(self, address, config, label, doorbell)
+        self._session = Session(self, brokers, config, label, doorbell)
         self._streams: list[Stream] = []
         self._standing = Standing(self._session, self._hello, self._streams)
         self._max_message_size = 0
@@ -82,13 +86,23 @@ class Client(Resource):
             raise
 
     def _run(self, job: Job, timeout: float | None = None) -> None:
-        future = self._session.submit(job)
+        self._await_jobs([self._session.submit(job)], timeout)
+
+    def _await_jobs(self, futures: list[Future[None]], timeout: float | None) -> None:
+        deadline = Deadline(timeout)
         try:
-            future.result(timeout)
+            for future in futures:
+                future.result(deadline.left())
+        except Timeout:
+            raise  # The broker's own, which says more.
         except TimeoutError:
-            raise Timeout("timed out waiting for the broker to answer") from None
+            raise self._unanswered() from None
         finally:
-            future.cancel()
+            for future in futures:
+                future.cancel()
+
+    def _unanswered(self) -> Timeout:
+        return self._session.unanswered()
 
     def _greet(self, channel: Channel) -> Ok:
         """Say hello, and carry on with each stream where the broker left off."""
@@ -126,6 +140,9 @@ class Client(Resource):
 
     def _was_evicted(self) -> bool:
         return False
+
+    def _has_session(self) -> bool:
+        return self._standing.has_session
 
     def _mark(self) -> list[tuple[Stream, int]]:
         """What a flush that starts now has to wait for."""

@@ -23,7 +23,7 @@ from rbmq._wire.protocol import (
     Waiting,
     Way,
 )
-from rocketbufs import Closed, ConnectionLost
+from rocketbufs import Closed, ConnectionLost, Error
 from rocketnet._core import OUT, Deadline, Link, Mailbox, Timeout, UsageError
 
 _log = logging.getLogger("rbmq")
@@ -61,6 +61,8 @@ class Channel:
         self.roster: Roster | None = None
         self.waiting: set[Way] = set()
         self.is_closing = self.said_goodbye = False
+        self.turned_away: ConnectionLost | None = None
+        """The last refusal that another try, or another broker, may not repeat."""
         self._label = label
         self._ids = itertools.count(1)
         self._answers: list[Ok | Refused] = []
@@ -74,7 +76,7 @@ class Channel:
                 self.check_understood(request)
             for request, answer in zip(batch, self._exchange(batch), strict=False):
                 if isinstance(answer, Refused):
-                    raise answer.as_error()
+                    raise self._error_for(answer)
                 if isinstance(request, Hello):
                     self.capabilities = answer.capabilities
                 answers.append(answer)
@@ -100,6 +102,11 @@ class Channel:
             raise UsageError(
                 f"the broker at {self.link.peer} lacks the capability {needed!r}; upgrade it"
             )
+
+    def _error_for(self, refusal: Refused) -> Error:
+        if isinstance(error := refusal.as_error(), ConnectionLost):
+            self.turned_away = error
+        return error
 
     def _exchange(self, requests: list[Request]) -> list[Ok | Refused]:
         self._answers = []

@@ -13,9 +13,11 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol, TypeAlias
 
+from rbmq._client.brokers import Brokers
 from rbmq._client.channel import Channel
 from rbmq._wire.errors import BROKER_IS_CLOSING, LogError
 from rocketbufs import Closed, Config, Connection, ConnectionLost, Error, NotAuthorized
@@ -58,29 +60,52 @@ class Member(Protocol):
 
     def _was_evicted(self) -> bool: ...
 
+    def _has_session(self) -> bool:
+        """Whether its last broker keeps things for it, which no other has."""
+
+
+@dataclass
+class _Call:
+    job: Job
+    future: Future[None] = field(default_factory=Future)
+    was_sent: bool = False
+    refused_at: float | None = None
+    """When a broker first turned it away."""
+
+    def fail(self, error: Error) -> None:
+        if self.was_sent:
+            error = type(error)(f"{error}; the outcome of this call is unknown")
+        _settle(self.future, error)
+
 
 class Session:
     """It does not keep its client alive."""
 
     def __init__(
-        self, member: Member, address: str, config: Config, label: str, doorbell: Doorbell | None
+        self,
+        member: Member,
+        brokers: Brokers,
+        config: Config,
+        label: str,
+        doorbell: Doorbell | None,
     ) -> None:
-        self.label = label
+        self.label, self.brokers = label, brokers
         self.ready: Future[None] = Future()
         self.ended: Future[None] = Future()
         self.reconnects = 0
         self.fault: Error | None = None
         """Why it will not connect again, if it has given up."""
         self._member = weakref.ref(member)
-        self._address, self._config, self._doorbell = address, config, doorbell
+        self._config, self._doorbell = config, doorbell
         self._mailbox = Mailbox()
-        self._jobs: deque[tuple[Job, Future[None]]] = deque()
+        self._jobs: deque[_Call] = deque()
         self._changed = threading.Condition()
         self._link: Link | None = None
+        self._channel: Channel | None = None
         self._lost_at: float | None = time.monotonic()
         # When the outage began, or the address was last found to have no broker at work.
         self._vacant_at, self._longest_unseen = time.monotonic(), 0.0
-        self._why_lost = self._why_not_back = ""
+        self._why_lost = self._why_not_back = self._why_refused = ""
         self._patience: tuple[float, float] | None = None
         self._first_tries = Deadline(0)
         self._closing = self._closed = False
@@ -102,7 +127,7 @@ class Session:
         return max(self._longest_unseen, time.monotonic() - self._vacant_at)
 
     def start(self, timeout: float | None) -> None:
-        """Try for that long to make the first connection. With 0 there is one try."""
+        """Try for that long to make the first connection. With 0, each broker has one try."""
         self._first_tries = Deadline(timeout)
         deadline = Deadline(PATIENCE if timeout == 0 else timeout)
         for future in (self.ready, self.ended):
@@ -110,14 +135,25 @@ class Session:
         Daemon(partial(self._run, deadline), "rbmq-client").start()
 
     def submit(self, job: Job) -> Future[None]:
-        """Run `job` on a connection, and again on the next if that one ends under it."""
-        future: Future[None] = Future()
+        """Run `job` on a connection, and again on the next if that one ends under it, or if the
+        broker refuses it with `ConnectionLost`."""
+        call = _Call(job)
         self.check_open()
         with self._changed:
             self._check(to_flush=False)
-            self._jobs.append((job, future))
+            if all(each.future.cancelled() for each in self._jobs):
+                self._why_refused = ""
+            self._jobs.append(call)
         self.poke()
-        return future
+        return call.future
+
+    def unanswered(self) -> Timeout:
+        """The error for a job whose caller's time is up."""
+        cause = self._why_refused or ("" if self.link else self._why_not_back)
+        return Timeout(
+            "timed out waiting for the broker to answer, so the outcome is unknown"
+            + (cause and f": {cause}")
+        )
 
     def check_open(self, *, to_flush: bool = False) -> None:
         if self._mailbox._inherited:
@@ -151,7 +187,8 @@ class Session:
                 if patience == 0:
                     raise self._not_back()
                 if left == 0:
-                    raise Timeout(f"timed out waiting to reconnect to {self._address}")
+                    cause = "" if self.link else self._why_not_back and f": {self._why_not_back}"
+                    raise Timeout(f"timed out waiting to reconnect to {self.brokers}{cause}")
                 self._changed.wait(min(filter(None, (patience, left)), default=None))
 
     def limit_patience(self, seconds: float) -> None:
@@ -203,8 +240,7 @@ class Session:
 
     def _fail_jobs(self, error: Error | None = None) -> None:
         while self._jobs:
-            _, future = self._jobs.popleft()
-            _settle(future, error or self.fault or Closed(f"{self.label} is closed"))
+            self._jobs.popleft().fail(error or self.fault or Closed(f"{self.label} is closed"))
 
     # The rest runs on the session's thread.
 
@@ -226,15 +262,11 @@ class Session:
     def _keep_connected(self, deadline: Deadline) -> None:
         pause, warned = _FIRST_PAUSE, False
         while not self._closed:
-            started = time.monotonic()
+            started, self._channel = time.monotonic(), None
             try:
-                with (
-                    Connection(
-                        self._address, config=self._config, timeout=deadline.left()
-                    ) as connection,
-                    self._without_goodbye(connection._link),
-                ):
-                    channel = self._set_up(connection._link, deadline)
+                turn = self._turn_within(deadline)
+                with self._dial(turn) as connection, self._without_goodbye(connection._link):
+                    channel = self._set_up(connection._link, turn)
                     warned = False
                     self._serve(channel)
             except Error as error:
@@ -243,16 +275,48 @@ class Session:
                 self._client()._note_outage()
                 if self._is_final(error):
                     raise
-                if not self.ready.done() and 0 in (self._first_tries.left(), self._patience_left()):
-                    raise NoAnswer(str(error)) if isinstance(error, Timeout) else error from None
-                if self._lost_at is None and time.monotonic() - started > _A_WHILE:
+                was_connected = self._lost_at is None
+                if has_lasted := was_connected and time.monotonic() - started > _A_WHILE:
                     pause = _FIRST_PAUSE
-                if self._note_loss(error) > _A_WHILE and not warned:
+                away_for = self._note_loss(error)
+                if self._choose_next(was_connected, has_lasted):
+                    continue
+                if not self.ready.done() and 0 in (self._first_tries.left(), self._patience_left()):
+                    kind = NoAnswer if isinstance(error, Timeout) else type(error)
+                    raise kind(self._why_not_back) from None
+                if away_for > _A_WHILE and not warned:
                     warned = True
                     aim = "reconnect" if self.ready.done() else "connect"
-                    _log.warning("%s is trying to %s: %s", self.label, aim, error)
+                    _log.warning("%s is trying to %s: %s", self.label, aim, self._why_not_back)
             deadline = self._await_next_try(_jitter(pause / 2, pause))
             pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _turn_within(self, deadline: Deadline) -> Deadline:
+        """The time for one try. A broker that is silent must leave some to the others."""
+        if len(self.brokers) == 1 and not self.ready.done():
+            return deadline
+        if self.ready.done() or (left := deadline.left()) is None:
+            return Deadline(self._config.peer_timeout)
+        return Deadline(max(self.brokers.share_of(left), _SHORTEST_TRY))
+
+    def _dial(self, turn: Deadline) -> Connection:
+        address, timeout = self.brokers.current, self.brokers.time_to_dial(turn.left())
+        return Connection(address.with_scheme(), config=self._config, timeout=timeout)
+
+    def _choose_next(self, was_connected: bool, has_lasted: bool) -> bool:
+        """Turns to the broker for the next try. Returns whether that is due at once."""
+        brokers, channel = self.brokers, self._channel
+        if not (was_connected and channel):
+            if brokers.move_on():
+                return True
+            brokers.start_round(stays=False)
+            brokers.be_more_patient(self._config.peer_timeout)
+            return False
+        stays = self._client()._has_session() and not channel.said_goodbye
+        brokers.start_round(stays=stays)
+        # Brokers that all drop it, or turn a job away, must not make it spin.
+        is_calm = (has_lasted or channel.is_closing) and not channel.turned_away
+        return len(brokers) > 1 and not stays and is_calm
 
     @contextlib.contextmanager
     def _without_goodbye(self, link: Link) -> Iterator[None]:
@@ -267,7 +331,7 @@ class Session:
     def _await_next_try(self, pause: float) -> Deadline:
         if self.ready.done():
             self._rest(pause)
-            return Deadline(self._config.peer_timeout)
+            return Deadline(None)
         left = self._first_tries.left()
         self._rest(pause if left is None else min(pause, left))
         left = self._first_tries.left()
@@ -291,8 +355,9 @@ class Session:
         with self._changed:
             self._check(to_flush=True)
             self._link = link
-        channel = Channel(link, self._mailbox, self.label, deadline)
+        channel = self._channel = Channel(link, self._mailbox, self.label, deadline)
         self._client()._restore(channel)
+        self.brokers.note_success()
         channel.deadline = Deadline(None)
         if self._doorbell:
             self._doorbell.attach(link)
@@ -318,25 +383,39 @@ class Session:
         with self._changed:
             if not self._jobs:
                 return False
-            entry = job, future = self._jobs[0]
+            call = self._jobs[0]
         error = None
         try:
-            if not future.cancelled():
-                job(channel)
+            if not call.future.cancelled():
+                call.was_sent = True
+                call.job(channel)
         except Error as refusal:
+            if refusal is channel.turned_away:
+                self._note_refusal(call, refusal)
+                raise
             if channel.link.is_over:
                 raise
             error = refusal
         with self._changed:
-            if self._jobs and self._jobs[0] is entry:
+            if self._jobs and self._jobs[0] is call:
                 self._jobs.popleft()
-        _settle(future, error)
+        _settle(call.future, error)
         return True
+
+    def _note_refusal(self, call: _Call, refusal: Error) -> None:
+        """Brokers that keep turning a job away are no better than none."""
+        self._why_refused = str(refusal)
+        call.refused_at = call.refused_at or time.monotonic()
+        with self._changed:
+            if self._patience and time.monotonic() - call.refused_at >= self._patience[1]:
+                self._fail_jobs(refusal)
 
     def _note_loss(self, error: Error) -> float:
         """Returns how long the connection has been gone."""
+        is_refusal = self._channel is not None and error is self._channel.turned_away
+        self.brokers.note_failure(error, is_refusal=is_refusal)
         with self._telling():
-            self._why_not_back = str(error)
+            self._why_not_back = self.brokers.causes
             if self._lost_at is None:
                 self._lost_at, self._why_lost = time.monotonic(), str(error)
                 self._vacant_at, self._longest_unseen = self._lost_at, 0

@@ -172,8 +172,10 @@ class Driver(Generic[_Core]):
         try:
             async with asyncio.timeout(timeout):
                 await self._await(self._core._session.submit(job))
+        except Timeout:
+            raise  # The broker's own, which says more.
         except TimeoutError:
-            raise Timeout("timed out waiting for the broker to answer") from None
+            raise self._core._unanswered() from None
 
     async def _await(self, future: Future[None]) -> None:
         await asyncio.wrap_future(future, loop=self._loop)

@@ -4,7 +4,7 @@ Cython code also cimports from `calls`, `link` and `mailbox` in this folder.
 """
 
 from rocketnet import _values as values
-from rocketnet._address import DEFAULT_ADDRESS, TRANSPORTS, Address, parse_address
+from rocketnet._address import DEFAULT_ADDRESS, TRANSPORTS, Address, parse_address, parse_addresses
 from rocketnet._config import ConfigLike, TlsSettings, add_table, find_tables_with, resolve_config
 from rocketnet._core import greenlets
 from rocketnet._core.acceptor import spare_descriptors
@@ -66,6 +66,7 @@ __all__ = [
     "locked_memory_limit",
     "may_pass",
     "parse_address",
+    "parse_addresses",
     "portable",
     "printable",
     "quote",
