@@ -1,5 +1,6 @@
 """Options, markers and fixtures: which tests run, over which transports, and in which process."""
 
+import functools
 import importlib.util
 import ipaddress
 import itertools
@@ -11,10 +12,12 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+from examples.local_cluster import Etcd
 from rocketnet import TransportUnavailable
 from rocketnet._core import rdma_addresses
 from tests.support.certificates import Authority
 from tests.support.children import Children
+from tests.support.clusters import Cluster
 from tests.support.owner import Owner
 from tests.support.spark_home import make_spark_home
 
@@ -234,6 +237,32 @@ def spawn(config, tmp_path):
     """`spawn(function, *args)` runs the function as a script in a new interpreter."""
     with Children(tmp_path, config) as children:
         yield children.spawn
+
+
+@pytest.fixture(scope="session")
+def etcd(tmp_path_factory):
+    """Tests share it, each cluster under a name of its own. One that harms etcd starts another."""
+    # A lone member has nobody to hear from, and would wait a second before it elects itself.
+    quick = {"heartbeat-interval": "20", "election-timeout": "200"}
+    with Etcd(tmp_path_factory.mktemp("etcd"), options=quick) as server:
+        yield server.start()
+
+
+@pytest.fixture(scope="session")
+def start_cluster(etcd, config, pytestconfig, tmp_path_factory):
+    """As `make_cluster`, for a fixture of a wider scope, which passes an `Owner` of its own."""
+
+    def start(own, count=3, in_process=False, etcd=etcd, **settings):
+        folder, host = tmp_path_factory.mktemp("cluster"), pytestconfig.option.listen_host
+        return Cluster(folder, etcd, config, own, host, in_process, **settings).start(count)
+
+    return start
+
+
+@pytest.fixture
+def make_cluster(start_cluster, own):
+    """`make_cluster(count=3, in_process=False, etcd=etcd, **config)` is a running `Cluster`."""
+    return functools.partial(start_cluster, own)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -12,6 +12,7 @@ import rbmq
 from rbmq.cli._options import ConfigOption
 from rbmq.cli._signals import GLANCE, on_stop
 from rbmq.cli._terminal import say
+from rocketbufs import Config
 from rocketnet._core import PATIENCE, resolve_config
 
 
@@ -34,6 +35,20 @@ def broker(
             help="Listen beyond loopback with no users: whoever connects may do everything.",
         ),
     ] = False,
+    etcd: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT,...",
+            help="Join the cluster that this etcd keeps. Default: the config's, else run alone.",
+        ),
+    ] = None,
+    advertise: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT",
+            help="Where the cluster and its clients reach this broker. Default: where it listens.",
+        ),
+    ] = None,
     config: ConfigOption = None,
 ) -> None:
     """Run a broker until Ctrl-C or SIGTERM.
@@ -45,11 +60,11 @@ def broker(
     settings = resolve_config(config)
     if anonymous:
         settings = settings.replace(broker={"anonymous": True})
-    if data_dir is not None:
-        try:
-            settings = settings.replace(broker={"data_dir": data_dir})
-        except ValueError as error:
-            raise typer.BadParameter(str(error), param_hint="--data-dir") from None
+    settings = _override(settings, "broker", "data_dir", data_dir)
+    settings = _override(settings, "cluster", "etcd", etcd)
+    settings = _override(settings, "cluster", "advertise", advertise)
+    if advertise is not None and not settings.cluster.etcd:
+        raise typer.BadParameter("it is for a cluster; add --etcd", param_hint="--advertise")
     # Each client takes a descriptor, and the soft limit is often only 1,024.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -61,6 +76,13 @@ def broker(
         while not stopped.wait(GLANCE):
             pass
         _tell_systemd("STOPPING=1")
+
+
+def _override(settings: Config, table: str, key: str, value: str | None) -> Config:
+    try:
+        return settings if value is None else settings.replace(**{table: {key: value}})
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint=f"--{key.replace('_', '-')}") from None
 
 
 def _tell_systemd(state: str) -> None:

@@ -1,0 +1,1 @@
+"""Several brokers as one: etcd decides, and the brokers move the data."""
