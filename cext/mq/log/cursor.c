@@ -294,15 +294,22 @@ static void on_freed(void *owner)
         rb_cursor_wake(cursor);
 }
 
-enum rb_status rb_cursor_create(struct rb_log *log, struct rb_span span, struct rb_ring *ring,
-                                const struct rb_cursor_ops *ops, void *owner,
-                                struct rb_cursor **result)
+enum rb_status rb_span_check(const struct rb_log *log, struct rb_span span)
 {
     if (check_kept(log, span))
         return RB_STORAGE;
     if (span.offset != RB_ANY_OFFSET && span.offset > log->next_offset)
         return rb_fail(RB_STORAGE, "there is no offset %" PRIu64 ": the next one will be %" PRIu64,
                        span.offset, log->next_offset);
+    return RB_OK;
+}
+
+enum rb_status rb_cursor_create(struct rb_log *log, struct rb_span span, struct rb_ring *ring,
+                                const struct rb_cursor_ops *ops, void *owner,
+                                struct rb_cursor **result)
+{
+    if (rb_span_check(log, span))
+        return RB_STORAGE;
     struct rb_cursor *cursor = rb_alloc(sizeof *cursor);
     *cursor = (struct rb_cursor){
         .log = log, .span = span, .ring = ring, .told = span.offset, .ops = ops, .owner = owner};

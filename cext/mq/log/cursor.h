@@ -49,6 +49,8 @@ struct rb_cursor {
     struct rb_bookmark bookmark;
 };
 
+/* RB_OK, or why no cursor can start on `span`. */
+enum rb_status rb_span_check(const struct rb_log *log, struct rb_span span);
 /* Becomes the ring's only producer, and takes over its `freed`. */
 enum rb_status rb_cursor_create(struct rb_log *log, struct rb_span span, struct rb_ring *ring,
                                 const struct rb_cursor_ops *ops, void *owner,
