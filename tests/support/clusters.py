@@ -115,14 +115,13 @@ class Cluster(Clients):
 
     def shards(self, log=None):
         """The entries of `status` for the shards of one log, or of all."""
-        logs = self.status()["logs"]
-        return [shard for each in logs if log in (None, each["name"]) for shard in each["shards"]]
+        return [each for each in self.status()["shards"] if log in (None, each["log"])]
 
     def leader_of(self, log, shard=0):
         """Waits until a broker that runs leads it, and returns that one of `brokers`."""
 
         def find():
-            leaders = [each["leader"] for each in self.shards(log)][shard : shard + 1]
+            leaders = [each["leader"] for each in self.shards(log) if each["shard"] == shard]
             return [each for each in self.brokers if each.is_running and each.id in leaders]
 
         return until(find)[0]

@@ -201,7 +201,7 @@ class Registry:
             self._is_estranged = True
             self._note_trouble(
                 f"etcd has lost what it knew of the cluster {self._settings.name!r}: it was "
-                "emptied, or restored from a snapshot; this broker uses it no more until it restarts"
+                "emptied, or restored from a snapshot; this broker ignores it until it restarts"
             )
             _log.error("%s", self._trouble)
         if self._is_estranged:
