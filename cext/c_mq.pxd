@@ -102,8 +102,12 @@ cdef extern from "mq/log/cursor.h" nogil:
     cdef struct rb_folder:
         uint64_t log_id
 
+    cdef struct rb_copies:
+        rb_notice notice
+
     cdef struct rb_log:
         rb_folder folder
+        rb_copies copies
         rb_notice notice
 
     cdef struct rb_quota:
@@ -132,6 +136,7 @@ cdef extern from "mq/log/cursor.h" nogil:
     cdef struct rb_log_stats:
         uint64_t first_offset
         uint64_t next_offset
+        uint64_t synced_offset
         uint64_t size
         bint has_fault
 
@@ -143,7 +148,9 @@ cdef extern from "mq/log/cursor.h" nogil:
         uint64_t sent
         uint64_t until_time
 
-    rb_status rb_log_open(const char *, bint, rb_retention, rb_quota *, rb_log **, uint64_t *cut)
+    rb_status rb_log_open(
+        const char *, bint, uint64_t id, rb_retention, rb_quota *, rb_log **, uint64_t *cut
+    )
     rb_status rb_log_commit(rb_log *, rb_commit *, const rb_bytes *patterns, size_t count)
     rb_status rb_log_find_time(rb_log *, uint64_t *time, uint64_t *offset)
     void rb_log_begin_epoch(rb_log *, uint64_t epoch)
@@ -156,6 +163,23 @@ cdef extern from "mq/log/cursor.h" nogil:
     rb_log_stats rb_log_read_stats(rb_log *)
     bint rb_log_find_mark(rb_log *, uint64_t key, rb_mark *)
     void rb_log_destroy(rb_log *)
+
+
+cdef extern from "mq/keeper.h" nogil:
+    enum:
+        RB_MOST_SHARDS
+
+    cdef struct rb_courier
+
+    cdef struct rb_shard:
+        rb_log *log
+        rb_courier *courier
+
+    cdef struct rb_keeper:
+        uint32_t count
+        rb_shard shards[RB_MOST_SHARDS]
+
+    uint32_t rb_shard_of(rb_bytes topic, uint32_t count)
 
 
 cdef extern from "mq/group.h" nogil:
@@ -208,7 +232,7 @@ cdef extern from "mq/group.h" nogil:
         uint64_t user
         uint64_t vault
         rb_permit *permit
-        rb_log *stage
+        rb_keeper *stage
 
     cdef struct rb_resumption:
         uint64_t key
@@ -257,13 +281,13 @@ cdef extern from "mq/group.h" nogil:
     rb_group_stats *rb_groups_read_stats(rb_router *, size_t *count)
     void rb_router_begin_closing(rb_router *)
     void rb_router_destroy(rb_router *)
-    rb_interest *rb_router_add_log(rb_router *, rb_log *, rb_bytes pattern)
+    rb_interest *rb_router_add_log(rb_router *, rb_keeper *, rb_bytes pattern)
     void rb_router_remove_log(rb_router *, rb_interest *)
 
     rb_status rb_inlet_create(
         rb_router *, rb_conn *, uint32_t bid, uint64_t size, rb_terms, rb_resumption, rb_inlet **
     )
-    rb_status rb_inlet_create_replay(rb_router *, rb_log *stage, rb_inlet **)
+    rb_status rb_inlet_create_replay(rb_router *, rb_log *stage, uint64_t key, rb_inlet **)
     rb_inlet_stats rb_inlet_read_stats(rb_inlet *, bint watch)
     void rb_inlet_stop(rb_inlet *)
     void rb_inlet_pause(rb_inlet *, bint paused)

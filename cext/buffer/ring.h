@@ -38,6 +38,11 @@ struct rb_hold {
     void *owner;
 };
 
+struct rb_range {
+    struct rb_hold *hold;
+    uint64_t start, size;
+};
+
 /* These four need no lock. A new ring has one reference; NULL is a failure. */
 struct rb_ring *rb_ring_create(uint64_t capacity);
 /* Takes over a reference to the region, unless that is NULL. */
@@ -65,6 +70,11 @@ static inline struct rb_hold *rb_hold_ref(struct rb_hold *hold)
 static inline uint8_t *rb_ring_at(const struct rb_ring *ring, uint64_t position)
 {
     return rb_region_at(ring->region, position);
+}
+
+static inline uint8_t *rb_range_bytes(struct rb_range range)
+{
+    return rb_ring_at(range.hold->ring, range.start);
 }
 
 /* Acquire: the bytes before the head were written before it moved. */

@@ -8,11 +8,6 @@
 #include "buffer/credit.h"
 #include "buffer/ring.h"
 
-struct rb_range {
-    struct rb_hold *hold;
-    uint64_t start, size;
-};
-
 /* The last WANT. */
 struct rb_want {
     uint64_t received, serial; /* the second counts the frames */

@@ -197,8 +197,8 @@ static void invite(struct search *search, struct rb_interest *interest)
         consider(search, interest->cohort);
     else if (search->only)
         return;
-    else if (interest->log)
-        search->reach.log = interest->log;
+    else if (interest->keeper)
+        search->reach.keeper = interest->keeper;
     else if (outlet && !outlet->over)
         seat(search, outlet, outlet->terms.policy == RB_BLOCK);
 }
@@ -291,10 +291,10 @@ bool rb_outlet_wants_any(struct rb_outlet *outlet, struct rb_range records)
 struct rb_reach rb_audience_of_logs(struct rb_router *router)
 {
     struct rb_reach reach = start(router, 0).reach;
-    for (size_t i = 0; i < RB_COUNT(&router->matches, struct rb_list *) && !reach.log; i++)
+    for (size_t i = 0; i < RB_COUNT(&router->matches, struct rb_list *) && !reach.keeper; i++)
         RB_EACH (node, RB_ITEMS(&router->matches, struct rb_list *)[i])
-            if (!reach.log)
-                reach.log = RB_CONTAINER(node, struct rb_interest, in_trie)->log;
+            if (!reach.keeper)
+                reach.keeper = RB_CONTAINER(node, struct rb_interest, in_trie)->keeper;
     return reach;
 }
 

@@ -24,7 +24,7 @@ struct rb_reach {
     uint64_t overflow;        /* a record this small would fit one that overflows */
     bool waits;               /* the record has to wait for room */
     uint64_t holder;          /* then the id of an outlet that is to blame, or 0 */
-    struct rb_log *log;       /* the one that keeps it, or NULL */
+    struct rb_keeper *keeper; /* of the log that keeps it, or NULL */
 };
 
 /* For a record whose patterns are the router's `matches`, and whose filters its `passed`. */

@@ -4,7 +4,7 @@
 
 #include "mq/outlet.h"
 
-#define REPLAY_RING_SIZE (1 << 20)
+#define REPLAY_RING_SIZE (4 << 20)
 
 static void note_held(struct rb_inlet *inlet)
 {
@@ -44,7 +44,7 @@ static uint64_t taken(const struct rb_inlet *inlet)
     struct rb_node *unsynced = inlet->source.appends.first;
     if (!unsynced)
         return routed_in_credit(inlet);
-    uint64_t position = RB_CONTAINER(unsynced, struct rb_append, in_source)->position;
+    uint64_t position = RB_CONTAINER(unsynced, struct rb_append, in_source)->run.position;
     return rb_min(routed_in_credit(inlet), position - inlet->resumption.base);
 }
 
@@ -199,7 +199,8 @@ static void route(struct rb_inlet *inlet)
         note_held(inlet);
     } else if (!inlet->overdraft) {
         note_caught_up(inlet);
-        if (!inlet->input && !inlet->replaying)
+        /* Nobody would send a replay's records again, so it stays until they are committed. */
+        if (!inlet->input && !inlet->replaying && !(inlet->cursor && inlet->source.appends.first))
             retire(inlet);
     }
 }
@@ -255,9 +256,12 @@ static void on_fault(struct rb_source *source, const char *fault)
         rb_input_tell_fault(inlet->input, fault);
 }
 
-static void on_synced(struct rb_source *source)
+static void on_committed(struct rb_source *source)
 {
-    tell_taken(RB_CONTAINER(source, struct rb_inlet, source));
+    struct rb_inlet *inlet = RB_CONTAINER(source, struct rb_inlet, source);
+    tell_taken(inlet);
+    if (inlet->cursor && !source->appends.first)
+        on_arrived(inlet);
 }
 
 static void on_repaid(struct rb_hold *hold)
@@ -304,7 +308,7 @@ enum rb_status rb_inlet_create(struct rb_router *router, struct rb_conn *conn, u
         .router = router,
         .terms = terms,
         .resumption = resumption,
-        .source = {.key = resumption.key, .on_fault = on_fault, .on_synced = on_synced},
+        .source = {.on_fault = on_fault, .on_committed = on_committed},
         .paused = true,
         .made_at = rb_now(),
         .limit = UINT64_MAX,
@@ -324,7 +328,7 @@ enum rb_status rb_inlet_create(struct rb_router *router, struct rb_conn *conn, u
     return rb_leave(status);
 }
 
-enum rb_status rb_inlet_create_replay(struct rb_router *router, struct rb_log *stage,
+enum rb_status rb_inlet_create_replay(struct rb_router *router, struct rb_log *stage, uint64_t key,
                                       struct rb_inlet **result)
 {
     struct rb_ring *ring = rb_ring_create(REPLAY_RING_SIZE);
@@ -332,6 +336,8 @@ enum rb_status rb_inlet_create_replay(struct rb_router *router, struct rb_log *s
         return RB_SYSTEM;
     struct rb_inlet *inlet = rb_alloc(sizeof *inlet);
     *inlet = (struct rb_inlet){.router = router,
+                               .resumption.key = key,
+                               .source = {.on_fault = on_fault, .on_committed = on_committed},
                                .replaying = true,
                                .ring = ring,
                                .limit = UINT64_MAX,

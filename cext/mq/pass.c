@@ -193,13 +193,15 @@ static void queue_in_backlog(struct pass *pass, struct rb_cohort *cohort, uint64
     rb_cohort_add(cohort, load, traffic, (struct rb_origin){.vault = terms->vault});
 }
 
-/* The hold keeps the publisher's credit back until the records are synced. */
-static void queue_in_log(struct pass *pass, struct rb_log *log, uint64_t size)
+/* The hold keeps the publisher's credit back until the records are committed. */
+static void queue_in_log(struct pass *pass, struct rb_keeper *keeper, uint64_t size)
 {
     struct rb_inlet *inlet = pass->inlet;
-    rb_log_append(log, &inlet->source, hold_on(pass, size, false),
-                  (struct rb_bytes){pass->next - size, size},
-                  inlet->resumption.base + pass->origin + pass->position - size);
+    uint64_t start = pass->position - size;
+    struct rb_run run = {{hold_on(pass, size, false), start, size},
+                         inlet->resumption.key,
+                         inlet->resumption.base + pass->origin + start};
+    rb_keeper_append(keeper, &inlet->source, run);
 }
 
 /* Queues the `size` bytes before `next`. */
@@ -257,13 +259,13 @@ static enum rb_step take_run(struct pass *pass, uint64_t room, uint64_t least,
 static enum rb_step route_to_log(struct pass *pass, uint64_t room)
 {
     struct rb_inlet *inlet = pass->inlet;
-    struct rb_log *log =
-        inlet->terms.stage ? inlet->terms.stage : rb_audience_of_logs(pass->router).log;
+    struct rb_keeper *keeper =
+        inlet->terms.stage ? inlet->terms.stage : rb_audience_of_logs(pass->router).keeper;
     struct rb_traffic traffic;
     uint64_t start = pass->position;
     enum rb_step step = take_run(pass, room, 0, &traffic);
-    if (log)
-        queue_in_log(pass, log, pass->position - start);
+    if (keeper)
+        queue_in_log(pass, keeper, pass->position - start);
     if (inlet->terms.stage)
         rb_traffic_add(&inlet->traffic, traffic);
     return step;
@@ -348,7 +350,7 @@ static enum rb_step route_to_all(struct pass *pass)
     /* A call that fails must have no effect, or a retry would double it. */
     if (record->kind == RB_REQUEST && !rb_fifo_size(&router->audience)) {
         say_no_responders(pass);
-        reach.log = NULL;
+        reach.keeper = NULL;
     }
     uint64_t start = pass->position;
     bool overdraws = record->size > reach.in_line;
@@ -357,11 +359,11 @@ static enum rb_step route_to_all(struct pass *pass)
     enum rb_step step = take_run(pass, record->kind == RB_PLAIN ? rb_min(room, reach.copied) : 0,
                                  reach.overflow, &traffic);
     queue_run(pass, pass->position - start, traffic);
-    if (reach.log && !pass->inlet->cursor)
-        queue_in_log(pass, reach.log, pass->position - start);
+    if (reach.keeper && (!pass->inlet->cursor || pass->inlet->resumption.key))
+        queue_in_log(pass, reach.keeper, pass->position - start);
     rb_traffic_add(&pass->inlet->traffic, traffic);
     rb_traffic_add(&router->stats.in, traffic);
-    if (!reach.log && !rb_fifo_size(&router->audience))
+    if (!reach.keeper && !rb_fifo_size(&router->audience))
         router->stats.unmatched += traffic.messages;
     if (overdraws) {
         pass->overdrawn_bytes += pass->position - start;

@@ -81,11 +81,11 @@ struct rb_router_stats rb_router_read_stats(struct rb_router *router)
     return stats;
 }
 
-struct rb_interest *rb_router_add_log(struct rb_router *router, struct rb_log *log,
+struct rb_interest *rb_router_add_log(struct rb_router *router, struct rb_keeper *keeper,
                                       struct rb_bytes pattern)
 {
     struct rb_interest *interest = rb_alloc(sizeof *interest);
-    interest->log = log;
+    interest->keeper = keeper;
     rb_lock();
     rb_trie_add(&router->trie, pattern, &interest->in_trie);
     rb_unlock();

@@ -18,6 +18,7 @@
 #include "base/clock.h"
 #include "buffer/input.h"
 #include "mq/filter/index.h"
+#include "mq/keeper.h"
 #include "mq/log/cursor.h"
 #include "mq/permit.h"
 
@@ -101,7 +102,7 @@ struct rb_interest {
     struct rb_node in_trie, in_outlet;
     struct rb_outlet *outlet;
     struct rb_cohort *cohort;
-    struct rb_log *log;
+    struct rb_keeper *keeper;
     struct rb_filter_set *filter_set;
     struct rb_rule *rule;
 };
@@ -131,7 +132,7 @@ struct rb_terms {
     uint64_t user;
     uint64_t vault; /* the id of the client's, or 0 */
     struct rb_permit *permit;
-    struct rb_log *stage; /* or NULL. It takes all the records. */
+    struct rb_keeper *stage; /* or NULL. It takes all the records. */
 };
 
 /* A large record counts against the budget only while it is in the second of these. */
@@ -249,7 +250,7 @@ struct rb_router_stats rb_router_read_stats(struct rb_router *router);
 void rb_router_begin_closing(struct rb_router *router);
 void rb_router_destroy(struct rb_router *router);
 /* The log keeps the topics that match `pattern`, which no other log does, until it is removed. */
-struct rb_interest *rb_router_add_log(struct rb_router *router, struct rb_log *log,
+struct rb_interest *rb_router_add_log(struct rb_router *router, struct rb_keeper *keeper,
                                       struct rb_bytes pattern);
 void rb_router_remove_log(struct rb_router *router, struct rb_interest *interest);
 
@@ -257,7 +258,8 @@ void rb_router_remove_log(struct rb_router *router, struct rb_interest *interest
 enum rb_status rb_inlet_create(struct rb_router *router, struct rb_conn *conn, uint32_t bid,
                                uint64_t size, struct rb_terms terms,
                                struct rb_resumption resumption, struct rb_inlet **result);
-enum rb_status rb_inlet_create_replay(struct rb_router *router, struct rb_log *stage,
+/* With a `key`, the records go to their logs too, as that stream. */
+enum rb_status rb_inlet_create_replay(struct rb_router *router, struct rb_log *stage, uint64_t key,
                                       struct rb_inlet **result);
 void rb_inlet_pause(struct rb_inlet *inlet, bool paused);
 /* Reading them while it is held sets `watched`, and otherwise clears it, if `watch` is set. */

@@ -16,9 +16,4 @@ struct rb_range rb_shelf_claim(struct rb_shelf *shelf, uint64_t size, uint64_t b
 /* Ranges that are held stay valid. */
 void rb_shelf_free(struct rb_shelf *shelf);
 
-static inline uint8_t *rb_range_bytes(struct rb_range range)
-{
-    return rb_ring_at(range.hold->ring, range.start);
-}
-
 #endif

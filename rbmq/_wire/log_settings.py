@@ -4,6 +4,9 @@ from typing import Annotated
 
 from rocketnet._core import Table, quote, values
 
+MOST_COPIES = 9
+MOST_SHARDS = 64
+
 
 def patterns(value: object) -> tuple[str, ...]:
     """Read a list of patterns, or one. The broker checks their form."""
@@ -24,3 +27,8 @@ class LogSettings(Table, frozen=True):
         int | None, values.or_none(values.within(values.parse_size, "4KiB", "4096TiB"))
     ] = None
     until_done: Annotated[bool, values.flag] = False
+    # None is 3 in a cluster, and otherwise 1.
+    copies: Annotated[int | None, values.or_none(values.within(values.count, 1, MOST_COPIES))] = (
+        None
+    )
+    shards: Annotated[int, values.within(values.count, 1, MOST_SHARDS)] = 1

@@ -16,7 +16,17 @@ from rocketnet._core import UsageError
 
 VERSION = 1
 """What every client and broker can do. A broker refuses any other, so additions leave it at 1."""
-CAPABILITIES: tuple[str, ...] = ("end", "epochs", "gaps", "manage", "queues", "resume", "rewind")
+CAPABILITIES: tuple[str, ...] = (
+    "cluster",
+    "end",
+    "epochs",
+    "gaps",
+    "manage",
+    "queues",
+    "resume",
+    "rewind",
+    "shards",
+)
 """The additions to that version which this release understands, as a client and as a broker."""
 INBOX = 0
 """The id of the buffer in which a subscriber gets messages, and a publisher replies."""
@@ -31,7 +41,7 @@ REPLY_ADDRESSES = range(1 << 32, 1 << 53)
 
 Role: TypeAlias = Literal["publisher", "subscriber", "admin"]
 OnSlow: TypeAlias = Literal["block", "drop", "disconnect"]
-Document: TypeAlias = Literal["stats", "logs", "extents"]
+Document: TypeAlias = Literal["stats", "logs", "extents", "cluster"]
 Way: TypeAlias = Literal["inbox", "vault"]
 """The streams from the broker to a client that has a session."""
 _Name: TypeAlias = Annotated[str, msgspec.Meta(max_length=MAX_NAME)]
@@ -39,6 +49,7 @@ _ReplyAddress: TypeAlias = Annotated[
     int, msgspec.Meta(ge=REPLY_ADDRESSES.start, lt=REPLY_ADDRESSES.stop)
 ]
 _Position: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
+_Shard: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=1 << 16)]
 _Bid: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
 _Id: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}\Z")]
 _Stage: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}-[0-9a-f]{32}\Z")]
@@ -85,7 +96,7 @@ class Roster(Control):
 
 class Hello(Request):
     version: int
-    role: Role
+    role: Role | Literal["broker"]
     name: _Name | None = None
     identity: _Name | None = None
     """A secret that stays the same when the client reconnects."""
@@ -105,6 +116,8 @@ class Hello(Request):
     """Of its inbox, until it attaches one."""
     leaving: bool = False
     """It is closing, and has come only to deliver what it has."""
+    shard: _Shard | None = None
+    """Of `log`. A client that names none knows of no shards."""
 
     def __repr__(self) -> str:
         return f"<Hello of the {self.role} {self.name!r}>"
@@ -229,6 +242,7 @@ class DeadJobs(GroupRequest):
 
     limit: Annotated[int, msgspec.Meta(ge=1, lt=1 << 62)]
     after: _Position = 0
+    shard: _Shard | None = None
 
 
 class Redrive(GroupRequest):
@@ -259,6 +273,11 @@ class Query(Request):
     """Has a JSON document made, which `More` fetches."""
 
     what: Document
+    log: _Name | None = None
+    """For "extents": the only log that is wanted."""
+
+    def needs(self) -> str | None:
+        return "cluster" if self.what == "cluster" else None
 
 
 class More(Request):
@@ -271,8 +290,12 @@ class CreateLog(Request):
     max_age: float | None = None
     max_size: int | None = None
     until_done: bool = False
+    copies: int | None = None
+    shards: int = 1
 
     def needs(self) -> str | None:
+        if self.shards != 1 or self.copies not in (None, 1):
+            return "shards" if self.shards != 1 else "cluster"
         return "manage" if self.until_done else None
 
 
@@ -293,6 +316,10 @@ class UpdateLog(ManageRequest):
     max_age: float | UnsetType | None = UNSET
     max_size: int | UnsetType | None = UNSET
     until_done: bool | UnsetType = UNSET
+    copies: int | UnsetType | None = UNSET
+
+    def needs(self) -> str:
+        return "manage" if self.copies is UNSET else "cluster"
 
 
 class ResetConsumer(ManageRequest):
@@ -301,6 +328,11 @@ class ResetConsumer(ManageRequest):
     offset: _Position | Literal["earliest", "latest"]
     time: _Position = 0
     """With `offset`, its new place, as for `Read`."""
+    shard: _Shard | None = None
+    """None for all."""
+
+    def needs(self) -> str:
+        return "shards" if self.shard else "manage"
 
 
 class DeleteConsumer(ManageRequest):
@@ -312,6 +344,15 @@ class Backup(ManageRequest):
     """Has a copy of the data directory sent to the client's subscription `bid`, in pieces."""
 
     bid: _Bid
+
+
+class RemoveBroker(Request):
+    """Starts to move a broker's copies to the others. It has gone once "cluster" lacks it."""
+
+    broker: _Name
+
+    def needs(self) -> str:
+        return "cluster"
 
 
 class Include(Request):
@@ -365,6 +406,10 @@ class Ok(Control):
     """For `Join`: how it has changed which messages are the group's jobs."""
     count: _Position = 0
     """Of dead jobs that were redriven or purged. For `Flush`, of answers that came too late."""
+    shards: _Shard = 0
+    """For `DeadJobs`, and a `Hello` that names a shard: how many the log has."""
+    addresses: tuple[str, ...] = ()
+    """For `Hello`: those of the cluster's brokers."""
 
 
 class Refused(Control):
@@ -381,10 +426,11 @@ class Refused(Control):
 
 
 class Held(Control):
-    """To a publisher: a subscriber has been holding it back."""
+    """To a publisher: a subscriber has been holding it back, or else a log, for `reason`."""
 
     subscriber: str
     seconds: float
+    reason: str = ""
 
 
 class Waiting(Control):
@@ -406,8 +452,9 @@ class Closing(Control):
 News: TypeAlias = Held | Roster | Waiting | Closing
 SessionRequest: TypeAlias = Attach | Ready
 AnyGroupRequest: TypeAlias = DeadJobs | Redrive | PurgeDead | DeleteGroup
-_LogRequest: TypeAlias = CreateLog | UpdateLog | DeleteLog | ResetConsumer | DeleteConsumer
-AdminRequest: TypeAlias = Query | _LogRequest | Backup | Include | Apply | AnyGroupRequest
+PlaceRequest: TypeAlias = ResetConsumer | DeleteConsumer | AnyGroupRequest
+_LogRequest: TypeAlias = CreateLog | UpdateLog | DeleteLog | PlaceRequest
+AdminRequest: TypeAlias = Query | _LogRequest | Backup | Include | Apply | RemoveBroker
 SubscriberRequest: TypeAlias = (
     Subscribe | Where | Unsubscribe | Epochs | Read | Commit | Join | Flush
 )

@@ -1,6 +1,6 @@
 """The requests of admins. All but those that Spark makes for its own user need `admin`."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeAlias
 
 from msgspec import UNSET
@@ -14,19 +14,21 @@ from rbmq._wire.protocol import (
     CreateLog,
     DeadJobs,
     DeleteConsumer,
-    DeleteGroup,
     DeleteLog,
+    GroupRequest,
     Include,
     Ok,
-    PurgeDead,
+    PlaceRequest,
     Query,
-    Redrive,
+    RemoveBroker,
     ResetConsumer,
     UpdateLog,
 )
 from rbmq.broker._client import Client
+from rbmq.broker._logs.logs import Logs
 from rbmq.broker._logs.stages import MOST_STAGES
 from rbmq.broker._logs.storage import Storage
+from rocketnet._core import UsageError
 
 Later: TypeAlias = Coroutine[None, None, Ok | None]
 """An answer that has to wait for the disk."""
@@ -38,36 +40,31 @@ def administer(
     user = client.user
     match request:
         case Query("extents"):
-            logs = storage.logs.readable_by(user)
-            return client.announce([log.extent() | {"epochs": log.history.epochs} for log in logs])
-        case Query(what):
+            return _announce(client, storage.logs.extents(user, request.log))
+        case Query("logs"):
             user.check_admin()
-            return client.announce(stats() if what == "stats" else storage.logs.entries())
-        case CreateLog(name, topics, max_age, max_size, until_done):
+            return _announce(client, storage.logs.entries())
+        case Query("stats"):
             user.check_admin()
-            settings = LogSettings.read(
-                topics=topics, max_age=max_age, max_size=max_size, until_done=until_done
-            )
-            return storage.logs.create(name, settings)
+            return client.announce(stats())
+        case Query() | RemoveBroker():
+            user.check_admin()
+            raise UsageError("this broker is in no cluster; it would have [cluster] or --etcd")
+        case CreateLog(name):
+            user.check_admin()
+            return storage.logs.create(name, LogSettings.read(**_settings_in(request)))
         case UpdateLog(name):
             user.check_admin()
-            given = {key: getattr(request, key) for key in LogSettings.__struct_fields__}
-            return storage.logs.update(name, {k: v for k, v in given.items() if v is not UNSET})
-        case ResetConsumer(log):
-            user.check_admin()
-            return storage.logs.named(log).reset_consumer(request)
-        case DeleteConsumer(log, name):
-            user.check_admin()
-            return storage.logs.named(log).delete_consumer(name)
+            return storage.logs.update(name, _settings_in(request))
         case Backup(bid):
             user.check_admin()
             return storage.backups.start(client.link, bid)
         case DeleteLog(name):
             user.check_admin()
             return storage.logs.delete(name)
-        case DeadJobs() | Redrive() | PurgeDead() | DeleteGroup():
+        case ResetConsumer() | DeleteConsumer() | GroupRequest():
             user.check_admin()
-            return storage.logs.named(request.log).queues.administer(client, request)
+            return _administer_place(client, storage.logs, request)
         case Include(stage):
             if len(client.included) >= MOST_STAGES:
                 raise LogError(f"a commit has at most {MOST_STAGES:,} stages")
@@ -78,3 +75,21 @@ def administer(
             user.publish.check(request.topic)
             request.writer = user.own(request.writer)
             return storage.stages.apply(request, stages)
+
+
+def _settings_in(request: CreateLog | UpdateLog) -> dict[str, object]:
+    given = {key: getattr(request, key, UNSET) for key in LogSettings.__struct_fields__}
+    return {key: value for key, value in given.items() if value is not UNSET}
+
+
+async def _announce(client: Client, document: Awaitable[object]) -> Ok:
+    return client.announce(await document)
+
+
+async def _administer_place(client: Client, logs: Logs, request: PlaceRequest) -> Ok:
+    reply = await logs.administer(request)
+    if not isinstance(request, DeadJobs):
+        return Ok(count=reply.count)
+    answer = client.announce(reply.graves)
+    answer.shards = logs.settings_of(request.log).shards
+    return answer

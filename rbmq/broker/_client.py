@@ -5,23 +5,30 @@ import hashlib
 import logging
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
 from rbmq._wire import protocol
 from rbmq._wire.protocol import PART_SIZE, AnyRequest, Control, Ok, OnSlow, Refused, Role
 from rbmq.broker._access.users import NOBODY, Permission
-from rbmq.broker._logs.log import Log
+from rbmq.broker._logs.keeper import Keeper
 from rbmq.broker._monitoring.drops import Drops
 from rbmq.broker._routing import Inlet, Outlet, Sender
 from rocketbufs import BufferFull, Closed, Connection, ConnectionLost
-from rocketnet._core import IN
+from rocketnet._core import IN, UsageError
 
 if TYPE_CHECKING:
-    from rbmq.broker._logs.kept_log import KeptLog
+    from rbmq.broker._logs.shown_log import ShownLog
 
 _log = logging.getLogger("rbmq.broker")
+
+
+class OpenStage(NamedTuple):
+    name: str
+    keeper: Keeper
+    key: int | None = None
+    """That of its publisher's first stream, in place of the usual one. It may have no other."""
 
 
 class Client:
@@ -44,11 +51,16 @@ class Client:
         """A subscriber's messages, or the replies to a publisher."""
         self.vault: Outlet | None = None
         """It has one if it has a session."""
-        self.log: KeptLog | None = None
-        """The one that a subscriber reads."""
+        self.reads: tuple[str, int] | None = None
+        """The log and the shard that a subscriber reads."""
+        self.log: ShownLog | None = None
+        """The copy of that shard which serves it, unless that is on another broker."""
+        self.is_relayed = False
+        """Another broker has passed it on."""
+        self.stream_keys: set[int] = set()
         self.group: str | None = None
         """That of a worker."""
-        self.stage: tuple[str, Log] | None = None
+        self.stage: OpenStage | None = None
         self.where = ""
         """The pieces so far of the filter for its next `Subscribe`."""
         self.included: list[str] = []
@@ -76,6 +88,10 @@ class Client:
         return Sender(self.role != "publisher", resumes, user, self.vault.id if self.vault else 0)
 
     def key_of_stream(self, bid: int) -> int:
+        if self.stage and self.stage.key is not None:
+            if bid:
+                raise UsageError("the publisher to a stage has one buffer, whose id is 0")
+            return self.stage.key
         name = f"{bid}:{self.identity}".encode()
         return int.from_bytes(hashlib.blake2b(name, digest_size=8).digest(), "little")
 
@@ -134,7 +150,7 @@ class Client:
             self.evicted = True
             cause = "max_stall" if self.on_slow == "block" else 'on_slow="disconnect"'
             _log.warning("cut off the slow subscriber %r (%s)", self.label, cause)
-        for pattern in () if self.log else self.outlet.patterns:
+        for pattern in () if self.reads else self.outlet.patterns:
             self.outlet.unsubscribe(pattern)
         return True
 
@@ -148,7 +164,7 @@ class Client:
 
     def warn_of_undelivered(self) -> None:
         unconfirmed = self.outlet.stats().unconfirmed if self.outlet else 0
-        if not self.log and (size := unconfirmed or self.link.unsent):
+        if not self.reads and (size := unconfirmed or self.link.unsent):
             _log.warning("closing with %d bytes not delivered to %r", size, self.label)
 
     def close_outlets(self) -> None:

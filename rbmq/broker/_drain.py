@@ -64,7 +64,9 @@ class Drain:
 
 def _may_lack_data(client: Client) -> bool:
     """Those with a session have confirmed all that they will."""
-    return not (client.log or client.vault) and bool(client.link.unsent or client.link.unconfirmed)
+    return not (client.reads or client.vault) and bool(
+        client.link.unsent or client.link.unconfirmed
+    )
 
 
 def _is_flushed(client: Client, flush: int) -> bool:

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from rbmq._wire.errors import LogError
 from rbmq._wire.protocol import Held, Open
 from rbmq.broker._access.limits import check_buffers
 from rbmq.broker._client import Client
@@ -82,7 +83,7 @@ class Inlets:
             request.size,
             client.sender,
             (client.key_of_stream(request.bid), base, max(0, routed - base)),
-            client.stage and client.stage[1],
+            client.stage and client.stage.keeper,
             client.may_send.permit,
         )
         self._progress.pop(key, None)
@@ -130,10 +131,13 @@ class Inlets:
     def _is_held(self, entry: _Entry) -> bool:
         return entry.may_be_held and not self._flowing.is_set()
 
-    async def replay(self, stage: Log) -> None:
-        """Route all that a stage holds to live subscribers, at their pace."""
+    async def replay(self, stage: Log, key: int = 0) -> None:
+        """Route all that a stage holds to live subscribers, at their pace.
+
+        With a `key`, its logs get it too, as that stream, and this returns once they have it.
+        """
         await self._flowing.wait()
-        inlet, done = Inlet.replay(self._router, stage), asyncio.Event()
+        inlet, done = Inlet.replay(self._router, stage, key), asyncio.Event()
 
         def watch(token: int) -> None:
             if inlet.stats().done:
@@ -146,7 +150,10 @@ class Inlets:
         self._replays.add(inlet)
         try:
             await done.wait()
-            if missed := stage.stats().next_offset - inlet.stats().messages:
+            missed = stage.stats().next_offset - inlet.stats().messages
+            if missed and key:
+                raise LogError("a stage cannot be read, or has a message above max_message_size")
+            if missed:
                 _log.error(
                     "live subscribers miss %d committed messages, which only the log has: their "
                     "stage cannot be read, or one is above max_message_size",

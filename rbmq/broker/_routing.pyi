@@ -2,6 +2,7 @@ from typing import NamedTuple, Self, final
 
 from rbmq._filter.compiled import Filter
 from rbmq._wire.permit import Permit
+from rbmq.broker._logs.keeper import Keeper
 from rbmq.broker._logs.log import Log
 from rbmq.broker._router import Router
 from rocketnet._core import Handle, Link, Mailbox
@@ -51,11 +52,11 @@ class Inlet(Handle):
         size: int,
         sender: Sender,
         resumption: tuple[int, int, int],
-        stage: Log | None,
+        stage: Keeper | None,
         permit: Permit | None,
     ) -> Inlet: ...
     @staticmethod
-    def replay(router: Router, stage: Log) -> Inlet: ...
+    def replay(router: Router, stage: Log, key: int) -> Inlet: ...
     def bind(self, mailbox: Mailbox, token: int) -> None: ...
     def stats(self, watch: bool = False) -> InletStats: ...
     def stop(self) -> None: ...

@@ -48,6 +48,7 @@ from c_mq cimport (
 from rbmq._filter.compiled cimport Filter
 from rbmq._wire.encoding cimport encode_topic
 from rbmq._wire.permit cimport Permit, core_of
+from rbmq.broker._logs.keeper cimport Keeper
 from rbmq.broker._logs.log cimport Log
 from rbmq.broker._router cimport Router
 from rocketnet._core.calls cimport Handle, check, is_ours
@@ -85,7 +86,7 @@ cdef class Inlet(Handle):
 
     cdef rb_inlet *inlet
     cdef Router router
-    cdef Log stage
+    cdef Handle stage
     cdef Permit permit
 
     @staticmethod
@@ -96,7 +97,7 @@ cdef class Inlet(Handle):
         uint64_t size,
         sender,
         tuple resumption not None,
-        Log stage,
+        Keeper stage,
         Permit permit,
     ):
         """Subscribes to one of a client's buffers, and starts paused.
@@ -109,17 +110,17 @@ cdef class Inlet(Handle):
             sender.replies, sender.resumes, sender.user, sender.vault, core_of(permit), NULL
         )
         if stage is not None:
-            terms.stage = stage.log
+            terms.stage = &stage.keeper
         self.router, self.stage, self.permit = router, stage, permit
         check(rb_inlet_create(router.router, link.conn, bid, size, terms, start, &self.inlet))
         return self
 
     @staticmethod
-    def replay(Router router not None, Log stage not None):
-        """Brings live subscribers all that a stage holds."""
+    def replay(Router router not None, Log stage not None, uint64_t key):
+        """Brings live subscribers all that a stage holds, and with a `key` its logs too."""
         cdef Inlet self = Inlet.__new__(Inlet)
         self.router, self.stage = router, stage
-        check(rb_inlet_create_replay(router.router, stage.log, &self.inlet))
+        check(rb_inlet_create_replay(router.router, stage.log, key, &self.inlet))
         return self
 
     def __dealloc__(self):

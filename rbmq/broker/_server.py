@@ -118,7 +118,7 @@ class Server:
         refused = dict(self._refused)
         refused["handshake"] += sum(listener.refusals for listener in self._listeners)
         more = {"connections": self._admitted(), "refused": refused}
-        logs = self._storage.logs.entries(most_consumers)
+        logs = self._storage.logs.own_entries(most_consumers)
         return (
             self._router.stats() | more | clients | {"groups": self._groups.entries(), "logs": logs}
         )
@@ -130,7 +130,7 @@ class Server:
         return self._drops.latest_first()
 
     def faults(self) -> list[str]:
-        logs = ((each.name, each.fault) for each in self._storage.logs)
+        logs = ((each.name, each.fault) for each in self._storage.logs.led())
         outages = [each.outage for each in self._listeners if each.outage]
         return outages + [f"the log {name!r} is in trouble: {why}" for name, why in logs if why]
 
@@ -234,7 +234,7 @@ class Server:
         self._dispatcher.remove(client.id)
         self._inlets.orphan(client)
         if client.stage:
-            self._spawn(self._storage.stages.leave(client.stage[0]))
+            self._spawn(self._storage.stages.leave(client.stage.name))
 
     def _carry_out(self, client: Client, request: AnyRequest) -> Ok | Refused | Later | None:
         outlet = client.outlet if client.role == "subscriber" and not client.group else None
@@ -335,13 +335,15 @@ class Server:
             except Error:
                 await self._storage.stages.leave(name)
                 raise
-        client.stage = name, stage
+        client.stage = stage
         return welcome
 
     def _admit(self, client: Client, hello: Hello) -> Ok:
         welcome = Ok()
         if hello.role == "subscriber" and hello.log is not None:
-            client.log = self._storage.logs.named(hello.log, client.user)
+            shards = self._storage.logs.check_reader(hello.log, hello.shard, client.user)
+            client.reads, welcome.shards = (hello.log, hello.shard or 0), shards
+            client.log = self._storage.logs.shards_of(hello.log)[hello.shard or 0]
         elif hello.role == "subscriber":
             client.on_slow = hello.on_slow
         if self._sessions.is_for(hello):

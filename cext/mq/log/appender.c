@@ -3,11 +3,10 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "mq/log/log.h"
+#include "mq/log/copies.h"
 #include "mq/log/times.h"
 #include "mq/log/walk.h"
 
-#define GROUP_SIZE (UINT64_C(8) << 20)
 #define RETRY_AFTER (250 * RB_MILLISECOND)
 
 /* Gives up the lock, until `end`. */
@@ -15,9 +14,9 @@ static enum rb_status begin(struct rb_log *log)
 {
     log->writing_time = rb_log_next_time(log);
     rb_unlock();
-    enum rb_status status = rb_draft_begin(&log->draft, log->next_offset, log->writing_time);
+    enum rb_status status = rb_draft_begin(&log->draft, log->synced_offset, log->writing_time);
     if (!status && log->new_epoch &&
-        !(status = rb_file_create_epoch(&log->folder, log->next_offset, log->new_epoch)))
+        !(status = rb_file_create_epoch(&log->folder, log->synced_offset, log->new_epoch)))
         log->new_epoch = 0;
     return status;
 }
@@ -30,30 +29,55 @@ static enum rb_status end(struct rb_log *log, enum rb_status status)
     return status;
 }
 
-/* Makes a draft that has been synced part of the log. */
-static void publish(struct rb_log *log)
+void rb_log_take_draft(struct rb_log *log)
 {
     struct rb_draft *draft = &log->draft;
-    struct rb_file *file = rb_log_file(log, rb_log_file_count(log) - 1);
-    if (file->end == draft->file.end)
+    struct rb_file *file = rb_log_newest(log);
+    uint64_t size = draft->file.end - file->synced;
+    if (!size)
         return;
     log->last_moment = rb_moment();
-    if (file->end == file->start)
+    if (file->synced == file->start)
         log->first_moment = log->last_moment;
-    log->size += draft->file.end - file->end;
+    log->size += size;
     if (log->quota) {
-        log->quota->used += draft->file.end - file->end;
-        log->charged += draft->file.end - file->end;
+        log->quota->used += size;
+        log->charged += size;
     }
-    file->end = draft->file.end;
-    log->next_offset = draft->offset;
+    file->synced = draft->file.end;
+    log->synced_offset = draft->offset;
     log->last_time = draft->time;
+    rb_fifo_append(&log->stops, rb_fifo_front(&draft->stops), rb_fifo_size(&draft->stops));
     struct rb_fifo marks = {0};
     rb_marks_list(&draft->marks, &marks);
     for (size_t i = 0; i < RB_COUNT(&marks, struct rb_mark); i++)
         rb_marks_put(&log->marks, RB_ITEMS(&marks, struct rb_mark) + i);
     rb_fifo_free(&marks);
+    rb_log_wake_feeds(log);
+    rb_log_advance(log);
+}
+
+void rb_log_advance(struct rb_log *log)
+{
+    uint64_t before = log->next_offset;
+    uint64_t end = log->copies.exist ? rb_copies_agree(log) : log->synced_offset;
+    for (const struct rb_stop *stop = rb_fifo_front(&log->stops);
+         rb_fifo_size(&log->stops) && stop->offset <= end; stop = rb_fifo_front(&log->stops)) {
+        rb_log_find_file(log, stop->file)->end = stop->position;
+        log->next_offset = stop->offset;
+        rb_fifo_drop(&log->stops, sizeof *stop);
+    }
+    RB_EACH (node, &log->written) {
+        if (rb_append_at(node)->end > end)
+            break;
+        rb_append_finish(rb_append_at(node));
+    }
+    if (log->next_offset == before)
+        return;
     rb_log_wake_errands(log);
+    if (log->copies.exist && rb_log_file_count(log) > 1 &&
+        before <= rb_log_file(log, 1)->first_offset)
+        rb_signal_wake(&log->work); /* retention may have waited for this */
 }
 
 /* ---- Appends ---- */
@@ -70,15 +94,15 @@ static uint64_t kept_of(const struct rb_log *log, uint64_t key)
     return mark ? mark->value : 0;
 }
 
-static enum rb_status add_append(struct rb_log *log, const struct rb_append *append)
+static enum rb_status add_run(struct rb_log *log, struct rb_run run)
 {
-    uint64_t kept = kept_of(log, append->key);
+    uint64_t kept = kept_of(log, run.key);
+    const uint8_t *records = rb_range_bytes(run.range);
     struct rb_record record;
-    for (uint64_t done = 0;
-         rb_record_read(append->records.data + done, append->records.size - done, &record);) {
+    for (uint64_t done = 0; rb_record_read(records + done, run.range.size - done, &record);) {
         done += record.size;
-        if (append->position + done > kept &&
-            rb_draft_add_record(&log->draft, &record, append->key, append->position + done))
+        if (run.position + done > kept &&
+            rb_draft_add_record(&log->draft, &record, run.key, run.position + done))
             return RB_STORAGE;
     }
     return RB_OK;
@@ -89,7 +113,7 @@ static enum rb_status write_group(struct rb_log *log, const struct rb_list *grou
     enum rb_status status = begin(log);
     RB_EACH (node, group)
         if (!status)
-            status = add_append(log, RB_CONTAINER(node, struct rb_append, in_log));
+            status = add_run(log, rb_append_at(node)->run);
     return end(log, status);
 }
 
@@ -109,13 +133,15 @@ static void tell(struct rb_log *log, struct rb_source *source)
     source->on_fault(source, log->fault);
 }
 
-static void finish_all(struct rb_log *log, struct rb_list *appends)
+/* A resent record has to wait too, since what the log has of it may not be committed. */
+static void await_commit(struct rb_log *log, struct rb_list *group)
 {
-    RB_EACH (node, appends) {
-        struct rb_append *append = RB_CONTAINER(node, struct rb_append, in_log);
-        tell(log, append->source);
-        rb_append_free(append);
+    for (struct rb_node *node; (node = rb_list_pop(group));) {
+        tell(log, rb_append_at(node)->source);
+        rb_append_at(node)->end = log->synced_offset;
+        rb_list_append(&log->written, node);
     }
+    rb_log_advance(log);
 }
 
 /* Queues a group that failed again, ahead of the rest. What a source has left behind goes, all of
@@ -126,22 +152,22 @@ static void put_back(struct rb_log *log, struct rb_list *group)
     for (struct rb_node *node; (node = rb_list_pop(&log->appends));)
         rb_list_append(group, node);
     for (struct rb_node *node; (node = rb_list_pop(group));) {
-        struct rb_append *append = RB_CONTAINER(node, struct rb_append, in_log);
+        struct rb_append *append = rb_append_at(node);
         rb_list_append(&log->appends, node);
         if (append->source)
             tell(log, append->source);
         else
-            rb_append_free(append);
+            rb_append_finish(append);
     }
 }
 
 static enum rb_status serve_appends(struct rb_log *log)
 {
     struct rb_list group = {0};
-    uint64_t size = 0, most = rb_min(GROUP_SIZE, rb_log_file_size(log));
+    uint64_t size = 0, most = rb_log_group_size(log);
     for (struct rb_node *node; size < most && (node = rb_list_pop(&log->appends));) {
         rb_list_append(&group, node);
-        size += RB_CONTAINER(node, struct rb_append, in_log)->records.size;
+        size += rb_append_at(node)->run.range.size;
     }
     enum rb_status status = rb_log_roll(log);
     if (!status && log->quota && log->quota->used + size > log->quota->limit)
@@ -155,8 +181,8 @@ static enum rb_status serve_appends(struct rb_log *log)
     if (status) {
         put_back(log, &group);
     } else {
-        publish(log);
-        finish_all(log, &group);
+        rb_log_take_draft(log);
+        await_commit(log, &group);
     }
     return status;
 }
@@ -221,9 +247,9 @@ static enum rb_status write_commit(struct rb_log *log, struct rb_commit *commit)
         struct part part = RB_ITEMS(&parts, struct part)[i];
         status = add_file(log, commit, part.folder, part.file);
     }
-    if (!status && log->draft.offset - log->next_offset != commit->count)
+    if (!status && log->draft.offset - log->synced_offset != commit->count)
         status = rb_fail(RB_STORAGE, "%" PRIu64 " rows were staged, and the broker has %" PRIu64,
-                         commit->count, log->draft.offset - log->next_offset);
+                         commit->count, log->draft.offset - log->synced_offset);
     if (!status)
         status = rb_draft_commit(&log->draft, commit->mark);
     rb_fifo_free(&parts);
@@ -236,7 +262,7 @@ static void serve_commit(struct rb_log *log)
     if (rb_log_roll(log) || write_commit(log, commit))
         commit->failure = rb_strdup(rb_failure());
     else
-        publish(log);
+        rb_log_take_draft(log);
     commit->done = true;
     rb_signal_wake(&log->signal);
 }
@@ -254,18 +280,22 @@ void *rb_log_run_appender(void *argument)
         bool is_last_try = log->sealing;
         if (log->appends.first && (is_last_try || rb_now() >= retry_at))
             retry_at = serve_appends(log) ? rb_now() + RETRY_AFTER : 0;
+        else if (!log->sealing && rb_copier_has_work(log->copies.copier))
+            rb_copier_serve(log->copies.copier);
         else if (!log->sealing && !has_commit)
             rb_signal_wait(&log->work, log->appends.first ? rb_min(due, retry_at) : due);
         rb_tasks_run();
         if (is_last_try && !log->commits.first && (!log->appends.first || log->fault))
             break;
     }
+    rb_copier_stop(log->copies.copier);
     rb_draft_clear(&log->draft);
     log->sealed = true;
     rb_signal_wake(&log->signal);
     /* Either the log is being deleted, or the sources have left and will send these again. */
     set_fault(log, NULL);
-    finish_all(log, &log->appends);
+    await_commit(log, &log->appends);
+    rb_appends_finish(&log->written);
     rb_leave(RB_OK);
     return NULL;
 }

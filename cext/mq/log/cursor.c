@@ -218,7 +218,7 @@ static void await_time(struct rb_cursor *cursor)
 {
     struct rb_log *log = cursor->log;
     struct rb_span *span = &cursor->span;
-    uint64_t now = log->writing_time ? log->writing_time : rb_wall_time();
+    uint64_t now = rb_log_horizon(log);
     if (now >= span->until_time) {
         span->until = span->offset;
         rb_cursor_wake(cursor);

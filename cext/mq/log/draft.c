@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "mq/log/walk.h"
+
 enum {
     BATCH_SIZE = 64 << 10, /* a batch ends with the record that takes it past this */
     INDEX_EVERY = 64 << 10,
@@ -44,6 +46,7 @@ void rb_draft_clear(struct rb_draft *draft)
     close_files(draft);
     rb_fifo_free(&draft->buffer);
     rb_fifo_free(&draft->entries);
+    rb_fifo_free(&draft->stops);
     rb_marks_free(&draft->marks);
 }
 
@@ -79,6 +82,7 @@ enum rb_status rb_draft_begin(struct rb_draft *draft, uint64_t offset, uint64_t 
     draft->position = draft->file.end;
     draft->batch.size = 0;
     rb_fifo_clear(&draft->buffer);
+    rb_fifo_clear(&draft->stops);
     rb_marks_free(&draft->marks);
     return rb_draft_cut_remains(draft);
 }
@@ -101,21 +105,32 @@ static void open_batch(struct rb_draft *draft, uint32_t flags)
     rb_fifo_extend(&draft->buffer, sizeof draft->batch);
 }
 
-static enum rb_status close_batch(struct rb_draft *draft)
+/* Of the batch that is open. */
+static uint8_t *records_of(const struct rb_draft *draft)
+{
+    return (uint8_t *)rb_fifo_front(&draft->buffer) + rb_fifo_size(&draft->buffer) -
+           draft->batch.size;
+}
+
+/* The batch has the checksum of its records. */
+static enum rb_status seal_batch(struct rb_draft *draft)
 {
     struct rb_batch_header *batch = &draft->batch;
     size_t start = rb_fifo_size(&draft->buffer) - batch->size - sizeof *batch;
     rb_fifo_append(&draft->buffer, RB_BATCH_END, RB_BATCH_END_SIZE);
     uint8_t *bytes = (uint8_t *)rb_fifo_front(&draft->buffer) + start;
-    batch->records_checksum = rb_checksum(0, bytes + sizeof *batch, batch->size);
     batch->blanks = rb_count_blanks(bytes + sizeof *batch, batch->size + RB_BATCH_END_SIZE,
                                     draft->position + start + sizeof *batch);
     batch->checksum = rb_batch_checksum(batch, draft->folder->log_id, draft->position + start);
     memcpy(bytes, batch, sizeof *batch);
     rb_draft_index(draft, batch, draft->position + start);
-    if (!batch->flags)
-        rb_marks_put(&draft->marks, &batch->mark);
     draft->offset += batch->count;
+    if (!batch->flags) {
+        rb_marks_put(&draft->marks, &batch->mark);
+        *RB_PUSH(&draft->stops, struct rb_stop) =
+            (struct rb_stop){draft->offset, batch->time, draft->file.first_offset,
+                             draft->position + rb_fifo_size(&draft->buffer)};
+    }
     batch->size = 0;
     if (rb_fifo_size(&draft->buffer) < WRITE_SIZE)
         return RB_OK;
@@ -126,6 +141,12 @@ static enum rb_status close_batch(struct rb_draft *draft)
         sync_file_range(draft->fd, (off_t)from, (off_t)(draft->position - from),
                         SYNC_FILE_RANGE_WRITE);
     return status;
+}
+
+static enum rb_status close_batch(struct rb_draft *draft)
+{
+    draft->batch.records_checksum = rb_checksum(0, records_of(draft), draft->batch.size);
+    return seal_batch(draft);
 }
 
 enum rb_status rb_draft_add_record(struct rb_draft *draft, const struct rb_record *record,
@@ -164,6 +185,21 @@ enum rb_status rb_draft_commit(struct rb_draft *draft, struct rb_mark mark)
     return close_batch(draft);
 }
 
+uint8_t *rb_draft_open_copy(struct rb_draft *draft, const struct rb_batch_header *original)
+{
+    draft->batch = *original;
+    draft->batch.synced = draft->file.end;
+    draft->time = original->time;
+    rb_fifo_extend(&draft->buffer, sizeof *original + original->size);
+    return records_of(draft);
+}
+
+enum rb_status rb_draft_keep_copy(struct rb_draft *draft)
+{
+    const char *fault = rb_records_fault(records_of(draft), &draft->batch);
+    return fault ? rb_fail(RB_LOST, "protocol error: %s", fault) : seal_batch(draft);
+}
+
 enum rb_status rb_draft_end(struct rb_draft *draft, enum rb_status status)
 {
     if (!status && draft->batch.size)
@@ -184,7 +220,7 @@ enum rb_status rb_draft_end(struct rb_draft *draft, enum rb_status status)
         return rb_fail(status, "%s", reason);
     }
     draft->has_remains = false;
-    draft->file.end = draft->position;
+    draft->file.end = draft->file.synced = draft->position;
     write_entries(draft);
     return RB_OK;
 }

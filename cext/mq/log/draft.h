@@ -6,6 +6,12 @@
 #include "mq/log/file.h"
 #include "mq/record.h"
 
+/* The end of a batch up to which a log can be committed. */
+struct rb_stop {
+    uint64_t offset, time;
+    uint64_t file, position; /* the file by its first offset */
+};
+
 struct rb_draft {
     const struct rb_folder *folder;
     struct rb_file file; /* as far as it is on disk */
@@ -17,7 +23,7 @@ struct rb_draft {
     uint64_t position;     /* in the file, of `buffer` */
     struct rb_fifo buffer; /* batches not yet written; the last one is open if `batch.size` is */
     struct rb_batch_header batch;
-    struct rb_fifo entries;
+    struct rb_fifo entries, stops;
     struct rb_marks marks; /* those that it adds */
 };
 
@@ -39,6 +45,9 @@ enum rb_status rb_draft_add_record(struct rb_draft *draft, const struct rb_recor
 enum rb_status rb_draft_add_uncommitted(struct rb_draft *draft, struct rb_bytes records,
                                         uint32_t count);
 enum rb_status rb_draft_commit(struct rb_draft *draft, struct rb_mark mark);
+/* Adds a batch of another copy of the log. The caller fills in the records, and then keeps it. */
+uint8_t *rb_draft_open_copy(struct rb_draft *draft, const struct rb_batch_header *original);
+enum rb_status rb_draft_keep_copy(struct rb_draft *draft);
 /* Syncs the draft, if `status` is RB_OK and that works. Otherwise takes it back off the file. */
 enum rb_status rb_draft_end(struct rb_draft *draft, enum rb_status status);
 

@@ -1,27 +1,20 @@
 #include "mq/log/errand.h"
 
+#include <errno.h>
+
 #include "base/clock.h"
 #include "base/thread.h"
+#include "mq/log/copies.h"
 #include "mq/log/walk.h"
 
 /* Room that one large record needed is not kept while there is nothing to read. */
 #define MOST_IDLE_CHUNK (4 << 20)
 
-static const struct rb_file *find_file(const struct rb_log *log, uint64_t offset)
-{
-    size_t low = 0, high = rb_log_file_count(log);
-    while (high - low > 1) {
-        size_t middle = low + (high - low) / 2;
-        *(rb_log_file(log, middle)->first_offset <= offset ? &low : &high) = middle;
-    }
-    return rb_log_file(log, low);
-}
-
-enum rb_status rb_log_read_chunk(struct rb_log *log, struct rb_bookmark *bookmark, uint64_t offset,
-                                 uint64_t time, struct rb_fifo *chunk)
+enum rb_status rb_log_read_file(struct rb_log *log, struct rb_file file,
+                                struct rb_bookmark *bookmark, uint64_t offset, uint64_t time,
+                                struct rb_fifo *chunk)
 {
     const struct rb_folder *folder = &log->folder;
-    struct rb_file file = *find_file(log, offset);
     struct rb_bookmark start = *bookmark;
     struct rb_walk walk;
     rb_unlock();
@@ -33,13 +26,22 @@ enum rb_status rb_log_read_chunk(struct rb_log *log, struct rb_bookmark *bookmar
         rb_walk_seek(&walk, time);
     if (!status && walk.position >= file.end)
         status = rb_file_damaged(folder, file.first_offset, file.end,
-                                 "it ends early, or the file after it is missing");
+                                 walk.fault = "it ends early, or the file after it is missing");
     if (!status)
         status = rb_walk_read(&walk, chunk);
+    bool is_damaged = status && (walk.fault || errno == ENOENT || errno == EIO);
     rb_walk_close(&walk);
     rb_lock();
     *bookmark = (struct rb_bookmark){file.first_offset, status ? 0 : walk.position, walk.offset};
+    if (is_damaged && log->copies.exist)
+        rb_copies_note_damage(log, file.first_offset);
     return status;
+}
+
+enum rb_status rb_log_read_chunk(struct rb_log *log, struct rb_bookmark *bookmark, uint64_t offset,
+                                 uint64_t time, struct rb_fifo *chunk)
+{
+    return rb_log_read_file(log, *rb_log_find_file(log, offset), bookmark, offset, time, chunk);
 }
 
 static void *run_errands(void *argument)

@@ -27,5 +27,9 @@ void rb_log_set_alarm(struct rb_log *log, uint64_t deadline);
  * `offset` and is not before `time`. The log has that offset. */
 enum rb_status rb_log_read_chunk(struct rb_log *log, struct rb_bookmark *bookmark, uint64_t offset,
                                  uint64_t time, struct rb_fifo *chunk);
+/* The same, from the given part of the file that has `offset`. */
+enum rb_status rb_log_read_file(struct rb_log *log, struct rb_file file,
+                                struct rb_bookmark *bookmark, uint64_t offset, uint64_t time,
+                                struct rb_fifo *chunk);
 
 #endif

@@ -116,7 +116,7 @@ enum rb_status rb_file_create(const struct rb_folder *folder, struct rb_file *fi
     };
     memcpy(header.magic, RB_LOG_MAGIC, sizeof header.magic);
     header.checksum = rb_file_checksum(&header);
-    file->start = file->end = sizeof header + rb_fifo_size(&list);
+    file->start = file->end = file->synced = sizeof header + rb_fifo_size(&list);
 
     int fd = rb_file_open(folder, file->first_offset, "new", O_WRONLY | O_CREAT | O_TRUNC);
     bool made = fd >= 0 && rb_write_at(fd, &header, sizeof header, 0) &&
@@ -179,7 +179,7 @@ static enum rb_status inspect(struct rb_folder *folder, int fd, struct rb_file *
                        folder->path, file->first_offset, header.version, RB_LOG_VERSION);
     file->previous_time = header.previous_time;
     file->start = sizeof header + header.mark_count * sizeof(struct rb_mark);
-    file->end = (uint64_t)facts.st_size;
+    file->end = file->synced = (uint64_t)facts.st_size;
     const char *fault = NULL;
     if (!is_log || !header.version || header.checksum != rb_file_checksum(&header) ||
         header.mark_count > 2 * RB_MOST_MARKS || file->start > file->end)

@@ -16,7 +16,8 @@ struct rb_folder {
 
 struct rb_file {
     uint64_t first_offset, previous_time;
-    uint64_t start, end;      /* of the batches that are on disk */
+    uint64_t start, end;      /* of its batches */
+    uint64_t synced;          /* in a log's list, `end` is what is committed, and this is on disk */
     uint64_t previous_moment; /* see times.h */
 };
 

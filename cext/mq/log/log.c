@@ -5,10 +5,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
-
-enum {
-    MOST_MERGED = 1 << 20
-};
+#include "mq/log/copies.h"
 
 void rb_log_unref(struct rb_log *log)
 {
@@ -16,20 +13,23 @@ void rb_log_unref(struct rb_log *log)
         return;
     rb_marks_free(&log->marks);
     rb_fifo_free(&log->files);
+    rb_fifo_free(&log->stops);
+    rb_copier_free(log->copies.copier);
     free(log->folder.path);
     free(log->fault);
     free(log->overgrown);
     free(log);
 }
 
-enum rb_status rb_log_open(const char *path, bool create, struct rb_retention retention,
-                           struct rb_quota *quota, struct rb_log **result, uint64_t *cut)
+enum rb_status rb_log_open(const char *path, bool create, uint64_t id,
+                           struct rb_retention retention, struct rb_quota *quota,
+                           struct rb_log **result, uint64_t *cut)
 {
     struct rb_log *log = rb_alloc(sizeof *log);
     log->references = 1;
     log->retention = retention;
     log->draft = (struct rb_draft){.folder = &log->folder, .fd = -1, .index = -1};
-    log->folder.path = rb_strdup(path);
+    log->folder = (struct rb_folder){rb_strdup(path), id};
     enum rb_status status = rb_log_recover(log, create, cut);
     rb_lock();
     if (!status && !rb_thread_start(&log->appender, NULL, rb_log_run_appender, log))
@@ -46,55 +46,22 @@ enum rb_status rb_log_open(const char *path, bool create, struct rb_retention re
     return rb_leave(RB_OK);
 }
 
-void rb_append_free(struct rb_append *append)
+struct rb_file *rb_log_find_file(const struct rb_log *log, uint64_t offset)
 {
-    rb_list_remove(&append->in_log);
-    rb_list_remove(&append->in_source);
-    rb_hold_unref(append->hold);
-    if (append->source && append->source->on_synced)
-        append->source->on_synced(append->source);
-    free(append);
-}
-
-/* Whether the last append that is waiting could be made to cover these records too. */
-static bool extend_last(struct rb_log *log, struct rb_source *source, const struct rb_hold *hold,
-                        struct rb_bytes records, uint64_t position)
-{
-    if (!log->appends.last)
-        return false;
-    struct rb_append *last = RB_CONTAINER(log->appends.last, struct rb_append, in_log);
-    if (last->source != source || last->hold->ring != hold->ring ||
-        last->position + last->records.size != position ||
-        last->records.data + last->records.size != records.data || last->records.size > MOST_MERGED)
-        return false;
-    last->records.size += records.size;
-    return true;
-}
-
-void rb_log_append(struct rb_log *log, struct rb_source *source, struct rb_hold *hold,
-                   struct rb_bytes records, uint64_t position)
-{
-    if (log->sealed || extend_last(log, source, hold, records, position))
-        return;
-    struct rb_append *append = rb_alloc(sizeof *append);
-    *append = (struct rb_append){.source = source,
-                                 .hold = rb_hold_ref(hold),
-                                 .records = records,
-                                 .key = source->key,
-                                 .position = position};
-    rb_list_append(&log->appends, &append->in_log);
-    rb_list_append(&source->appends, &append->in_source);
-    rb_signal_wake(&log->work);
-}
-
-uint64_t rb_source_leave(struct rb_source *source, uint64_t end)
-{
-    for (struct rb_node *node; (node = rb_list_pop(&source->appends));) {
-        struct rb_append *append = RB_CONTAINER(node, struct rb_append, in_source);
-        append->source = NULL;
-        end = rb_min(end, append->position);
+    size_t low = 0, high = rb_log_file_count(log);
+    while (high - low > 1) {
+        size_t middle = low + (high - low) / 2;
+        *(rb_log_file(log, middle)->first_offset <= offset ? &low : &high) = middle;
     }
-    return end;
+    return rb_log_file(log, low);
+}
+
+void rb_log_append(struct rb_log *log, struct rb_source *source, struct rb_run run)
+{
+    if (log->sealed)
+        return;
+    rb_appends_add(&log->appends, source, run);
+    rb_signal_wake(&log->work);
 }
 
 enum rb_status rb_log_commit(struct rb_log *log, struct rb_commit *commit,
@@ -146,6 +113,8 @@ void rb_log_close(struct rb_log *log)
         log->quota->used -= log->charged;
     log->quota = NULL;
     rb_notice_unbind(&log->notice);
+    rb_notice_unbind(&log->copies.notice);
+    rb_signal_wake(&log->signal);
     rb_unlock();
     if (has_reader)
         pthread_join(log->reader, NULL);
@@ -163,7 +132,7 @@ struct rb_file *rb_log_copy_files(struct rb_log *log, size_t *count)
     rb_lock();
     size_t size = rb_fifo_size(&log->files);
     struct rb_file *files = memcpy(rb_alloc(size), rb_fifo_front(&log->files), size);
-    *count = rb_log_file_count(log);
+    *count = (size_t)(rb_log_find_file(log, log->next_offset) - rb_log_file(log, 0)) + 1;
     rb_unlock();
     return files;
 }
@@ -172,8 +141,8 @@ struct rb_log_stats rb_log_read_stats(struct rb_log *log)
 {
     rb_lock();
     const char *fault = log->fault ? log->fault : log->overgrown;
-    struct rb_log_stats stats = {rb_log_file(log, 0)->first_offset, log->next_offset, log->size,
-                                 fault};
+    struct rb_log_stats stats = {rb_log_file(log, 0)->first_offset, log->next_offset,
+                                 log->synced_offset, log->size, fault};
     if (fault)
         rb_fail(RB_STORAGE, "%s", fault);
     rb_unlock();

@@ -1,15 +1,19 @@
 /* A log: records on disk, in one order. One thread, its appender, writes and syncs whatever has
  * been queued since its last sync, and applies retention. Another reads it, on errands.
  *
- * Invariant: `files`, `next_offset` and `marks` tell only of what is synced. They change under the
- * lock, and only on the appender's thread, which may therefore read them without it. */
+ * A batch is *committed*, and so acknowledged and shown to readers, once it is synced. In a log
+ * that has other copies (copies.h), they must have synced it too.
+ *
+ * Invariant: `marks`, `synced_offset` and the list of `files` tell of what is synced. They change
+ * under the lock, and only on the appender's thread, which may therefore read them without it.
+ * `next_offset` and each file's `end` tell of what is committed, and change on any thread. */
 #ifndef RB_LOG_H
 #define RB_LOG_H
 
 #include <pthread.h>
 
 #include "base/mailbox.h"
-#include "buffer/ring.h"
+#include "mq/log/append.h"
 #include "mq/log/draft.h"
 #include "mq/trie.h"
 
@@ -25,6 +29,22 @@ struct rb_quota {
     uint64_t used, limit;
 };
 
+/* What a log knows of its other copies. */
+struct rb_copies {
+    bool exist;
+    bool is_agreed;   /* Until then, even what it was opened with may not be committed. */
+    uint64_t agreed;  /* every copy that counts has synced all before this offset */
+    uint64_t awaited; /* `notice` is posted when that much is committed */
+    uint64_t damaged; /* the first offset of a file that cannot be read, or RB_ANY_OFFSET */
+    bool may_repair;  /* whoever finds damage waits for the log to be closed */
+    struct rb_notice notice;
+    /* A leader's. */
+    struct rb_list feeds;
+    bool is_quorate;
+    /* A follower's. */
+    struct rb_copier *copier;
+};
+
 struct rb_log {
     size_t references;
     struct rb_folder folder;
@@ -34,7 +54,9 @@ struct rb_log {
     struct rb_quota *quota; /* or NULL */
     uint64_t charged;
     struct rb_fifo files; /* never empty */
-    uint64_t next_offset;
+    uint64_t next_offset, synced_offset;
+    struct rb_fifo stops; /* those between the two */
+    struct rb_copies copies;
     uint64_t last_time, last_moment; /* of its last batch; see times.h */
     uint64_t writing_time;           /* of the batches that are being written, or 0 */
     uint64_t size;                   /* of the batches in all its files */
@@ -46,6 +68,7 @@ struct rb_log {
     struct rb_signal signal; /* a commit is done, or the log is sealed */
 
     struct rb_list appends, commits;
+    struct rb_list written; /* appends that are synced, and not yet committed */
     struct rb_signal work;
     pthread_t appender;
     /* The appender's own. */
@@ -59,25 +82,6 @@ struct rb_log {
     struct rb_signal reading;
     pthread_t reader;
     bool has_reader;
-};
-
-/* A publisher's stream, as logs see it. Embedded in whatever appends. */
-struct rb_source {
-    uint64_t key;
-    struct rb_list appends; /* those that are not yet synced, oldest first */
-    const struct rb_log *faulted_by;
-    /* Why its records cannot be written, or NULL once they can. It does not yield. */
-    void (*on_fault)(struct rb_source *source, const char *fault);
-    /* Optional. `appends` has lost one. It does not yield. */
-    void (*on_synced)(struct rb_source *source);
-};
-
-struct rb_append {
-    struct rb_node in_log, in_source;
-    struct rb_source *source; /* NULL once that has gone */
-    struct rb_hold *hold;
-    struct rb_bytes records;
-    uint64_t key, position; /* the stream, and where in it the records start */
 };
 
 /* Appends all that some other logs, its stages, hold, and a mark: all of that, or nothing. */
@@ -94,15 +98,12 @@ struct rb_commit {
 };
 
 struct rb_log_stats {
-    uint64_t first_offset, next_offset, size;
+    uint64_t first_offset, next_offset, synced_offset, size;
     bool has_fault; /* rb_failure() then says how */
 };
 
-/* Keeps the hold until the records are synced. Those that the log has had before are left out. */
-void rb_log_append(struct rb_log *log, struct rb_source *source, struct rb_hold *hold,
-                   struct rb_bytes records, uint64_t position);
-/* Lets go of the source. Returns the position of its first record that is not synced, or `end`. */
-uint64_t rb_source_leave(struct rb_source *source, uint64_t end);
+/* Keeps a hold until the records are committed. Those that the log has had before are left out. */
+void rb_log_append(struct rb_log *log, struct rb_source *source, struct rb_run run);
 void rb_log_unref(struct rb_log *log);
 
 static inline struct rb_file *rb_log_file(const struct rb_log *log, size_t index)
@@ -114,6 +115,14 @@ static inline size_t rb_log_file_count(const struct rb_log *log)
 {
     return RB_COUNT(&log->files, struct rb_file);
 }
+
+static inline struct rb_file *rb_log_newest(const struct rb_log *log)
+{
+    return rb_log_file(log, rb_log_file_count(log) - 1);
+}
+
+/* The last that starts at `offset` or before, or else the oldest. */
+struct rb_file *rb_log_find_file(const struct rb_log *log, uint64_t offset);
 
 /* Retention removes whole files, so each has about this share of what a limit allows. */
 enum {
@@ -130,7 +139,16 @@ static inline uint64_t rb_log_file_size(const struct rb_log *log)
 /* Between the log's own files. The first two are called without the lock. */
 enum rb_status rb_log_recover(struct rb_log *log, bool create, uint64_t *cut);
 void *rb_log_run_appender(void *log);
-void rb_append_free(struct rb_append *append);
+/* Makes a draft that has been synced part of the log. */
+void rb_log_take_draft(struct rb_log *log);
+/* Commits what it can. */
+void rb_log_advance(struct rb_log *log);
+/* The most bytes that are written between two syncs, but for a commit or a large record. */
+static inline uint64_t rb_log_group_size(const struct rb_log *log)
+{
+    uint64_t file = rb_log_file_size(log), most = UINT64_C(8) << 20;
+    return file < most ? file : most;
+}
 /* Yields. Starts a new file if that is due. */
 enum rb_status rb_log_roll(struct rb_log *log);
 /* Yields. Applies retention, and returns when it is next due. */
@@ -142,9 +160,11 @@ bool rb_log_is_being_read(const struct rb_log *log, uint64_t offset);
 
 /* Entries. These five wait for the disk. */
 
-/* `*cut` is how many bytes of a torn tail it has removed. */
-enum rb_status rb_log_open(const char *path, bool create, struct rb_retention retention,
-                           struct rb_quota *quota, struct rb_log **result, uint64_t *cut);
+/* `id` is the one that it must have, or 0 for any. `*cut` is how many bytes of a torn tail it has
+ * removed. */
+enum rb_status rb_log_open(const char *path, bool create, uint64_t id,
+                           struct rb_retention retention, struct rb_quota *quota,
+                           struct rb_log **result, uint64_t *cut);
 enum rb_status rb_log_commit(struct rb_log *log, struct rb_commit *commit,
                              const struct rb_bytes *patterns, size_t pattern_count);
 /* Turns a start at `*time` into the offset and the time of a span. The time becomes 0 unless what
@@ -162,7 +182,7 @@ void rb_log_begin_epoch(struct rb_log *log, uint64_t epoch);
 void rb_log_set_retention(struct rb_log *log, struct rb_retention retention);
 void rb_log_set_done(struct rb_log *log, uint64_t offset);
 void rb_log_pin(struct rb_log *log, bool pinned);
-/* Returns a copy of its list of files, for the caller to free. */
+/* Returns a list of its files, as far as they are committed, for the caller to free. */
 struct rb_file *rb_log_copy_files(struct rb_log *log, size_t *count);
 struct rb_log_stats rb_log_read_stats(struct rb_log *log);
 bool rb_log_find_mark(struct rb_log *log, uint64_t key, struct rb_mark *mark);

@@ -98,7 +98,7 @@ static enum rb_status scan(struct rb_log *log, struct rb_file *file)
 static enum rb_status start_afresh(struct rb_log *log)
 {
     uint64_t *id = &log->folder.log_id;
-    if (getrandom(id, sizeof *id, 0) != sizeof *id)
+    if (!*id && getrandom(id, sizeof *id, 0) != sizeof *id)
         return rb_fail(RB_STORAGE, "cannot draw an id for %.200s: %m", log->folder.path);
     *id |= 1;
     struct rb_file *file = RB_PUSH(&log->files, struct rb_file);
@@ -130,6 +130,8 @@ enum rb_status rb_log_recover(struct rb_log *log, bool create, uint64_t *cut)
     for (size_t i = 0; i < count; i++)
         log->size += rb_log_file(log, i)->end - rb_log_file(log, i)->start;
     *cut = size - file->end;
+    file->synced = file->end;
+    log->synced_offset = log->next_offset;
     rb_log_find_moments(log);
     rb_draft_turn(&log->draft, *file);
     /* This also syncs what a broker that was killed left in the page cache, before it is read. */

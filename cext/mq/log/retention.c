@@ -13,20 +13,15 @@
 /* A wait does not count a suspension, so none for an age is longer than this. */
 #define LONGEST_WAIT_US UINT64_C(60000000)
 
-static struct rb_file *newest(const struct rb_log *log)
-{
-    return rb_log_file(log, rb_log_file_count(log) - 1);
-}
-
 /* When the newest file is due to be followed by another. */
 static uint64_t roll_moment(const struct rb_log *log)
 {
-    const struct rb_file *file = newest(log);
-    if (file->first_offset == log->next_offset)
+    const struct rb_file *file = rb_log_newest(log);
+    if (file->first_offset == log->synced_offset)
         return RB_NEVER;
-    uint64_t size = file->end - file->start;
+    uint64_t size = file->synced - file->start;
     if (size >= rb_log_file_size(log) || rb_log_is_ahead(log) ||
-        (size >= LEAST_DONE && log->done_before >= log->next_offset))
+        (size >= LEAST_DONE && log->done_before >= log->synced_offset))
         return 0;
     uint64_t max_age = log->retention.max_age;
     return max_age ? log->first_moment + max_age / RB_FILES_PER_LIMIT : RB_NEVER;
@@ -38,6 +33,8 @@ static uint64_t expiry_moment(const struct rb_log *log)
     if (rb_log_file_count(log) == 1 || log->pins)
         return RB_NEVER;
     const struct rb_file *second = rb_log_file(log, 1);
+    if (second->first_offset > log->next_offset)
+        return RB_NEVER; /* another copy may yet need it */
     if (second->first_offset <= log->done_before)
         return 0;
     /* The newest messages stay, even if they alone are over the size. */
@@ -53,7 +50,7 @@ enum rb_status rb_log_roll(struct rb_log *log)
         return RB_OK;
     /* A try that fails may leave the new file, and then the old one must not grow past it. */
     log->rolling = true;
-    struct rb_file file = {.first_offset = log->next_offset,
+    struct rb_file file = {.first_offset = log->synced_offset,
                            .previous_time = log->last_time,
                            .previous_moment = log->last_moment};
     rb_unlock();

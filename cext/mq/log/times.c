@@ -1,6 +1,7 @@
 #include "mq/log/times.h"
 
 #include "base/clock.h"
+#include "mq/log/copies.h"
 #include "mq/log/walk.h"
 
 /* A clock that is set back by less is only being kept right, and times wait for it. */
@@ -17,15 +18,25 @@ uint64_t rb_moment(void)
 
 bool rb_log_is_ahead(const struct rb_log *log)
 {
-    return log->last_time > rb_wall_time() + TOLERANCE;
+    /* A follower's times are its leader's. */
+    return !log->copies.copier && log->last_time > rb_wall_time() + TOLERANCE;
 }
 
 uint64_t rb_log_next_time(const struct rb_log *log)
 {
-    const struct rb_file *file = rb_log_file(log, rb_log_file_count(log) - 1);
-    if (file->end == file->start && rb_log_is_ahead(log))
+    const struct rb_file *file = rb_log_newest(log);
+    if (file->synced == file->start && rb_log_is_ahead(log))
         return rb_wall_time();
     return rb_max(rb_wall_time(), log->last_time);
+}
+
+uint64_t rb_log_horizon(const struct rb_log *log)
+{
+    if (rb_fifo_size(&log->stops))
+        return RB_ITEMS(&log->stops, struct rb_stop)->time;
+    if (log->copies.copier)
+        return rb_copier_horizon(log->copies.copier);
+    return log->writing_time ? log->writing_time : rb_wall_time();
 }
 
 /* The first batch of the file that is not before `time`. If there is none, its time is RB_NEVER. */
@@ -111,9 +122,9 @@ enum rb_status rb_log_find_time(struct rb_log *log, uint64_t *time, uint64_t *of
     size_t index = 0, count = rb_log_file_count(log);
     while (index < count && ends_before(log, index, *time))
         index++;
-    if (index == count) {
+    if (index == count || rb_log_file(log, index)->first_offset > log->next_offset) {
         *offset = log->next_offset;
-        if (*time <= (log->writing_time ? log->writing_time : rb_wall_time()))
+        if (*time <= rb_log_horizon(log))
             *time = 0;
         return rb_leave(RB_OK);
     }
@@ -125,6 +136,9 @@ enum rb_status rb_log_find_time(struct rb_log *log, uint64_t *time, uint64_t *of
     if (file.first_offset < rb_log_file(log, 0)->first_offset)
         return rb_leave(RB_OK);
     if (!status)
-        *offset = batch.offset, *time = 0;
+        *offset = batch.offset;
+    /* Unless the batch is one that has yet to be committed, perhaps after some earlier ones. */
+    if (!status && (batch.time != RB_NEVER || file.end == file.synced))
+        *time = 0;
     return rb_leave(status);
 }

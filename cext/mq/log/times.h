@@ -12,6 +12,8 @@ uint64_t rb_moment(void);
 bool rb_log_is_ahead(const struct rb_log *log);
 /* The time for the batches that are written next. */
 uint64_t rb_log_next_time(const struct rb_log *log);
+/* No batch that has yet to be committed has a time before this. */
+uint64_t rb_log_horizon(const struct rb_log *log);
 /* Gives a log that has just been read its moments. It is called without the lock. */
 void rb_log_find_moments(struct rb_log *log);
 /* Whether retention has removed anything that was appended at or after `time`. */

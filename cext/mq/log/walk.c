@@ -65,13 +65,15 @@ void rb_walk_seek(struct rb_walk *walk, uint64_t time)
         walk->position = best.position, walk->offset = best.offset;
 }
 
-static bool are_whole(const uint8_t *records, const struct rb_batch_header *header)
+const char *rb_records_fault(const uint8_t *records, const struct rb_batch_header *header)
 {
+    if (rb_checksum(0, records, header->size) != header->records_checksum)
+        return "the records of a batch do not match their checksum";
     struct rb_record record;
     uint64_t left = header->size, count = 0;
     for (; rb_record_read(records, left, &record) && record.kind == RB_PLAIN; count++)
         records += record.size, left -= record.size;
-    return !left && count == header->count;
+    return left || count != header->count ? "the records of a batch are malformed" : NULL;
 }
 
 /* The size of the batch at `bytes`, which is checked if it lies within `available`; or 0. */
@@ -94,10 +96,8 @@ static uint64_t examine(struct rb_walk *walk, const uint8_t *bytes, uint64_t ava
         walk->fault = "a batch is out of place";
     else if (size > left)
         walk->fault = "a batch is cut short";
-    else if (is_due && rb_checksum(0, records, header.size) != header.records_checksum)
-        walk->fault = "the records of a batch do not match their checksum";
-    else if (is_due && !are_whole(records, &header))
-        walk->fault = "the records of a batch are malformed";
+    else if (is_due)
+        walk->fault = rb_records_fault(records, &header);
     if (walk->fault)
         return 0;
     if (size <= available)

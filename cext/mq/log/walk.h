@@ -21,6 +21,9 @@ struct rb_stored_batch {
     struct rb_bytes records;
 };
 
+/* What is wrong with the records of a batch, or NULL. */
+const char *rb_records_fault(const uint8_t *records, const struct rb_batch_header *header);
+
 /* Starts at the file's first batch. */
 enum rb_status rb_walk_open(struct rb_walk *walk, const struct rb_folder *folder,
                             struct rb_file file);

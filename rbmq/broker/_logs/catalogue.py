@@ -1,72 +1,37 @@
-"""The logs in a data directory: opening them all, and making, changing and deleting one."""
+"""The logs of a lone broker: opening them all, and making, changing and deleting one."""
 
 import asyncio
 import contextlib
-import itertools
-import logging
-import re
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from functools import partial
-from typing import Any
+from pathlib import Path
 
-from msgspec.structs import asdict
+from msgspec.structs import replace
 
-from rbmq._wire.encoding import check_pattern
 from rbmq._wire.errors import InvalidTopic, LogError
 from rbmq._wire.files import explained, sync
 from rbmq._wire.log_settings import LogSettings
-from rbmq._wire.patterns import overlap
-from rbmq.broker._access.users import ANYONE, User
+from rbmq._wire.protocol import PlaceRequest
 from rbmq.broker._dispatcher import LoopDispatcher
-from rbmq.broker._logs.disk import DataDir
+from rbmq.broker._logs.disk import DataDir, Place
+from rbmq.broker._logs.entries import Entry
+from rbmq.broker._logs.folders import make_shard, open_shard, watch_faults
+from rbmq.broker._logs.journal import Journal
+from rbmq.broker._logs.keeper import Keeper
 from rbmq.broker._logs.kept_log import KeptLog
-from rbmq.broker._logs.log import Log
+from rbmq.broker._logs.logs import Logs, check_log, check_shards, describe
 from rbmq.broker._logs.queues.group import Surroundings
-from rbmq.broker._logs.settings_file import read_settings, write_settings
+from rbmq.broker._logs.replies import Reply
+from rbmq.broker._logs.settings_file import read_settings
 from rbmq.broker._router import Router
-from rocketbufs import ConfigError, NotAuthorized
-from rocketnet._core import UsageError, values
+from rocketnet._core import UsageError
 
-_log = logging.getLogger("rbmq.broker")
-_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
-_MOST_LOGS = 1000
 NO_DATA_DIR = "the broker has no data directory; set data_dir under [broker], or pass --data-dir"
+_PARTIAL = ".partial"
 
 
-def check_log(name: str, settings: LogSettings, others: Mapping[str, LogSettings]) -> None:
-    if not _NAME.fullmatch(name):
-        raise UsageError(
-            f"{name[:120]!r} cannot name a log; use up to 100 ASCII letters, digits, '_', '-' and "
-            "'.', and start with a letter, a digit or '_'"
-        )
-    if not settings.topics:
-        raise UsageError(f'the log {name!r} keeps nothing; give it topics, such as ["{name}.>"]')
-    for pattern in settings.topics:
-        check_pattern(pattern)
-    if len(others) >= _MOST_LOGS:
-        raise LogError(f"a broker keeps at most {_MOST_LOGS} logs; let topics share one")
-    for other, kept in others.items():
-        for mine, theirs in itertools.product(settings.topics, kept.topics):
-            if overlap(mine, theirs):
-                raise LogError(
-                    f"{mine!r} of the log {name!r} overlaps {theirs!r} of the log {other!r}; "
-                    "a topic is kept in one log at most, so change or delete one of them"
-                )
-
-
-def check_configured(logs: Iterable[tuple[str, LogSettings]]) -> dict[str, LogSettings]:
-    checked: dict[str, LogSettings] = {}
-    for name, settings in logs:
-        try:
-            check_log(name, settings, checked)
-        except (UsageError, InvalidTopic, LogError) as error:
-            raise ConfigError(f"broker.logs: {error}") from None
-        checked[name] = settings
-    return checked
-
-
-class Catalogue:
-    """The constructor and `close` wait for the disk. The rest runs on the loop.
+class Catalogue(Logs):
+    """The constructor and `close` wait for the disk.
 
     The config's settings replace those of a stored log of the same name. Without a `disk` it has
     no logs, and makes none.
@@ -80,155 +45,198 @@ class Catalogue:
         configured: Mapping[str, LogSettings],
         resume_within: float,
     ) -> None:
+        super().__init__(configured)
         self._surroundings = Surroundings(router, dispatcher, resume_within)
         self._router = router
         self._dispatcher = dispatcher
         self._disk = disk
-        self._configured = frozenset(configured)
-        self._logs: dict[str, KeptLog] = {}
-        self._tokens: dict[str, int] = {}
+        self._settings: dict[str, LogSettings] = {}
+        self._shards: dict[str, list[KeptLog]] = {}
+        self._keepers: dict[str, Keeper] = {}
+        self._tokens: dict[KeptLog, int] = {}
         self._turn = asyncio.Lock()
         if disk:
             with contextlib.ExitStack() as undo:
                 undo.callback(self.close)
-                self._open_all(disk, configured)
+                self._open_all(disk, {name: _alone(name, its) for name, its in configured.items()})
                 undo.pop_all()
 
-    def __iter__(self) -> Iterator[KeptLog]:
-        return (self._logs[name] for name in sorted(self._logs))
+    @property
+    def settings(self) -> Mapping[str, LogSettings]:
+        return self._settings
 
-    def entries(self, most_consumers: int | None = None) -> list[dict[str, Any]]:
-        return [each.entry(most_consumers) for each in self]
+    def led(self) -> Iterator[KeptLog]:
+        return (kept for name in sorted(self._shards) for kept in self._shards[name])
 
-    def readable_by(self, user: User) -> list[KeptLog]:
-        return [each for each in self if user.subscribe.touches(each.settings.topics)]
-
-    def named(self, name: str, reader: User = ANYONE) -> KeptLog:
-        if name not in self._logs:
-            names = [each.name for each in self.readable_by(reader)]
-            none = "the broker has none" + (" that this user may read" if reader.name else "")
-            raise LogError(
-                f"there is no log {name!r}; {values.suggest(name, names) if names else none}"
-            )
-        if not reader.subscribe.touches(self._logs[name].settings.topics):
-            raise NotAuthorized(
-                f"the user {reader.name!r} may not read the log {name!r}: "
-                "its subscribe permission covers none of the log's topics"
-            )
-        return self._logs[name]
-
-    def keeper_of(self, topic: str) -> KeptLog | None:
-        keepers = (
-            each for each in self if any(overlap(topic, own) for own in each.settings.topics)
-        )
-        return next(keepers, None)
+    def shards_of(self, name: str) -> list[KeptLog]:
+        self.settings_of(name)
+        return self._shards[name]
 
     async def create(self, name: str, settings: LogSettings) -> None:
         if (disk := self._disk) is None:
             raise LogError(NO_DATA_DIR)
         async with self._turn:
-            if name in self._logs:
-                if _essence(self._logs[name].settings) != _essence(settings):
-                    raise LogError(
-                        f"there is a log {name!r} already, with other settings; update it"
-                    )
-                return
-            check_log(name, settings, {each.name: each.settings for each in self})
-            await disk.wait_for(partial(self._make, disk, name, settings))
-            self._serve(await disk.wait_for(partial(KeptLog, self._router, disk, name, settings)))
+            if self._is_new(name, settings := _alone(name, settings)):
+                await disk.wait_for(partial(self._make, disk, name, settings))
+                self._serve(await disk.wait_for(partial(self._open, disk, name, settings)))
 
     async def update(self, name: str, changes: Mapping[str, object]) -> None:
         async with self._turn:
-            kept = self.named(name)
-            settings = LogSettings.read(**{**asdict(kept.settings), **changes})
-            if _essence(settings) == _essence(kept.settings):
-                return
-            if name in self._configured:
-                raise LogError(
-                    f"the broker's config declares the log {name!r}, and would undo this at the "
-                    "next start; change it there and restart, or take it out of the config"
-                )
-            others = {each.name: each.settings for each in self if each is not kept}
-            check_log(name, settings, others)
-            await kept.update(settings)
+            copies = _alone(name, LogSettings.read(**changes)).copies
+            if settings := self._changed(name, {**changes, "copies": copies}):
+                # A broker that starts goes by the first shard's settings.
+                for kept in reversed(self._shards[name]):
+                    await kept.update(settings)
+                self._keep(name, settings)
 
     async def delete(self, name: str) -> None:
         async with self._turn:
-            kept, disk = self.named(name), self._disk
+            shards, disk = self.shards_of(name), self._disk
             if disk is None:
                 raise LogError(NO_DATA_DIR)
-            del self._logs[name]
-            self._dispatcher.remove(self._tokens.pop(name))
-            await kept.dismiss_readers()
-            await disk.wait_for(partial(_remove, disk, kept))
+            del self._settings[name], self._shards[name]
+            keeper = self._keepers.pop(name)
+            for kept in shards:
+                self._dispatcher.remove(self._tokens.pop(kept))
+                await kept.dismiss_readers()
+            keeper.keep(self._router, ())
+            await disk.wait_for(partial(_remove, disk, shards))
 
     @contextlib.asynccontextmanager
     async def pinned(self) -> AsyncIterator[list[KeptLog]]:
         """Meanwhile no log is made, changed or deleted, and none loses a file."""
         async with self._turn:
             with contextlib.ExitStack() as pins:
-                for each in self:
+                for each in self.led():
                     each.log.pin()
                     pins.callback(each.log.unpin)
-                yield list(self)
+                yield list(self.led())
 
     def close(self) -> None:
-        while self._logs:
-            self._logs.popitem()[1].close()
+        self._settings.clear()
+        while self._shards:
+            name, shards = self._shards.popitem()
+            self._keepers.pop(name).keep(self._router, ())
+            for kept in shards:
+                kept.close()
+
+    async def _describe(self, name: str, shard: int, *, in_full: bool) -> Entry:
+        return describe(self.shards_of(name)[shard], in_full=in_full)
+
+    async def _administer(self, shard: int, request: PlaceRequest) -> Reply:
+        return await self.shards_of(request.log)[shard].administer(request)
 
     def _open_all(self, disk: DataDir, configured: Mapping[str, LogSettings]) -> None:
-        with explained("list the logs"):
-            folders = sorted(each for each in disk.logs.iterdir() if each.is_dir())
-        stored = {each.name: read_settings(each) for each in folders if each.name[0] != "."}
+        stored = stored_logs(disk)
         wanted = dict(configured)
         for name, settings in stored.items():
-            if name not in wanted:
-                try:
-                    check_log(name, settings, wanted)
-                except (UsageError, InvalidTopic, LogError) as error:
-                    raise LogError(f"cannot open {disk.logs / name}: {error}") from None
-                wanted[name] = settings
+            if name in wanted:
+                check_shards(name, settings, wanted[name])
+                continue
+            try:
+                check_log(name, settings, wanted)
+            except (UsageError, InvalidTopic, LogError) as error:
+                raise LogError(f"cannot open {disk.logs / name}: {error}") from None
+            wanted[name] = replace(settings, copies=None)
         for name, settings in wanted.items():
             if name not in stored:
                 self._make(disk, name, settings)
-            self._serve(kept := KeptLog(self._router, disk, name, settings))
-            if stored.get(name, settings) != settings:
-                kept.supersede(stored[name])
+            self._serve(shards := self._open(disk, name, settings))
+            for kept in reversed(shards):
+                if (before := read_settings(kept.folder)) != settings:
+                    kept.supersede(before)
 
     def _make(self, disk: DataDir, name: str, settings: LogSettings) -> None:
-        """The folder gets its name once it is whole."""
-        with explained(f"create the log {name!r}"):
-            draft = disk.trash_in(disk.logs)
-            draft.mkdir()
-            Log(self._router, draft, True).close()
-            write_settings(draft, settings)
-            draft.rename(disk.logs / name)
-            sync(disk.logs)
+        with explained(f"create the log {name!r}"), _whole_or_none(disk, name, settings):
+            for shard in range(settings.shards):
+                make_shard(self._router, disk, disk.place_of(name, shard), settings)
 
-    def _serve(self, kept: KeptLog) -> None:
-        had_fault = False
+    def _open(self, disk: DataDir, name: str, settings: LogSettings) -> list[KeptLog]:
+        shards = []
+        with contextlib.ExitStack() as undo:
+            for shard in range(settings.shards):
+                shards.append(self._open_shard(disk, disk.place_of(name, shard), settings))
+                undo.callback(shards[-1].close)
+            undo.pop_all()
+        return shards
 
-        def log_fault(token: int) -> None:
-            nonlocal had_fault
-            if fault := kept.log.stats().fault:
-                _log.error("the log %r is in trouble: %s", kept.name, fault)
-            elif had_fault:
-                _log.warning("the log %r can be written again", kept.name)
-            had_fault = bool(fault)
+    def _open_shard(self, disk: DataDir, place: Place, settings: LogSettings) -> KeptLog:
+        with contextlib.ExitStack() as undo:
+            undo.callback((log := open_shard(self._router, place, settings)).close)
+            kept = KeptLog(place, settings, log, Journal(disk, place.folder))
+            undo.pop_all()
+        return kept
 
-        self._logs[kept.name] = kept
-        self._tokens[kept.name] = self._dispatcher.add(log_fault)
-        kept.log.bind(self._dispatcher.mailbox, self._tokens[kept.name])
-        kept.queues.serve(self._surroundings)
-        kept.apply(kept.settings)
+    def _serve(self, shards: list[KeptLog]) -> None:
+        name, settings = shards[0].name, shards[0].settings
+        self._shards[name], self._keepers[name] = shards, Keeper(kept.log for kept in shards)
+        for kept in shards:
+            self._tokens[kept] = watch_faults(kept.log, kept.folder.name, self._dispatcher)
+            kept.queues.serve(self._surroundings)
+            kept.apply(settings)
+        self._keep(name, settings)
+
+    def _keep(self, name: str, settings: LogSettings) -> None:
+        self._settings[name] = settings
+        self._keepers[name].keep(self._router, settings.topics)
 
 
-def _remove(disk: DataDir, kept: KeptLog) -> None:
-    kept.close()
-    with explained(f"delete the log {kept.name!r}"):
-        disk.discard(kept.folder)
+def stored_logs(disk: DataDir) -> dict[str, LogSettings]:
+    """Those of a lone broker. It first removes what a crash has left of one with shards."""
+    with explained("list the logs"):
+        for sign in disk.logs.glob(f".*{_PARTIAL}"):
+            _discard_partial(disk, sign)
+    places = disk.places()
+    stored = {each.name: read_settings(each.folder) for each in places if not each.shard}
+    for name in {each.name for each in places}:
+        count = stored[name].shards if name in stored else 1
+        if lacking := {disk.place_of(name, shard) for shard in range(count)} - set(places):
+            raise LogError(
+                f"{min(lacking).folder} is missing, which is a shard of the log {name!r}; "
+                "restore it, or remove the log's other folders"
+            )
+    return stored
+
+
+def _alone(name: str, settings: LogSettings) -> LogSettings:
+    if settings.copies not in (None, 1):
+        raise LogError(
+            f"the log {name!r} cannot have {settings.copies} copies: this broker is in no cluster"
+        )
+    return replace(settings, copies=None)
+
+
+@contextlib.contextmanager
+def _whole_or_none(disk: DataDir, name: str, settings: LogSettings) -> Iterator[None]:
+    """One folder comes and goes by a rename. Several need a sign that they are not all there."""
+    if settings.shards == 1:
+        yield
+        return
+    (sign := disk.logs / f".{name}{_PARTIAL}").touch()
+    sync(disk.logs)
+    try:
+        yield
+    except BaseException:
+        _discard_partial(disk, sign)
+        raise
+    sign.unlink()
+    sync(disk.logs)
+
+
+def _discard_partial(disk: DataDir, sign: Path) -> None:
+    for place in disk.places():
+        if sign.name == f".{place.name}{_PARTIAL}":
+            disk.discard(place.folder)
+    sync(disk.logs)
+    sign.unlink()
+    sync(disk.logs)
+
+
+def _remove(disk: DataDir, shards: list[KeptLog]) -> None:
+    name, settings = shards[0].name, shards[0].settings
+    for kept in shards:
+        kept.close()
+    with explained(f"delete the log {name!r}"), _whole_or_none(disk, name, settings):
+        for kept in shards:
+            disk.discard(kept.folder)
         sync(disk.logs)
-
-
-def _essence(settings: LogSettings) -> object:
-    return set(settings.topics), settings.max_age, settings.max_size, settings.until_done

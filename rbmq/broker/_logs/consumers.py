@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rbmq._wire.errors import LogError
-from rbmq.broker._logs.database import Database
+from rbmq.broker._logs.database import Databases
 
 _MOST_CONSUMERS = 100_000
 # Of deleted consumers, whose last readers may yet come back.
@@ -37,10 +37,10 @@ class Consumer(NamedTuple):
 
 
 class Consumers:
-    """The constructor, `write`, `delete`, `copy_to` and `close` wait for the disk, in turn."""
+    """The constructor, `write`, `delete` and `copy_to` wait for the disk, in turn."""
 
-    def __init__(self, path: Path) -> None:
-        self._database = Database(path, _STEPS)
+    def __init__(self, databases: Databases) -> None:
+        self._database = databases.open("consumers.db", _STEPS)
         rows = self._database.select("SELECT * FROM consumers")
         stored = {name: Consumer(*rest) for name, *rest in rows}
         self.by_name = {name: each for name, each in stored.items() if each.holder != _DELETED}
@@ -96,6 +96,3 @@ class Consumers:
 
     def copy_to(self, folder: Path) -> None:
         self._database.copy_to(folder)
-
-    def close(self) -> None:
-        self._database.close()

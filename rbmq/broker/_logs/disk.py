@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import fcntl
 import os
+import re
 import shutil
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from rbmq._wire.errors import LogError
 from rbmq._wire.files import UNFINISHED, explained, make_folder
@@ -17,8 +18,17 @@ from rocketnet._core import Daemon
 
 _T = TypeVar("_T")
 _TRASH = ".deleted"
+_FOLDER = re.compile(r"([^.].*?)(?:@([1-9][0-9]?))?", re.DOTALL)
 # A POSIX lock is not inherited by a forked child, but neither does it keep out this process.
 _locked: dict[tuple[int, int, int], object] = {}
+
+
+class Place(NamedTuple):
+    """Where a shard of a log is kept."""
+
+    name: str
+    shard: int
+    folder: Path
 
 
 class DataDir:
@@ -39,6 +49,19 @@ class DataDir:
                 for trash in folder.glob(f".*{_TRASH}"):
                     self.start(partial(shutil.rmtree, trash, ignore_errors=True))
             self._unlock = undo.pop_all()
+
+    def place_of(self, name: str, shard: int) -> Place:
+        return Place(name, shard, self.logs / (f"{name}@{shard}" if shard else name))
+
+    def places(self) -> list[Place]:
+        """Of all the shards that it has. It waits for the disk."""
+        with explained("list the logs"):
+            folders = sorted(each for each in self.logs.iterdir() if each.is_dir())
+        return [
+            Place(at[1], int(at[2] or 0), each)
+            for each in folders
+            if (at := _FOLDER.fullmatch(each.name))
+        ]
 
     async def wait_for(self, work: Callable[[], _T]) -> _T:
         return await asyncio.wrap_future(self.start(work))

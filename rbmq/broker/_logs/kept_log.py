@@ -1,11 +1,10 @@
-"""One log that the broker keeps: its folder, its readers and its consumers."""
+"""One shard that the broker keeps alone or leads: its consumers and its groups."""
 
 import asyncio
 import contextlib
 import errno
 import heapq
-import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,23 +13,22 @@ from rbmq._wire.errors import LogError
 from rbmq._wire.files import explained
 from rbmq._wire.history import went_back
 from rbmq._wire.log_settings import LogSettings
-from rbmq._wire.patterns import overlap, summary_of
-from rbmq._wire.protocol import Commit, Join, Ok, Read, ResetConsumer
+from rbmq._wire.protocol import Commit, DeleteConsumer, Join, Ok, PlaceRequest, Read, ResetConsumer
 from rbmq.broker._client import Client
 from rbmq.broker._logs.consumers import RESET, Consumer, Consumers
-from rbmq.broker._logs.disk import DataDir
+from rbmq.broker._logs.disk import Place
 from rbmq.broker._logs.epochs import begin_epoch
 from rbmq.broker._logs.floor import Floor
-from rbmq.broker._logs.former_topics import FormerTopics
+from rbmq.broker._logs.journal import Journal
 from rbmq.broker._logs.log import Log
 from rbmq.broker._logs.queues.queues import Queues
+from rbmq.broker._logs.replies import Missing, Reply
 from rbmq.broker._logs.settings_file import write_settings
+from rbmq.broker._logs.shown_log import ShownLog
 from rbmq.broker._logs.starts import find_start, place_of
-from rbmq.broker._router import Router
 from rocketbufs import NotAuthorized
 from rocketnet._core import UsageError, values
 
-_log = logging.getLogger("rbmq.broker")
 # How often the places that have followed the log are saved. A crash only makes them a little early.
 _SAVE_EVERY = 1.0
 _WAITS_FOR_ROOM = (0.05, 0.2, 0.75)
@@ -38,45 +36,36 @@ _WAITS_FOR_ROOM = (0.05, 0.2, 0.75)
 _MOST_SUGGESTED = 1000
 
 
-class KeptLog:
+class KeptLog(ShownLog):
     """Making it, `supersede` and `close` wait for the disk. The rest runs on the loop."""
 
-    def __init__(self, router: Router, disk: DataDir, name: str, settings: LogSettings) -> None:
-        self.name = name
-        self.settings = settings
-        self.folder = disk.logs / name
-        self.log = Log(router, self.folder, False, settings.max_age, settings.max_size)
-        if self.log.cut:
-            _log.warning("cut %d bytes of an unfinished write off the log %r", self.log.cut, name)
+    is_leader = True
+
+    def __init__(self, place: Place, settings: LogSettings, log: Log, journal: Journal) -> None:
+        """It takes over the log, which has just been opened, unless it raises."""
+        history = begin_epoch(log, place.folder)
+        super().__init__(place, settings, log, history, journal.disk)
+        self._journal = journal
+        self.database, self.change = journal.databases.open, journal.change
         with contextlib.ExitStack() as undo:
-            undo.callback(self.log.close)
-            self._former = FormerTopics(self.folder, self.log.stats().next_offset)
-            self._consumers = Consumers(self.folder / "consumers.db")
-            undo.callback(self._consumers.close)
-            self.history = begin_epoch(self.log, self.folder)
-            self._floor = Floor(self.log, lambda: self.queues.floors())
-            self.queues: Queues = Queues(
-                name, self.log, self.history, disk, self._floor.review_soon
-            )
+            undo.callback(journal.databases.close)
+            self._consumers = Consumers(journal.databases)
+            self._floor = Floor(log, lambda: self.queues.floors())
+            self.queues: Queues = Queues(self.name, log, history, journal, self._floor.review_soon)
             undo.pop_all()
         self._floor.places = {n: self._passed_by(c) for n, c in self._consumers.by_name.items()}
-        self._disk = disk
         self._turn = asyncio.Lock()
-        self._readers: dict[Client, str | None] = {}
         self._holders: dict[str, Client] = {}
         self._unsaved: set[str] = set()
         self._saver: asyncio.Task[None] | None = None
-        self._gone: str | None = None
-
-    def apply(self, settings: LogSettings) -> None:
-        """Puts them into effect. It needs no loop."""
-        self.settings = settings
-        self.log.keep(settings.topics)
-        self._limit(settings)
 
     def _limit(self, settings: LogSettings) -> None:
-        self.log.set_limits(settings.max_age, settings.max_size)
+        super()._limit(settings)
         self._floor.enable(settings.until_done)
+
+    def holding_files(self) -> contextlib.AbstractContextManager[None]:
+        """Meanwhile none goes for being done."""
+        return self._floor.held()
 
     def supersede(self, before: LogSettings) -> None:
         """Stores its settings in place of those that it had before it was opened."""
@@ -101,22 +90,12 @@ class KeptLog:
         self.apply(settings)
 
     def _store(self, before: LogSettings, after: LogSettings, end: int | None) -> None:
-        self._former.add(set(before.topics) - set(after.topics), end)
+        self.former.add(set(before.topics) - set(after.topics), end)
         write_settings(self.folder, after)
 
     @property
     def fault(self) -> str | None:
         return self.log.stats().fault or self.queues.fault
-
-    def extent(self) -> dict[str, Any]:
-        stats = self.log.stats()
-        return {
-            "name": self.name,
-            "id": self.log.id,
-            "first_offset": stats.first_offset,
-            "next_offset": stats.next_offset,
-            "bytes": stats.size,
-        }
 
     def entry(self, most_consumers: int | None = None) -> dict[str, Any]:
         """With `most_consumers`, it lists those furthest behind, and counts and sums them all."""
@@ -139,37 +118,13 @@ class KeptLog:
             for name in names
         ]
         return extent | {
-            "topics": list(self.settings.topics),
-            "max_age": self.settings.max_age,
-            "max_size": self.settings.max_size,
-            "until_done": self.settings.until_done,
             "error": self.fault,
             "consumers": consumers,
             "groups": self.queues.entries(),
         }
 
-    def check_patterns(self, patterns: Sequence[str]) -> None:
-        """Refuses them if all that they could do is wait for ever."""
-        topics = [*self.settings.topics, *self._former.since(self.log.stats().first_offset)]
-        if patterns and not any(overlap(each, topic) for each in patterns for topic in topics):
-            raise LogError(
-                f"nothing in the log {self.name!r} can match {summary_of(patterns)}: "
-                f"it keeps {summary_of(self.settings.topics)}"
-            )
-
-    def check_later_pattern(self, client: Client, pattern: str) -> None:
-        """The patterns with which a reader starts are checked together, by `read`."""
-        if client in self._readers:
-            self.check_patterns([pattern])
-
     async def read(self, client: Client, request: Read) -> Ok:
-        if request.log_id not in (None, self.log.id):
-            raise LogError(f"the log {self.name!r} has been deleted, and this one is new")
-        if request.again != (client in self._readers) or (
-            request.again and (request.log_id is None or request.consumer != self._readers[client])
-        ):
-            raise UsageError("a reading starts once, and `again` must name its log and consumer")
-        self.check_patterns(client.outlet.patterns if client.outlet else ())
+        self._check_read(client, request)
         if (name := request.consumer) is None:
             return await self._start(client, request)
         async with self._turn:
@@ -245,7 +200,20 @@ class KeptLog:
                     )
                 await self._save(name, self._placed(after, offset))
 
-    async def reset_consumer(self, request: ResetConsumer) -> None:
+    async def administer(self, request: PlaceRequest) -> Reply:
+        try:
+            match request:
+                case ResetConsumer():
+                    await self._reset_consumer(request)
+                case DeleteConsumer():
+                    await self._delete_consumer(request.name)
+                case _:
+                    return await self.queues.administer(request)
+        except Missing as error:
+            return Reply(missing=str(error))
+        return Reply()
+
+    async def _reset_consumer(self, request: ResetConsumer) -> None:
         async with self._turn:
             before = self._consumer(request.name)
             with self._floor.held():
@@ -255,10 +223,10 @@ class KeptLog:
                 await self._save(request.name, self._placed(after, offset))
             self._evict(request.name)
 
-    async def delete_consumer(self, name: str) -> None:
+    async def _delete_consumer(self, name: str) -> None:
         async with self._turn:
             self._consumer(name)
-            await self._disk.wait_for(partial(self._consumers.delete, name))
+            await self.change(partial(self._consumers.delete, name))
             self._consumers.note_deleted(name)
             self._unsaved.discard(name)
             self._floor.forget(name)
@@ -274,56 +242,37 @@ class KeptLog:
     def forget(self, client: Client) -> None:
         """While it still has its outlet."""
         self.queues.forget(client)
-        if (name := self._readers.pop(client, None)) and self._holders.get(name) is client:
+        if (name := self._readers.get(client)) and self._holders.get(name) is client:
             self._follow(name)
             del self._holders[name]
+        super().forget(client)
 
     async def dismiss_readers(self) -> None:
         async with self._turn:
-            self._gone = f"the log {self.name!r} has been deleted"
+            await super().dismiss_readers()
             self._stop_saving()
             self._holders.clear()
             self._unsaved.clear()
-            for client in self._readers:
-                if client.outlet:
-                    client.outlet.stop_reading(self._gone)
-            await self.queues.dismiss(self._gone)
+            await self.queues.dismiss(self._gone or "")
             self._floor.enable(False)
+
+    async def retire(self) -> None:
+        await super().retire()
+        self._floor.enable(False)
+        async with self._turn:
+            self._stop_saving()
+            self._holders.clear()
+            await self.queues.retire()
 
     def close(self) -> None:
         self._stop_saving()
         self._floor.enable(False)
         self.queues.close()
-        self.log.close()
+        super().close()
         if moved := self._moved():
             with contextlib.suppress(LogError):  # They resume a little early, and pass over more.
                 self._consumers.write(moved)
-        self._consumers.close()
-
-    async def _start(self, client: Client, request: Read) -> Ok:
-        until, until_time = await self._find_end(request)
-        start, time = await find_start(self.log, self._disk, request.offset, request.time)
-        self._check_kept()
-        if client.outlet is None:
-            raise LogError("the reader has gone")
-        sent = (start or 0) if request.received is None else request.received
-        client.outlet.read_log(self.log, start, time, until, until_time, request.reads_on, sent)
-        self._readers[client] = request.consumer
-        found = None if until == request.until else until
-        return Ok(offset=start, time=time, log_id=self.log.id, until=found)
-
-    async def _find_end(self, request: Read) -> tuple[int | None, int]:
-        """The offset at which a reading ends, or else the time, if that has yet to come."""
-        if isinstance(request.until, str):
-            return self.log.stats().next_offset, 0
-        if request.until is not None or not request.until_time:
-            return request.until, 0
-        if request.time >= request.until_time:
-            return 0, 0
-        until, time = await self._disk.wait_for(partial(self.log.find_time, request.until_time))
-        if until is None:  # Retention has removed all that was before it.
-            return self.log.stats().first_offset, 0
-        return (None, time) if time else (until, 0)
+        self._journal.databases.close()
 
     def _placed(self, consumer: Consumer, offset: int) -> Consumer:
         return consumer._replace(offset=offset, epoch=self.history.epoch_before(offset))
@@ -334,7 +283,7 @@ class KeptLog:
 
     async def _write(self, consumers: Mapping[str, Consumer]) -> None:
         with self._floor.moving({name: self._passed_by(each) for name, each in consumers.items()}):
-            await self._disk.wait_for(partial(self._consumers.write, consumers))
+            await self.change(partial(self._consumers.write, consumers))
 
     def _passed_by(self, consumer: Consumer) -> int:
         """The offset before which it needs nothing. Without a place here, it may need all."""
@@ -384,10 +333,6 @@ class KeptLog:
                 "`rbmq consumer reset`"
             )
 
-    def _check_kept(self) -> None:
-        if self._gone:
-            raise LogError(self._gone)
-
     def _check_retained(self, name: str, offset: int) -> None:
         if offset < (first := self.log.stats().first_offset):
             raise LogError(
@@ -399,7 +344,7 @@ class KeptLog:
         self._check_kept()
         if name not in (known := self._consumers.by_name):
             hint = values.suggest(name, sorted(known)[:_MOST_SUGGESTED]) if known else "it has none"
-            raise LogError(f"the log {self.name!r} has no consumer {name!r}; {hint}")
+            raise Missing(f"the log {self.name!r} has no consumer {name!r}; {hint}")
         return known[name]
 
     def _check_holder(self, client: Client, name: str) -> None:

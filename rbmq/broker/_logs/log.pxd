@@ -9,5 +9,4 @@ from rocketnet._core.calls cimport Handle
 cdef class Log(Handle):
     cdef rb_log *log
     cdef Router router
-    cdef dict interests  # by pattern
     cdef readonly object cut

@@ -2,7 +2,7 @@
 
 cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from libc.stdint cimport uint64_t, uintptr_t
+from libc.stdint cimport uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memset
 
@@ -12,7 +12,6 @@ from c_mq cimport (
     rb_bytes,
     rb_commit,
     rb_file,
-    rb_interest,
     rb_log_begin_epoch,
     rb_log_close,
     rb_log_commit,
@@ -30,8 +29,6 @@ from c_mq cimport (
     rb_mark,
     rb_quota,
     rb_retention,
-    rb_router_add_log,
-    rb_router_remove_log,
 )
 from rbmq._wire.encoding cimport encode_topic
 from rocketnet._core.calls cimport check, failure, is_ours
@@ -40,7 +37,7 @@ from rocketnet._core.mailbox cimport Mailbox
 import os
 from collections import namedtuple
 
-LogStats = namedtuple("LogStats", "first_offset next_offset size fault")
+LogStats = namedtuple("LogStats", "first_offset next_offset synced_offset size fault")
 Mark = namedtuple("Mark", "key value run attempt")
 
 
@@ -51,23 +48,31 @@ cdef class Log(Handle):
     """Opens the log in the folder `path`. A `stage` counts against the router's quota."""
 
     def __cinit__(
-        self, Router router not None, path, bint create, max_age=None, max_size=None, stage=False
+        self,
+        Router router not None,
+        path,
+        bint create,
+        max_age=None,
+        max_size=None,
+        stage=False,
+        str id=None,
     ):
         cdef bytes encoded = os.fsencode(path)
         cdef const char *name = encoded
         cdef rb_retention retention = retention_of(max_age, max_size)
         cdef rb_quota *quota = &router.router.staged if stage else NULL
         cdef rb_status status
-        cdef uint64_t cut = 0
-        self.router, self.interests = router, {}
+        cdef uint64_t cut = 0, number = int(id or "0", 16)
+        self.router = router
         with nogil:
-            status = rb_log_open(name, create, retention, quota, &self.log, &cut)
+            status = rb_log_open(name, create, number, retention, quota, &self.log, &cut)
         check(status)
         self.cut = cut
 
     def __dealloc__(self):
         if self.log and is_ours(self):
-            close(self)
+            with nogil:
+                rb_log_close(self.log)
             rb_log_destroy(self.log)
 
     @property
@@ -79,20 +84,8 @@ cdef class Log(Handle):
         rb_mailbox_bind(mailbox.mailbox, &self.log.notice, token)
 
     def begin_epoch(self, str id not None):
-        """Once, before `keep`."""
+        """Once, before anything is appended."""
         rb_log_begin_epoch(self.log, int(id, 16))
-
-    def keep(self, tuple patterns not None):
-        """In place of those that it had. A topic that both match is kept throughout."""
-        for pattern in patterns:
-            if pattern not in self.interests:
-                self.interests[pattern] = <uintptr_t>rb_router_add_log(
-                    self.router.router, self.log, encode_topic(pattern, True)
-                )
-        for pattern in self.interests.keys() - patterns:
-            rb_router_remove_log(
-                self.router.router, <rb_interest *><uintptr_t>self.interests.pop(pattern)
-            )
 
     def set_limits(self, max_age, max_size):
         rb_log_set_retention(self.log, retention_of(max_age, max_size))
@@ -109,7 +102,7 @@ cdef class Log(Handle):
         rb_log_pin(self.log, False)
 
     def files(self):
-        """The first offset of each, and how many of its bytes are synced."""
+        """The first offset of each, and how many of its bytes are committed."""
         cdef size_t index, count = 0
         cdef rb_file *files = rb_log_copy_files(self.log, &count)
         try:
@@ -120,7 +113,9 @@ cdef class Log(Handle):
     def stats(self):
         cdef rb_log_stats stats = rb_log_read_stats(self.log)
         fault = failure() if stats.has_fault else None
-        return LogStats(stats.first_offset, stats.next_offset, stats.size, fault)
+        return LogStats(
+            stats.first_offset, stats.next_offset, stats.synced_offset, stats.size, fault
+        )
 
     def find_mark(self, uint64_t key):
         cdef rb_mark mark
@@ -136,9 +131,11 @@ cdef class Log(Handle):
         check(status)
         return None if offset == RB_ANY_OFFSET else offset, time
 
-    def commit(self, tuple stages not None, uint64_t count, mark):
-        """Appends the `count` records of the stages, which are sealed, and the mark."""
-        cdef tuple patterns = tuple(self.interests)
+    def commit(self, tuple stages not None, tuple patterns not None, uint64_t count, mark):
+        """Appends the `count` records of the stages, which are sealed, and the mark.
+
+        Each record must match one of the patterns.
+        """
         cdef size_t index, pattern_count = len(patterns)
         cdef rb_bytes *encoded = <rb_bytes *>PyMem_Calloc(pattern_count + 1, sizeof(rb_bytes))
         cdef rb_commit commit
@@ -168,16 +165,9 @@ cdef class Log(Handle):
             rb_log_seal(self.log)
 
     def close(self):
-        close(self)
+        with nogil:
+            rb_log_close(self.log)
 
 
 cdef rb_retention retention_of(max_age, max_size) except *:
     return rb_retention(round((max_age or 0) * 1e6), max_size or 0)
-
-
-cdef void close(Log self) noexcept:
-    while self.interests:
-        _, interest = self.interests.popitem()
-        rb_router_remove_log(self.router.router, <rb_interest *><uintptr_t>interest)
-    with nogil:
-        rb_log_close(self.log)

@@ -13,8 +13,10 @@ from pathlib import Path
 from rbmq._wire.errors import LogError
 from rbmq._wire.files import explained, make_folder
 from rbmq._wire.protocol import Apply, Ok
+from rbmq.broker._client import OpenStage
 from rbmq.broker._logs.catalogue import Catalogue
 from rbmq.broker._logs.disk import DataDir
+from rbmq.broker._logs.keeper import Keeper
 from rbmq.broker._logs.log import Log, Mark
 from rbmq.broker._router import Router
 
@@ -57,7 +59,7 @@ class Stages:
             for folder in disk.stages.glob("[0-9a-f]*"):
                 self._recover(folder)
 
-    async def open(self, name: str) -> Log:
+    async def open(self, name: str) -> OpenStage:
         """The stage, to write to until `leave`."""
         if name not in self._stages and len(self._stages) >= MOST_STAGES:
             raise LogError(f"the broker keeps at most {MOST_STAGES:,} stages; use fewer partitions")
@@ -70,7 +72,7 @@ class Stages:
                         raise LogError("these messages are being committed, and can take no more")
                     stage.log = await self._disk.wait_for(partial(self._reopen, stage))
                     stage.writable = True
-                return stage.log
+                return OpenStage(name, Keeper([stage.log]))
         except BaseException:
             self._let_go(stage)
             raise
@@ -139,16 +141,16 @@ class Stages:
 
     def _last_mark(self, key: int) -> Mark | None:
         """In any log, since a batch that is run again may have other topics."""
-        marks = filter(None, (each.log.find_mark(key) for each in self._catalogue))
+        marks = filter(None, (each.log.find_mark(key) for each in self._catalogue.led()))
         return max(marks, key=lambda mark: mark.value, default=None)
 
     async def _append(self, request: Apply, mark: Mark, names: list[str]) -> None:
-        if (keeper := self._catalogue.keeper_of(request.topic)) is None:
+        if (name := self._catalogue.keeper_of(request.topic)) is None:
             raise LogError(
                 f"no log keeps the topic {request.topic!r}, and exactly once needs one log that "
                 "keeps all the topics of a batch; create it first"
             )
-        if not all(name in self._stages for name in names):
+        if not all(each in self._stages for each in names):
             raise LogError(
                 f"some rows of batch {request.batch} are no longer staged: they waited for longer "
                 "than stage_timeout, or another run of the query has committed; restart the query"
@@ -157,7 +159,13 @@ class Stages:
             for stage in stages:
                 await self._seal(stage)
             logs = tuple(stage.log for stage in stages if stage.log)
-            await self._disk.wait_for(partial(keeper.log.commit, logs, request.messages, mark))
+            kept, *others = self._catalogue.shards_of(name)
+            if others:
+                raise LogError(f"the log {name!r} has shards, and exactly once needs one without")
+            topics = kept.settings.topics
+            await self._disk.wait_for(
+                partial(kept.log.commit, logs, topics, request.messages, mark)
+            )
             await self._replay_all(stages)
 
     @contextlib.contextmanager

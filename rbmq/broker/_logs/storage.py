@@ -6,9 +6,10 @@ from collections.abc import Awaitable, Callable
 from rbmq._wire.errors import LogError
 from rbmq.broker._dispatcher import LoopDispatcher
 from rbmq.broker._logs.backups import Backups
-from rbmq.broker._logs.catalogue import NO_DATA_DIR, Catalogue, check_configured
+from rbmq.broker._logs.catalogue import NO_DATA_DIR, Catalogue
 from rbmq.broker._logs.disk import DataDir
 from rbmq.broker._logs.log import Log
+from rbmq.broker._logs.logs import check_configured
 from rbmq.broker._logs.stages import Stages
 from rbmq.broker._router import Router
 from rbmq.broker._settings import settings_of

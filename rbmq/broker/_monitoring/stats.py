@@ -30,7 +30,7 @@ def entries_of(
             publishers.append(entry | {"held_for": longest.held_for if longest else 0.0})
         elif client.outlet and not (stats := client.outlet.stats()).evicted:
             entry |= {"patterns": client.outlet.patterns, "on_slow": client.on_slow}
-            entry["log"] = client.log and client.log.name
+            entry["log"] = client.reads and client.reads[0]
             entry["group"] = client.group
             counts = ("messages", "bytes", "backlog", "dropped")
             subscribers.append(entry | {name: getattr(stats, name) for name in counts})

@@ -45,6 +45,8 @@ class Group:
         self.news = News(0, None, 0, 0, 0, 0, False, None)
         self.buried = 0
         """How many of `news.condemned` are on disk."""
+        self.floor = record.progress.floor
+        """The last that every copy has on disk."""
         self.fed_to = 0
         """The serial of the last redriven job that the queue has been given."""
         self._history = history
@@ -82,7 +84,7 @@ class Group:
     @property
     def saved_floor(self) -> int:
         """A floor in a history that the log has lost says nothing of the messages that it has."""
-        return 0 if self._refusal else self.record.progress.floor
+        return 0 if self._refusal else self.floor
 
     def serve(self, surroundings: Surroundings, save_within: Callable[[float], None]) -> None:
         self._surroundings, self._save_within = surroundings, save_within
@@ -153,6 +155,12 @@ class Group:
         self._present.clear()
         self._surroundings.dispatcher.remove(self._token)
         self._stop_timers()
+
+    def retire(self) -> None:
+        """Its workers are not told: their connections end, and they find the next leader."""
+        self._present.clear()
+        self._surroundings.dispatcher.remove(self._token)
+        self.close()
 
     def _check_change(self, selection: Selection, end: int) -> str:
         before, after = describe(self.terms.selection), describe(selection)

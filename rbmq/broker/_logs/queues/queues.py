@@ -15,12 +15,13 @@ from rbmq._wire.history import History
 from rbmq._wire.protocol import AnyGroupRequest, DeadJobs, DeleteGroup, Join, Ok, PurgeDead, Redrive
 from rbmq.broker._alarm import Alarm
 from rbmq.broker._client import Client
-from rbmq.broker._logs.disk import DataDir
+from rbmq.broker._logs.journal import Journal
 from rbmq.broker._logs.log import Log
 from rbmq.broker._logs.queues.group import Group, Surroundings
 from rbmq.broker._logs.queues.queue import Queue
 from rbmq.broker._logs.queues.store import LARGEST_JOB, Record, Store
 from rbmq.broker._logs.queues.terms import Terms
+from rbmq.broker._logs.replies import Missing, Reply
 from rbmq.broker._logs.starts import find_start, place_of
 from rocketnet._core import UsageError, values
 
@@ -39,11 +40,11 @@ class Queues:
     """The constructor and `close` wait for the disk. After `serve`, the rest runs on the loop."""
 
     def __init__(
-        self, name: str, log: Log, history: History, disk: DataDir, on_saved: Callable[[], None]
+        self, name: str, log: Log, history: History, journal: Journal, on_saved: Callable[[], None]
     ) -> None:
-        self._name, self._log, self._history, self._disk = name, log, history, disk
-        self._on_saved = on_saved
-        self._store = Store(disk.logs / name / "groups.db")
+        self._name, self._log, self._history, self._disk = name, log, history, journal.disk
+        self._on_saved, self._change = on_saved, journal.change
+        self._store = Store(journal.databases)
         self._groups: dict[str, Group] = {}
         self._turn = asyncio.Lock()
         self._saves_begun = self._last_good_save = 0
@@ -139,26 +140,26 @@ class Queues:
 
     # Groups
 
-    async def administer(self, client: Client, request: AnyGroupRequest) -> Ok:
+    async def administer(self, request: AnyGroupRequest) -> Reply:
         with contextlib.suppress(LogError):  # so that it has those that have just died
             await self._save()
         async with self._turn:
-            group, store, wait_for = self._named(request.group), self._store, self._disk.wait_for
+            group, store, change = self._named(request.group), self._store, self._change
             match request:
                 case DeadJobs(limit=limit, after=after):
                     most = min(limit, _PORTION)
                     graves = partial(store.dead, group.record, after, most, _PORTION_SIZE)
-                    return client.announce(await wait_for(graves))
+                    return Reply(graves=await self._disk.wait_for(graves))
                 case Redrive():
-                    count = await wait_for(partial(store.redrive, group.record))
+                    count = await change(partial(store.redrive, group.record))
                     self._save_within(0)
-                    return Ok(count=count)
+                    return Reply(count=count)
                 case PurgeDead():
-                    return Ok(count=await wait_for(partial(store.purge, group.record)))
+                    return Reply(count=await change(partial(store.purge, group.record)))
                 case DeleteGroup():
-                    await wait_for(partial(store.delete, group.record))
+                    await change(partial(store.delete, group.record))
                     self._remove(group, self._deleted(request.group))
-                    return Ok()
+                    return Reply()
 
     async def copy_to(self, folder: Path) -> None:
         with contextlib.suppress(LogError):  # The copy then has what a crash would leave.
@@ -173,6 +174,15 @@ class Queues:
             self._stop_saving()
             for group in list(self._groups.values()):
                 self._remove(group, reason)
+
+    async def retire(self) -> None:
+        """Another broker is to lead, and has all that has been confirmed."""
+        async with self._turn:
+            self._gone = "the log has another leader"
+            self._stop_saving()
+            self._store.unwritten = []
+            while self._groups:
+                self._groups.popitem()[1].retire()
 
     def close(self) -> None:
         """Once its workers are cut off."""
@@ -189,12 +199,11 @@ class Queues:
     def _let_go(self) -> None:
         while self._groups:
             self._groups.popitem()[1].close()
-        self._store.close()
 
     def _named(self, name: str) -> Group:
         if name not in self._groups:
             known = values.suggest(name, sorted(self._groups)) if self._groups else "it has none"
-            raise LogError(self._gone or f"the log {self._name!r} has no group {name!r}; {known}")
+            raise Missing(self._gone or f"the log {self._name!r} has no group {name!r}; {known}")
         return self._groups[name]
 
     def _restore(self, record: Record, sheets: dict[int, bytes]) -> None:
@@ -291,11 +300,11 @@ class Queues:
 
     async def _write(self) -> None:
         if saves := self._store.unwritten:
-            await self._disk.wait_for(self._store.write)
+            await self._change(self._store.write)
             self._on_saved()
         for save in saves:
             group = self._groups[save.terms.name]
-            group.buried = save.changes.buried
+            group.buried, group.floor = save.changes.buried, save.changes.floor
             group.queue.note_saved()
 
     async def _bring_redriven(self, group: Group) -> None:

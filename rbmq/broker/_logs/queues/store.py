@@ -4,7 +4,6 @@ SQLite notices little damage by itself, and a bit that is lost here is a job tha
 value has a checksum, and every table a count or a sum that is kept elsewhere.
 """
 
-import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -17,7 +16,7 @@ from msgspec.structs import replace
 
 from rbmq._wire.errors import LogError
 from rbmq._wire.protocol import Grave
-from rbmq.broker._logs.database import Database
+from rbmq.broker._logs.database import Databases, Transaction
 from rbmq.broker._logs.queues.queue import Changes
 from rbmq.broker._logs.queues.terms import Terms
 
@@ -77,10 +76,10 @@ class Save(NamedTuple):
 class Store:
     """Every call waits for the disk, on one thread at a time."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, databases: Databases) -> None:
         self.unwritten: list[Save] = []
         """For `write`, at most one for each group."""
-        self._database = Database(path, _STEPS)
+        self._database = databases.open("groups.db", _STEPS)
 
     def load(self) -> list[tuple[Record, dict[int, bytes]]]:
         """Each group with its sheets."""
@@ -165,9 +164,6 @@ class Store:
     def copy_to(self, folder: Path) -> None:
         self._database.copy_to(folder)
 
-    def close(self) -> None:
-        self._database.close()
-
     def _load(self, id: str, terms: bytes, progress: bytes) -> tuple[Record, dict[int, bytes]]:
         record = Record(id, self._decode(id, terms, Terms), self._decode(id, progress, Progress))
         sheets = {}
@@ -228,12 +224,12 @@ def _checksum_of(value: bytes) -> int:
     return int.from_bytes(value[:_CHECKSUM], "little")
 
 
-def _put(database: sqlite3.Connection, table: str, id: str, value: Terms | Progress) -> None:
+def _put(database: Transaction, table: str, id: str, value: Terms | Progress) -> None:
     database.execute(f"REPLACE INTO {table} VALUES (?, ?)", (id, _seal(id, msgpack.encode(value))))
 
 
 def _write(
-    database: sqlite3.Connection, save: Save, graves: Iterable[Grave]
+    database: Transaction, save: Save, graves: Iterable[Grave]
 ) -> tuple[Progress, dict[int, int]]:
     """Returns the group's progress, and the checksums of the sheets that it has written."""
     record, changes, id = save.record, save.changes, save.record.id

@@ -39,6 +39,8 @@ def test_a_log_keeps_what_follows_its_making_and_outlives_the_broker(logged, adm
         "max_age": 7 * 86400,
         "max_size": 1 << 20,
         "until_done": False,
+        "copies": 1,
+        "shards": 1,
         "groups": [],
         "first_offset": 0,
         "next_offset": 3,

@@ -1,0 +1,22 @@
+"""How a shard's consumers and groups reach the disk."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from rbmq.broker._logs.database import Databases
+from rbmq.broker._logs.disk import DataDir
+
+_T = TypeVar("_T")
+
+
+class Journal:
+    """A leader in a cluster has one that also waits for the other copies."""
+
+    def __init__(self, disk: DataDir, folder: Path) -> None:
+        self.disk = disk
+        self.databases = Databases(folder)
+
+    async def change(self, work: Callable[[], _T]) -> _T:
+        """Returns once no crash can undo what `work` has changed in the databases."""
+        return await self.disk.wait_for(work)
