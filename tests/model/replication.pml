@@ -151,7 +151,15 @@ inline check() {
     }
 }
 
-#define step(guard, action) :: d_step { guard -> action; skip }
+/* Clears what no later step reads, so that the search does not tell such states apart. */
+inline forget() {
+    for (k : 0 .. 2) {
+        copy[k].trusted = copy[k].trusted && epoch < EPOCHS;
+        copy[k].members = (is_current(k) -> copy[k].members : 0)
+    }
+}
+
+#define step(guard, action) :: d_step { guard -> action; forget(); skip }
 
 /* Replication */
 
@@ -197,7 +205,7 @@ inline advance(i) {
     (has(copy[i].awaited, f) || !rule(WAIT_FOR_JOINER)) && \
     (copy[i].acked[f] >= copy[i].commit || !rule(JOIN_AT_COMMIT)) && \
     (copy[i].acked[f] >= copy[i].start || !rule(JOIN_AT_EPOCH_START)))
-#define may_give_up(i) (copy[i].awaited != copy[i].members && \
+#define may_give_up(i) (is_current(i) && copy[i].awaited != copy[i].members && \
     (may_swap(i) || !rule(WAIT_WHILE_IN_DOUBT)))
 
 inline drop(i, f) {

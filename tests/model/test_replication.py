@@ -30,9 +30,10 @@ def search(folder, **constants):
     return done.stdout
 
 
-@pytest.mark.parametrize(("offsets", "epochs"), [(1, 4), (2, 2)])
-def test_no_order_of_events_loses_changes_or_shows_too_early(tmp_path, offsets, epochs):
-    report = search(tmp_path, OFFSETS=offsets, EPOCHS=epochs)
+@pytest.mark.timeout(900)
+def test_no_order_of_events_loses_changes_or_shows_too_early(tmp_path):
+    """That is about 19 million states, in 2 GB."""
+    report = search(tmp_path, OFFSETS=2, EPOCHS=3)
     assert "errors: 0" in report, report
     assert not re.search("not completed|too small|out of memory", report), report
 
