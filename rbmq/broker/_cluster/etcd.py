@@ -170,7 +170,7 @@ class _Channel:
 
 def prefix_of(settings: ClusterSettings) -> str:
     """What all the keys of the cluster start with."""
-    return f"/rocketbufs/{settings.name}/"
+    return f"{settings.name}/"
 
 
 def _read(key: str, path: str) -> bytes:

@@ -48,7 +48,7 @@ class ClusterSettings(Table, frozen=True):
     """A broker is part of a cluster if `etcd` has addresses."""
 
     etcd: Annotated[tuple[str, ...], _endpoints] = ()
-    name: Annotated[str, _name] = "default"
+    name: Annotated[str, _name] = "rbmq"
     advertise: Annotated[str | None, values.or_none(values.address)] = None
     token_file: Annotated[str | None, values.or_none(values.path)] = None
     # With its default timers, etcd grants no shorter one.
