@@ -5,6 +5,9 @@ import contextlib
 import functools
 import os
 
+import grpc
+from aetcd import rpc
+
 from rbmq._wire import protocol
 from rbmq.broker._access.listeners import listen_on_all
 from rbmq.broker._cluster.etcd import Etcd
@@ -106,5 +109,15 @@ class Parts(contextlib.AsyncExitStack):
 
 async def kill(membership):
     """As far as etcd can tell."""
-    membership._renewal.lease_id = 0
+    await membership.registry.close()
     await membership.leave()
+
+
+def revoke(etcd, lease):
+    with grpc.insecure_channel(etcd.address) as channel:
+        rpc.LeaseStub(channel).LeaseRevoke(rpc.LeaseRevokeRequest(ID=lease), timeout=WAIT)
+
+
+def end_lease(etcd, membership):
+    """As if it had lapsed."""
+    revoke(etcd, membership._attendance._alive.lease_of(membership.id))

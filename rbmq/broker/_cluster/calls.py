@@ -75,10 +75,10 @@ class Line:
         if self._wire is None or self.trouble:
             raise ConnectionLost(self.trouble)
         id = next(self._ids)
-        waiter = self._open[id] = asyncio.get_running_loop().create_future()
+        self._open[id] = asyncio.get_running_loop().create_future()
         try:
             await self._wire.send(Question(id, Named.of(question)))
-            answer = await waiter
+            answer = await self._open[id]
         finally:
             del self._open[id]
         if answer is None:

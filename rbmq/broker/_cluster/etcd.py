@@ -13,12 +13,12 @@ from typing import Any
 from rbmq.broker._cluster.blocking import in_thread
 from rbmq.broker._cluster.settings import ClusterSettings
 from rocketbufs import ConfigError, ConnectionLost, Error, NotAuthorized
+from rocketnet._core import greenlets
 
 _SERVICES = {
     "Authenticate": "Auth",
     "LeaseGrant": "Lease",
     "LeaseKeepAlive": "Lease",
-    "LeaseRevoke": "Lease",
     "LeaseTimeToLive": "Lease",
     "Range": "KV",
     "Txn": "KV",
@@ -38,6 +38,10 @@ class Etcd:
     """Any thread may call it. A failure sends the next call to the next address."""
 
     def __init__(self, settings: ClusterSettings) -> None:
+        if greenlets.in_use():
+            raise ConfigError(
+                "a cluster's broker cannot run under gevent; run `rbmq broker` as its own process"
+            )
         try:
             self._grpc: Any = importlib.import_module("grpc")
             self.messages: Any = importlib.import_module("aetcd.rpc")

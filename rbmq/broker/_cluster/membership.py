@@ -1,33 +1,28 @@
-"""Which brokers a cluster has, which of them run, and this broker's place among them."""
+"""Which brokers a cluster has, and whether this one may be among them."""
 
-import asyncio
-import contextlib
 import ipaddress
 import logging
-import math
 from functools import partial
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
+from rbmq.broker._cluster.attendance import Attendance, Barred, Presence
 from rbmq.broker._cluster.blocking import in_thread
 from rbmq.broker._cluster.etcd import prefix_of
 from rbmq.broker._cluster.identity import Id, Identity, new_id, read_identity, write_identity
-from rbmq.broker._cluster.registry import Change, Condition, Registry
-from rbmq.broker._cluster.renewal import Renewal
+from rbmq.broker._cluster.registry import Registry
 from rbmq.broker._cluster.settings import cluster_settings_of
 from rbmq.broker._cluster.tokens import WAY_OUT, TokenHashes, Tokens
 from rbmq.broker._settings import settings_of
-from rocketbufs import Config, ConfigError, ConnectionLost, NotAuthorized
+from rocketbufs import Config, ConfigError, NotAuthorized
 from rocketnet._core import parse_address
+
+__all__ = ["Member", "Membership", "Presence"]
 
 _log = logging.getLogger("rbmq.broker")
 _VERSION = 1
-_RETRY = 0.2
-# etcd looks for lapsed leases twice a second, and a new leader of its own extends them by one.
-_LAPSE_MARGIN = 1.5
-_FAREWELL = 2.0
 
 
 class Member(msgspec.Struct, frozen=True):
@@ -35,19 +30,9 @@ class Member(msgspec.Struct, frozen=True):
     removed: bool = False
 
 
-class Presence(msgspec.Struct, frozen=True):
-    session: str
-    stopping: bool = False
-    max_message_size: int = 0
-
-
 class _Charter(msgspec.Struct, frozen=True):
     id: Id
     version: int
-
-
-class _Barred(msgspec.Struct, frozen=True):
-    address: str
 
 
 class Membership:
@@ -62,20 +47,16 @@ class Membership:
         self.cluster_id = self._identity.cluster_id if self._identity else ""
         self.registry = Registry(self._settings)
         self.members = self.registry.table("members/", Member)
-        self.present = self.registry.table("present/", Presence)
-        self.barred = self.registry.table("barred/", _Barred)
+        self._attendance = Attendance(config, self.registry, self.id)
+        self.present, self.barred = self._attendance.present, self._attendance.barred
         self._charter = self.registry.table("cluster/", _Charter)
         self._hashes = self.registry.table("token/", TokenHashes)
         self._own_hashes: TokenHashes | None = None
-        self._presence = Presence("", max_message_size=settings_of(config).max_message_size)
-        self._renewal: Renewal | None = None
-        self._staying: asyncio.Task[None] | None = None
 
     @property
     def session(self) -> str | None:
         """That of this broker's presence, for as long as the mirror shows it."""
-        seen = self.present.get(self.id)
-        return seen.session if seen and seen.session == self._presence.session else None
+        return self._attendance.session
 
     async def check(self) -> None:
         """Loads the mirror, and raises if this broker may not join. It changes nothing."""
@@ -92,7 +73,7 @@ class Membership:
         while True:
             await self._verify()
             for other in self._others_at(address):
-                await self._outlast(
+                await self._attendance.outlast(
                     other,
                     f"the broker {other}, which is running, advertises {address} too; "
                     "give each broker its own address with --advertise",
@@ -101,31 +82,16 @@ class Membership:
                 await self._found()
             elif await self._enter(address):
                 break
-        self._staying = asyncio.create_task(self._stay())
         self._warn_of_other_limits()
 
     async def begin_stopping(self) -> None:
         """Tells the others, if etcd answers."""
-        self._presence = replace(self._presence, stopping=True)
-        with contextlib.suppress(ConnectionLost, TimeoutError):
-            async with asyncio.timeout(_FAREWELL):
-                if self._renewal and self.session and self.registry.is_reachable:
-                    change = self.present.put(self.id, self._presence, self._renewal.lease_id)
-                    await self.registry.swap([self.present.unchanged(self.id)], [change])
+        await self._attendance.begin_stopping()
 
     async def leave(self) -> None:
         """At any stage, and any number of times. The broker stays a member."""
-        renewal, self._renewal = self._renewal, None
-        self._presence = replace(self._presence, session="")
         try:
-            if self._staying:
-                self._staying.cancel()
-            if renewal:
-                renewal.stop()
-            if renewal and renewal.lease_id and self.registry.is_reachable:
-                with contextlib.suppress(ConnectionLost, TimeoutError):
-                    async with asyncio.timeout(_FAREWELL):
-                        await self.registry.ask("LeaseRevoke", ID=renewal.lease_id)
+            await self._attendance.leave()
         finally:
             await self.registry.close()
 
@@ -138,8 +104,8 @@ class Membership:
     async def forget(self, id: str) -> None:
         """Deletes a member, with its presence, and bars its data directory for good."""
         while member := self.members.get(id):
-            changes = [self.members.delete(id), self.present.delete(id)]
-            changes.append(self.barred.put(id, _Barred(member.address)))
+            changes = [self.members.delete(id), *self._attendance.erase(id)]
+            changes.append(self.barred.put(id, Barred(member.address)))
             await self.registry.swap([self.members.unchanged(id)], changes)
 
     # Whether it may join
@@ -172,7 +138,7 @@ class Membership:
     async def _verify(self) -> None:
         self._verify_directory()
         await self._verify_token()
-        await self._outlast(
+        await self._attendance.outlast(
             self.id,
             f"the broker {self.id} is running already, so {self._data_dir} is its data directory "
             "or a copy of that; stop that broker, or give this one an empty directory",
@@ -217,28 +183,13 @@ class Membership:
             f"the token in {path} is not that of {cluster}; copy the file from one of its brokers"
         )
 
-    async def _outlast(self, id: str, objection: str) -> None:
-        """Waits for the presence of a broker that was killed to lapse. A live one's does not."""
-        while id in self.present and not (id == self.id and self.session):
-            seen, lease = self.present.unchanged(id), self.present.lease_of(id)
-            before = await self.registry.ask("LeaseTimeToLive", ID=lease)
-            if await self.registry.wait_until(
-                lambda seen=seen: self.present.unchanged(id) != seen,  # type: ignore[misc]
-                before.grantedTTL + _LAPSE_MARGIN,
-            ):
-                continue
-            after = await self.registry.ask("LeaseTimeToLive", ID=lease)
-            # An election in etcd renews every lease.
-            if not lease or (after.TTL > 0 and after.header.raft_term == before.header.raft_term):
-                raise ConfigError(objection)
-
     def _others_at(self, address: str) -> list[str]:
         return [
             id for id, each in self.members.items() if each.address == address and id != self.id
         ]
 
     def _warn_of_other_limits(self) -> None:
-        mine = self._presence.max_message_size
+        mine = settings_of(self._config).max_message_size
         if others := {each.max_message_size for each in self.present.values()} - {mine}:
             _log.warning(
                 "max_message_size is %d here and %s on other brokers; until all agree, "
@@ -253,7 +204,7 @@ class Membership:
         assert self._own_hashes
         changes = [self._charter.put("id", _Charter(new_id(), _VERSION))]
         changes.append(self._hashes.put("hashes", self._own_hashes))
-        await self.registry.swap([self._charter.unchanged("id")._replace(revision=0)], changes)
+        await self.registry.swap([self._charter.absent("id")], changes)
 
     async def _enter(self, address: str) -> bool:
         """False if something has changed that must be verified again."""
@@ -272,38 +223,6 @@ class Membership:
         changes = [self.members.put(self.id, Member(address, bool(before and before.removed)))]
         changes.append(self._hashes.put("hashes", self._own_hashes))
         for other in () if before else self._others_at(address):
-            conditions += self.members.unchanged(other), self._absence_of(other)
+            conditions += self.members.unchanged(other), self.present.absent(other)
             changes.append(self.members.put(other, Member(address, removed=True)))
-        return await self._appear(conditions, changes)
-
-    def _absence_of(self, id: str) -> Condition:
-        return self.present.unchanged(id)._replace(revision=0)
-
-    async def _appear(self, conditions: list[Condition], changes: list[Change]) -> bool:
-        """With a new lease and a new session. A lease that goes unused lapses."""
-        if self._renewal is None:
-            self._renewal = Renewal(self._settings, self._config.peer_timeout)
-        renewal = self._renewal
-        renewal.lease_id = (await self.registry.ask("LeaseGrant", TTL=math.ceil(self.lease))).ID
-        self._presence = replace(self._presence, session=new_id())
-        unbarred = self.barred.unchanged(self.id)._replace(revision=0)
-        return await self.registry.swap(
-            [*conditions, self._absence_of(self.id), unbarred],
-            [*changes, self.present.put(self.id, self._presence, renewal.lease_id)],
-        )
-
-    async def _stay(self) -> None:
-        while True:
-            await self.registry.wait_until(lambda: self.session is None, None)
-            if self.id in self.barred:
-                _log.warning("this broker has been removed from the cluster, and can be stopped")
-                return
-            _log.warning("this broker's lease in etcd has lapsed; it takes a new one")
-            while self.session is None and self.id not in self.barred:
-                if self.id in self.present:
-                    _log.error("another broker has taken the id %s; stop one of them", self.id)
-                    await self.registry.wait_until(lambda: self.id not in self.present, None)
-                try:
-                    await self._appear([], [])
-                except ConnectionLost:
-                    await asyncio.sleep(_RETRY)
+        return await self._attendance.appear(conditions, changes)

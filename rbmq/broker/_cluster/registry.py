@@ -172,7 +172,8 @@ class Registry:
 
     async def _catch_up_with(self, position: Any, known: int, timeout: float) -> None:
         clock, anchor, everything = (each.response_range for each in position.responses)
-        revision, tick = position.header.revision, _revision_in(clock)
+        revision: int = position.header.revision
+        tick = _revision_in(clock)
         self._check_history(revision >= known)
         # The anchor may have been named since the question was asked.
         if self._anchor and self._anchor.revision <= known:
@@ -223,9 +224,8 @@ class Registry:
                     return
                 if self.is_reachable:
                     _log.warning("lost %s", error)
-                else:
-                    await asyncio.sleep(_RETRY / len(self._settings.etcd))
                 self._note_trouble(f"cannot reach {error}")
+                await asyncio.sleep(_RETRY / len(self._settings.etcd))
 
     async def _load(self, timeout: float) -> None:
         """Each watch starts from a fresh load, so it needs no history that may be compacted."""
@@ -255,7 +255,9 @@ class Registry:
                 with contextlib.suppress(ConnectionLost):
                     self._hear(events)
 
-        deliver = partial(loop.call_soon_threadsafe, hear)
+        def deliver(events: Any) -> None:
+            loop.call_soon_threadsafe(hear, events)
+
         watch = asyncio.create_task(in_thread(partial(self._watch, start, deliver), "rbmq-watch"))
         try:
             while not (await asyncio.wait([watch], timeout=_PROBE_EVERY))[0]:

@@ -1,6 +1,7 @@
 """Keeps a lease in etcd alive."""
 
 import asyncio
+import math
 import threading
 import time
 
@@ -24,9 +25,17 @@ class Renewal:
         # Two addresses may each be silent for a quarter of the lease, and the third is in time.
         self._interval, self._timeout = settings.lease / 6, settings.lease / 4
         self._patience = max(patience, settings.lease)
+        self._lease = settings.lease
+        self._last_renewal, self._last_gap = time.monotonic(), -math.inf
         self._stopped = threading.Event()
         self._beat()
         start_thread(self._run, "rbmq-lease")
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether etcd has answered for so long that any other broker could have renewed too."""
+        now = time.monotonic()
+        return now - self._last_renewal < self._lease / 2 and now - self._last_gap > self._lease
 
     def stop(self) -> None:
         self._timer.cancel()
@@ -43,6 +52,13 @@ class Renewal:
             pause = self._interval
             if self.lease_id and time.monotonic() - self._last_beat < self._patience:
                 try:
-                    self._etcd.call("LeaseKeepAlive", self._timeout, ID=self.lease_id)
+                    self._renew()
                 except Error:  # The registry reports it.
                     pause = _RETRY
+
+    def _renew(self) -> None:
+        if self._etcd.call("LeaseKeepAlive", self._timeout, ID=self.lease_id).TTL > 0:
+            now = time.monotonic()
+            if now - self._last_renewal >= self._lease / 2:
+                self._last_gap = now
+            self._last_renewal = now

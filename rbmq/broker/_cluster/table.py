@@ -62,6 +62,9 @@ class Table(Mapping[str, _T]):
         stored = self._mirror.get(self._prefix + key)
         return Condition(self._prefix + key, stored.revision if stored else 0)
 
+    def absent(self, key: str) -> Condition:
+        return Condition(self._prefix + key, 0)
+
     def put(self, key: str, value: _T, lease: int = 0) -> Change:
         return Change(self._prefix + key, msgspec.json.encode(value), lease)
 

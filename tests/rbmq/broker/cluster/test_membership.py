@@ -15,7 +15,8 @@ from rbmq.broker._cluster.identity import refuse_if_clustered
 from rbmq.broker._cluster.membership import Member
 from rbmq.broker._cluster.registry import Registry
 from rocketbufs import ConfigError, NotAuthorized
-from tests.support.members import ask_etcd, eventually, files_in, keys_in, kill
+from tests.support.members import ask_etcd, end_lease, eventually, files_in, keys_in, kill
+from tests.support.proxy import Gateway
 
 pytestmark = pytest.mark.asyncio
 
@@ -181,14 +182,52 @@ async def test_the_next_start_completes_a_join_that_was_cut_short(parts, monkeyp
     assert (second.id == first.id) == (step > 0)
 
 
-async def test_a_broker_that_loses_its_lease_takes_another(parts):
+async def test_a_broker_whose_lease_lapses_unseen_keeps_its_session(parts, etcd):
     member = await parts.member("a")
+    member.present.on_change((changes := []).append)
+    end_lease(etcd, member)
+    await eventually(lambda: f"{parts.name}/alive/{member.id}" in keys_in(etcd, parts.name))
+    await member.registry.refresh()
+    assert (bool(member.session), changes) == (True, [])
+
+
+async def test_a_broker_that_was_taken_for_dead_begins_a_new_session(parts, etcd, own):
+    gateway = own(Gateway(etcd.address))
+    witness, member = await parts.member("a"), await parts.member("b", etcd=gateway.address)
     lost, sessions = member.session, []
     member.present.on_change(lambda _: sessions.append(member.session))
-    await member.registry.ask("LeaseRevoke", ID=member.present.lease_of(member.id))
+    gateway.is_open = False
+    member.registry._etcd.move_on()
+    await witness.registry.refresh()
+    end_lease(etcd, member)
+    await eventually(lambda: member.id not in witness.present)
+    gateway.is_open = True
     await eventually(lambda: len(sessions) == 2)
     assert sessions[0] is None
     assert sessions[1] not in (None, lost)
+
+
+async def test_the_first_broker_back_finds_the_others_dead(parts, etcd):
+    members = [await parts.member(folder) for folder in "ab"]
+    for member in members:
+        await kill(member)
+    for member in members:
+        end_lease(etcd, member)
+    assert list((await parts.member("a")).present) == [members[0].id]
+
+
+async def test_a_broker_yields_to_a_twin_that_came_while_it_was_cut_off(parts, etcd, own, caplog):
+    gateway = own(Gateway(etcd.address))
+    first = await parts.member("a", etcd=gateway.address)
+    gateway.is_open = False
+    first.registry._etcd.move_on()
+    end_lease(etcd, first)
+    twin = await parts.member("a")
+    gateway.is_open = True
+    await eventually(lambda: "another broker has taken the id" in caplog.text)
+    assert (first.session, bool(twin.session)) == (None, True)
+    await twin.leave()
+    await eventually(lambda: first.session)
 
 
 async def test_brokers_that_differ_in_their_largest_message_are_warned(parts, caplog):
@@ -223,4 +262,4 @@ async def test_a_busy_event_loop_costs_no_lease_but_a_stuck_one_does(
 ):
     member = await parts.member("a", config=parts.config.replace(peer_timeout=peer_timeout))
     time.sleep(3 * member.lease)
-    assert (f"{parts.name}/present/{member.id}" in keys_in(etcd, parts.name)) == is_kept
+    assert (f"{parts.name}/alive/{member.id}" in keys_in(etcd, parts.name)) == is_kept

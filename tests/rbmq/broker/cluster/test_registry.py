@@ -16,7 +16,7 @@ from rbmq.broker._cluster.registry import MOST_CHANGES, Registry
 from rocketbufs import ConfigError, ConnectionLost, NotAuthorized
 from tests.support.certificates import Authority
 from tests.support.constants import set_constants
-from tests.support.members import ask_etcd, eventually, keys_in
+from tests.support.members import ask_etcd, eventually, keys_in, revoke
 from tests.support.proxy import Gateway
 from tests.support.waiting import WAIT
 
@@ -94,7 +94,7 @@ async def test_refresh_waits_for_changes_and_for_leases_that_have_ended(parts, e
     await reader.refresh()
     assert "a" in counts
     await putting
-    await writer.ask("LeaseRevoke", ID=lease)
+    revoke(etcd, lease)
     await reader.refresh()
     assert "a" not in counts
 
@@ -179,16 +179,19 @@ async def test_a_member_of_etcd_that_dies_or_falls_silent_costs_no_session(parts
 
 
 @pytest.mark.slow
-async def test_while_etcd_is_down_the_mirror_stands_and_then_nobody_looks_dead(parts, own_etcd):
+@pytest.mark.parametrize("is_paused", [False, True], ids=["killed", "paused"])
+async def test_while_etcd_is_away_the_mirror_stands_and_then_nobody_looks_dead(
+    parts, own_etcd, is_paused
+):
     first = await parts.member("a", etcd=own_etcd.address)
     second = await parts.member("b", etcd=own_etcd.address)
     second.present.on_change((changes := []).append)
-    own_etcd.kill()
+    own_etcd.send(signal.SIGSTOP) if is_paused else own_etcd.kill()
     await eventually(lambda: not second.registry.is_reachable)
     with pytest.raises(ConnectionLost, match=f"cannot reach etcd at {own_etcd.address}"):
         await second.remove(first.id)
     await asyncio.sleep(2 * first.lease)
-    await asyncio.to_thread(own_etcd.start)
+    own_etcd.send(signal.SIGCONT) if is_paused else await asyncio.to_thread(own_etcd.start)
     await asyncio.sleep(2 * first.lease)
     await second.registry.refresh()
     assert (changes, len(second.present)) == ([], 2)
