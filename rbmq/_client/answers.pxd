@@ -7,6 +7,10 @@ from c_mq cimport rb_bytes
 from c_queue cimport rb_answer
 from rbmq._client.hand cimport Hand
 
+# A job that has been sent ahead goes back once the program has been at another for this long.
+cdef enum:
+    SLOW = 50_000_000  # nanoseconds
+
 
 @cython.final
 cdef class JobHand(Hand):
@@ -29,11 +33,14 @@ cdef class JobHand(Hand):
     cdef bint is_working  # the program's last call for a job got one
     cdef bint is_slow  # it has been at that one for long
     cdef bint is_busy  # it wants none until the program asks
+    cdef bint is_one_of_many  # the program has one for each shard, and a `Desk` knows its pace
     cdef bint is_watched  # `tend` will be called soon
     cdef uint64_t ignored_since, patience  # of a job that waits for a program that is not working
 
     cdef void send_answers(self, uint8_t flags, rb_want_body body, rb_bytes answers) noexcept
     cdef void finish_report(self) noexcept
+    cdef void set_aside(self) noexcept
+    cdef void stand_down(self) noexcept
     cdef bint has_just_sent(self) noexcept
     cdef void seal(self) noexcept
     cdef int watch(self) except -1

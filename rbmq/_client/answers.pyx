@@ -33,8 +33,6 @@ from rocketbufs import Closed
 cdef double REPORT_EVERY = 0.5 * RB_MILLISECOND
 cdef double BURST = 4096
 cdef rb_leeway LEEWAY = 1024
-# A job that has been sent ahead goes back once the program has been at another for this long.
-cdef uint64_t SLOW = 50 * RB_MILLISECOND
 cdef uint64_t MOST_PATIENCE = 2 * RB_SECOND
 cdef double TICK = 0.01, IDLE_TICK = 0.25
 
@@ -102,6 +100,24 @@ cdef class JobHand(Hand):
         """Before the program gets the jobs that it has reported, since they may kill it."""
         if self.inbox is not None and self.inbox.is_open:
             rb_reader_finish_sending(self.inbox.reader)
+
+    cdef void set_aside(self) noexcept:
+        """The program turns to another shard. If a job there kills it, none here is to blame."""
+        self.is_working = False
+        if self.last.count or self.sent < rb_fifo_size(&self.answers) or (
+            self.received != self.reported
+        ):
+            self.reckon()
+            self.report()
+        self.finish_report()
+
+    cdef void stand_down(self) noexcept:
+        """Gives back what was sent ahead, and wants no more until the program asks."""
+        self.is_busy, self.is_idle = True, False
+        self.round += 1
+        self.allowed = self.received
+        self.reckon()
+        self.report()
 
     cdef bint has_just_sent(self) noexcept:
         return rb_now() - self.credited_at < REPORT_EVERY
@@ -184,7 +200,7 @@ cdef class JobHand(Hand):
         """Does what a program that is busy, or absent, cannot. Returns how soon to do it again."""
         cdef uint64_t now = rb_coarse_now()
         cdef bint is_quiet = now - self.taken_at >= SLOW
-        if self.is_working and is_quiet and not self.is_slow:
+        if self.is_working and is_quiet and not (self.is_slow or self.is_one_of_many):
             self.is_slow = self.is_busy = True
             self.give_back()
         elif self.is_working or self.inbox is None or not self.inbox.unread_size:
@@ -198,5 +214,5 @@ cdef class JobHand(Hand):
             self.give_back()
         if self.end() > self.confirmed + self.sent or self.received != self.reported:
             self.tell_last()
-        self.is_watched = not is_quiet
+        self.is_watched = not is_quiet or (self.is_one_of_many and self.ignored_since != 0)
         return TICK if self.is_watched else IDLE_TICK

@@ -4,12 +4,13 @@ import concurrent.futures
 import logging
 import os
 import time
+from collections.abc import Iterable
 from concurrent.futures import Future
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from rbmq._client.brokers import Brokers
-from rbmq._client.channel import Channel
-from rbmq._client.session import Job, Session
+from rbmq._client.channel import Channel, why
+from rbmq._client.session import Job, Session, Task, submit, withdraw
 from rbmq._client.standing import FIRST_RETURNS, Standing
 from rbmq._client.stream import Stream
 from rbmq._wire import protocol
@@ -18,7 +19,7 @@ from rbmq._wire.permit import Permit
 from rbmq._wire.protocol import Hello, Ok, Open, Role
 from rbmq._wire.token import token_of
 from rocketbufs import Closed, Config, ConnectionLost
-from rocketnet._core import Deadline, Doorbell, Resource, Timeout, fit_to_transport
+from rocketnet._core import Deadline, Doorbell, Mailbox, Resource, Timeout, fit_to_transport
 
 _log = logging.getLogger("rbmq")
 # How long a close waits for its session's thread, which may be in the middle of dialling.
@@ -37,17 +38,29 @@ class Client(Resource):
     """What it is called in messages, if that is not its role."""
     _raises_loss: ClassVar[bool] = False
     """Whether a close that was cut short raises, and does not only log."""
+    _others: "tuple[Self, ...]" = ()
+    """The clients that it has for the other shards of a log."""
+    _is_hidden = False
+    """It is one of those, and closes only together with its owner."""
 
     @property
     def connected(self) -> bool:
-        """Whether it has a connection to the broker at this moment."""
-        link = self._session.link
-        return link is not None and not link.is_over
+        """Whether it has a connection to the broker at this moment: one for each shard."""
+        return all(each._has_link for each in self._all)
 
     @property
     def reconnects(self) -> int:
         """How often it has lost its connection and made a new one."""
-        return self._session.reconnects
+        return sum(each._session.reconnects for each in self._all)
+
+    @property
+    def _all(self) -> "tuple[Self, ...]":
+        return self, *self._others
+
+    @property
+    def _has_link(self) -> bool:
+        link = self._session.link
+        return link is not None and not link.is_over
 
     def _make_session(
         self,
@@ -80,16 +93,31 @@ class Client(Resource):
         self._start(timeout)
         try:
             self._session.ready.result()
+            for ready in self._start_others():
+                ready.result()
+            self._join_others()
         except BaseException:
-            self._let_go()
+            self._let_all_go()
             self._await_goodbye()
             raise
 
-    def _run(self, job: Job, timeout: float | None = None) -> None:
-        self._await_jobs([self._session.submit(job)], timeout)
+    def _start_others(self) -> list[Future[None]]:
+        """Once it is connected. When all of those are ready, `_join_others` follows."""
+        return []
 
-    def _await_jobs(self, futures: list[Future[None]], timeout: float | None) -> None:
-        deadline = Deadline(timeout)
+    def _join_others(self) -> Mailbox | None:
+        """Returns where their news goes, which no doorbell hears."""
+        return None
+
+    def _looks_again_in(self) -> float | None:
+        """How soon a call that has timed out may succeed without any news."""
+        return None
+
+    def _run(self, job: Job, timeout: float | None = None) -> None:
+        self._run_each([(self._session, job)], timeout)
+
+    def _run_each(self, tasks: Iterable[Task], timeout: float | None = None) -> None:
+        deadline, futures = Deadline(timeout), submit(tasks)
         try:
             for future in futures:
                 future.result(deadline.left())
@@ -98,11 +126,11 @@ class Client(Resource):
         except TimeoutError:
             raise self._unanswered() from None
         finally:
-            for future in futures:
-                future.cancel()
+            withdraw(futures)
 
     def _unanswered(self) -> Timeout:
-        return self._session.unanswered()
+        errors = (each._session.unanswered() for each in self._all)
+        return max(errors, key=lambda error: len(str(error)))  # One that knows a cause.
 
     def _greet(self, channel: Channel) -> Ok:
         """Say hello, and carry on with each stream where the broker left off."""
@@ -133,6 +161,10 @@ class Client(Resource):
 
     def _tend(self, channel: Channel) -> float | None:
         self._standing.tend(channel)
+        if held := channel.held:
+            channel.held = None
+            for stream in self._streams.copy():
+                stream.note_held(why(held))
         return None
 
     def _note_outage(self) -> None:
@@ -153,7 +185,25 @@ class Client(Resource):
         for stream, end in marks:
             stream.await_routed(end, deadline.left())
 
-    # Closing: `_begin_close`, `_drain`, and whatever that raises, `_finish_close`.
+    # Closing: `_begin_closing_all`, `_drain_all`, and whatever that raises, `_finish_close`.
+
+    def _begin_closing_all(self) -> None:
+        for each in self._all:
+            each._begin_close()
+
+    def _drain_all(self, timeout: float | None) -> None:
+        """A shard that has failed does not keep the others from finishing."""
+        deadline, failures = Deadline(timeout), []
+        for each in self._all:
+            try:
+                each._drain(deadline.left())
+            except (ConnectionLost, Closed, LogError) as error:
+                failures.append(error)
+        if failures:
+            raise failures[0]
+
+    def _let_all_go(self) -> str | None:
+        return next(filter(None, [each._let_go() for each in self._all]), None)
 
     def _begin_close(self) -> None:
         """Wake whoever waits, and take nothing more."""
@@ -171,7 +221,7 @@ class Client(Resource):
         """Flushes, and then stays until a crash of the broker could lose nothing of that."""
         deadline, pause = Deadline(timeout), _FIRST_CLOSE_POLL
         while True:
-            if self.connected:
+            if self._has_link:
                 self._await_marks(self._mark(), deadline.left())
             if not self._must_stay():
                 self._await_marks(self._mark(), deadline.left())
@@ -188,7 +238,7 @@ class Client(Resource):
 
     def _let_go(self) -> str | None:
         """Close at once. Says what that cut off, if anything."""
-        owes = self._is_open() and not self.connected and self._owes_next_broker()
+        owes = self._is_open() and not self._has_link and self._owes_next_broker()
         self._mark_closed()
         left = [stream.close() for stream in self._streams.copy()]
         self._session.close()
@@ -207,7 +257,7 @@ class Client(Resource):
 
     def _finish_close(self, cause: BaseException | None) -> None:
         """`cause` is what ended `_drain`, if it was cut short."""
-        if not (loss := self._let_go()):
+        if not (loss := self._let_all_go()):
             return
         if cause and self._raises_loss:
             kind = LogError if isinstance(cause, LogError) else Timeout
@@ -215,16 +265,16 @@ class Client(Resource):
         _log.warning("%s", loss)
 
     def _await_goodbye(self) -> None:
-        concurrent.futures.wait([self._session.ended], GOODBYE_TIME)
+        concurrent.futures.wait([each._session.ended for each in self._all], GOODBYE_TIME)
 
     def _close(self, timeout: float | None) -> None:
-        if not self._is_open():
+        if self._is_hidden or not self._is_open():
             return
         deadline = self._time_to_drain(Deadline(timeout))
-        self._begin_close()
+        self._begin_closing_all()
         cause = None
         try:
-            self._drain(deadline.left())
+            self._drain_all(deadline.left())
         except CUT_SHORT as error:
             cause = error
         finally:

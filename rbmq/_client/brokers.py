@@ -1,6 +1,7 @@
 """The brokers that a client knows of, and which of them it tries next."""
 
 import contextlib
+import copy
 from collections.abc import Iterable
 
 from rocketbufs import Error
@@ -33,6 +34,13 @@ class Brokers:
     def causes(self) -> str:
         """Why each has failed since the last connection was made."""
         return "; and ".join(list(dict.fromkeys(self._causes.copy().values()))[-_MOST_CAUSES:])
+
+    def copy(self) -> "Brokers":
+        """For another session, which begins with the current one."""
+        twin = copy.copy(self)
+        twin.note_success()
+        twin.start_round(stays=True)
+        return twin
 
     def learn(self, advertised: Iterable[str]) -> None:
         """These are the brokers now, beside those that it was given."""

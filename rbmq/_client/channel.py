@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -45,6 +45,11 @@ def _batches(requests: Iterable[Request]) -> Iterator[list[Request]]:
         yield batch
 
 
+def why(held: Held) -> str:
+    """What holds a publisher back, if that is a shard which does not commit."""
+    return f"the log {held.subscriber!r} does not commit: {held.reason}" if held.reason else ""
+
+
 class Channel:
     """Every call raises `ConnectionLost` once the connection is over, however it ended."""
 
@@ -54,11 +59,14 @@ class Channel:
         self.deadline = deadline
         self.capabilities: tuple[str, ...] = ()
         """The broker's, once it has answered the hello."""
+        self.addresses: Sequence[str] = ()
+        """Of all the brokers in its cluster."""
         self.bids = itertools.count(INBOX + 1)
         """For the subscriptions after its first."""
         self.has_vault = False
         # What the broker has said unasked.
         self.roster: Roster | None = None
+        self.held: Held | None = None
         self.waiting: set[Way] = set()
         self.is_closing = self.said_goodbye = False
         self.turned_away: ConnectionLost | None = None
@@ -78,7 +86,7 @@ class Channel:
                 if isinstance(answer, Refused):
                     raise self._error_for(answer)
                 if isinstance(request, Hello):
-                    self.capabilities = answer.capabilities
+                    self.capabilities, self.addresses = answer.capabilities, answer.addresses
                 answers.append(answer)
         return answers
 
@@ -146,7 +154,13 @@ class Channel:
             case Ok() | Refused():
                 self._answers.append(answer)
                 return
+            case Held(reason=reason) if reason:
+                self.held = answer
+                _log.warning(
+                    "%s has been held back for %.0f s: %s", self._label, answer.seconds, why(answer)
+                )
             case Held():
+                self.held = answer
                 _log.warning(
                     "%s has been held back for %.0f s by the slow subscriber %r",
                     self._label,

@@ -26,6 +26,12 @@ class Gap:
     """On a log, the first offset that is missing, if that is known."""
     last: int | None = None
     """On a log, the last offset that is missing."""
+    shard: int | None = None
+    """On a log, the shard that those offsets are of."""
+
+    def __post_init__(self) -> None:
+        if self.shard is None and self.last is not None:
+            object.__setattr__(self, "shard", 0)
 
 
 OnGap: TypeAlias = Callable[[Gap], object]

@@ -95,7 +95,7 @@ cdef class Job(Message):
         return f"Job{parts}, attempt={self.attempt}{reason})"
 
 
-def dead_job(grave):
+def dead_job(grave, shard):
     cdef rb_bytes stored = view_of(grave.record)
     cdef rb_record record
     if not rb_record_read(stored.data, stored.size, &record) or record.kind != RB_PLAIN:
@@ -103,6 +103,6 @@ def dead_job(grave):
     cdef Job job = Job.__new__(Job)
     job.topic, job.data = decode_text(record.topic), copy_of(record.payload)
     job.stored_headers, job.is_made = copy_of(record.headers), True
-    job.place, job.time = grave.offset, grave.time
+    job.shard_number, job.place, job.time = shard, grave.offset, grave.time
     job.attempt, job.reason = grave.attempt, grave.reason
     return job

@@ -1,6 +1,7 @@
 """Where in a log a subscriber reads, from one connection to the next."""
 
 import operator
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import msgspec
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
 
 Start: TypeAlias = "Literal['earliest', 'latest'] | int | datetime"
 End: TypeAlias = "Literal['latest'] | int | datetime"
+Starts: TypeAlias = "Start | Mapping[int, Start]"
+Ends: TypeAlias = "End | Mapping[int, End]"
+Committed: TypeAlias = Message | int | Mapping[int, int]
 
 _ENDS = "'latest', an offset or a datetime with a time zone"
 _STARTS = f"'earliest', {_ENDS}"
@@ -45,7 +49,7 @@ class Reading:
         self.request = request_for(start)
         self.request.consumer = consumer
         if end is not None:
-            self.request.until, self.request.until_time = _until(end)
+            self.request.until, self.request.until_time = until_for(end)
         self._until_epoch = epoch
         self._history: History | None = None
 
@@ -75,12 +79,7 @@ class Reading:
         self._move_to(offset, received)
         channel.call([msgspec.structs.replace(self.request, again=True)])
 
-    def commit_of(self, message: Message | int) -> Commit:
-        if self.request.consumer is None:
-            raise UsageError("only a named consumer commits; make the subscriber with consumer=")
-        offset = message.offset if isinstance(message, Message) else message
-        if offset is None:
-            raise UsageError("this message is live, and has no offset to commit")
+    def commit_of(self, offset: int) -> Commit:
         offset = _offset(offset, "commit takes a message or its offset")
         if isinstance(end := self.request.until, int) and offset >= end:
             raise UsageError(f"cannot commit offset {offset}: this reader ends before offset {end}")
@@ -132,7 +131,7 @@ def _offset_or_time(place: object, name: str, forms: str) -> tuple[int | None, i
     return None, max(1, since // timedelta(microseconds=1))
 
 
-def _until(end: End) -> tuple[int | Literal["latest"] | None, int]:
+def until_for(end: End) -> tuple[int | Literal["latest"] | None, int]:
     return ("latest", 0) if end == "latest" else _offset_or_time(end, "end", _ENDS)
 
 

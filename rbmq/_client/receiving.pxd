@@ -1,15 +1,31 @@
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
-from c_mq cimport rb_bytes, rb_record
-from rbmq._client.hand cimport Hand, Run
-from rbmq._client.inbox cimport Inbox
+from c_base cimport rb_generation
+from c_mq cimport RB_DEALT, RB_PLACE, rb_bytes, rb_record
+from rbmq._client.hand cimport Hand, Run, run_of
+from rbmq._client.inbox cimport Inbox, is_next
 from rbmq._client.payloads cimport Payloads
 from rbmq._wire.message cimport Message
 from rbmq._wire.place cimport Place
+from rbmq._wire.rows cimport Columns
 from rocketnet._core.calls cimport Handle
 
 
+cdef class Receiving
+
+
+# The readers of all a log's shards, as the first of them sees them. Each call returns the one that
+# has the next record, or None.
+cdef class Sources:
+    cdef Receiving find(self, Receiving first, rb_record *record, uint64_t deadline)
+    cdef Receiving find_now(self, Receiving first, rb_record *record)
+    cdef void end_turn(self) noexcept
+
+
 cdef class Receiving(Handle):
+    cdef Sources sources  # None, unless it receives for other shards too
+    cdef object news  # a mailbox that hears of arrivals, if it is one of such readers
+    cdef uint8_t shard
     cdef object session
     cdef object responder
     cdef readonly object _gaps
@@ -38,5 +54,29 @@ cdef class Receiving(Handle):
     cdef bint poll(self, rb_record *record, bint passes_gaps=*) except -1
     cdef int sleep(self, uint64_t deadline, str awaited) except -1
     cdef bint wait(self, rb_record *record, uint64_t deadline) except -1
+    cdef Receiving source_of_next(self, rb_record *record, object timeout)
     cdef int turn_to(self, rb_bytes encoded) except -1
     cdef Message take(self, const rb_record *record, bint in_batch=*, Message message=*)
+    cdef list take_many(self, list messages, rb_record *record, uint64_t most)
+    cdef object take_columns(self, Columns columns, uint64_t most)
+
+
+cdef inline void note_place(Receiving self, const rb_record *note) noexcept:
+    if note.kind == RB_PLACE:
+        self.place = Place(note.envelope.address, note.envelope.token, True)
+    else:
+        self.run = run_of(note)
+
+
+cdef inline bint is_given_back(Receiving self) noexcept:
+    return self.run.left and self.run.round != self._hand.round
+
+
+cdef inline bint is_ready(Receiving self, rb_record *record) noexcept:
+    while self.readable_in == rb_generation and is_next(self.inbox, record):
+        if record.kind != RB_PLACE and record.kind != RB_DEALT:
+            return record.kind < RB_PLACE and not is_given_back(self)
+        note_place(self, record)
+        self.inbox.position += record.size
+        self.inbox.overhead += record.size
+    return False

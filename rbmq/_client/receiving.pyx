@@ -18,11 +18,10 @@ from c_mq cimport (
     rb_record_read,
 )
 from rbmq._client.hand cimport count_dealt, dealt_among, run_of
-from rbmq._client.inbox cimport is_next, most_pinned, pass_over
+from rbmq._client.inbox cimport most_pinned, pass_over
 from rbmq._client.payloads cimport copy_payload, forget_payloads
 from rbmq._wire.encoding cimport copy_of, decode_text, encode_text, view_of
 from rbmq._wire.message cimport new_message
-from rbmq._wire.rows cimport Columns
 from rocketbufs._streams.reader cimport arrived, release, unread
 from rocketnet._core.calls cimport again, bounded, check_ours, deadline_after, time_left
 
@@ -38,27 +37,6 @@ cdef enum:
 
 cdef inline uint64_t limit_of(object max_messages) except 0:
     return RB_NEVER if max_messages is None else bounded(max_messages, "max_messages", 1, RB_NEVER)
-
-
-cdef inline void note_place(Receiving self, const rb_record *note) noexcept:
-    if note.kind == RB_PLACE:
-        self.place = Place(note.envelope.address, note.envelope.token, True)
-    else:
-        self.run = run_of(note)
-
-
-cdef inline bint is_given_back(Receiving self) noexcept:
-    return self.run.left and self.run.round != self._hand.round
-
-
-cdef inline bint is_ready(Receiving self, rb_record *record) noexcept:
-    while self.readable_in == rb_generation and is_next(self.inbox, record):
-        if record.kind != RB_PLACE and record.kind != RB_DEALT:
-            return record.kind < RB_PLACE and not is_given_back(self)
-        note_place(self, record)
-        self.inbox.position += record.size
-        self.inbox.overhead += record.size
-    return False
 
 
 cdef size_t count_runs(Receiving self, rb_bytes records, uint64_t most, Run *run) noexcept:
@@ -86,7 +64,7 @@ cdef size_t count_runs(Receiving self, rb_bytes records, uint64_t most, Run *run
 cdef object why_no_more(Receiving self):
     if self._is_at_end and not self.closed:
         return EOFError(f"{self.session.label} has received all that is before its end")
-    return Closed("the subscriber is closed")
+    return Closed(f"the {getattr(self, '_kind', None) or 'subscriber'} is closed")
 
 
 cdef inline bint is_plainly_timeout(object timeout) except -1:
@@ -95,19 +73,24 @@ cdef inline bint is_plainly_timeout(object timeout) except -1:
     return timeout is None or (type(timeout) is int and timeout >= 0)
 
 
-cdef inline int require(Receiving self, rb_record *record, object timeout) except -1:
-    if is_plainly_timeout(timeout) and is_ready(self, record):  # which saves reading the clock
-        return 0
-    if not self.wait(record, deadline_after(timeout)):
-        raise why_no_more(self)
-    return 0
+cdef inline Receiving source_of_batch(Receiving self, rb_record *record, object timeout):
+    if self.sources is None and is_plainly_timeout(timeout) and is_ready(self, record):
+        return self
+    cdef Receiving source = self.source_of_next(record, timeout)
+    if self.sources is not None:
+        self.sources.end_turn()
+    return source
 
 
 cdef inline Message next_message(Receiving self):
     cdef rb_record record
-    if not (is_ready(self, &record) or self.wait(&record, RB_NEVER)):
-        raise StopIteration
-    return self.take(&record)
+    cdef Receiving source
+    if self.sources is None:
+        if is_ready(self, &record) or self.wait(&record, RB_NEVER):
+            return self.take(&record)
+    elif (source := self.sources.find(self, &record, RB_NEVER)) is not None:
+        return source.take(&record)
+    raise StopIteration
 
 
 @cython.final
@@ -125,6 +108,22 @@ cdef class Messages:
 
     def __next__(self):
         return next_message(self.source)
+
+
+cdef class Sources:
+    """These are the ways of a reader that has no others."""
+
+    cdef Receiving find(self, Receiving first, rb_record *record, uint64_t deadline):
+        return first if first.wait(record, deadline) else None
+
+    cdef Receiving find_now(self, Receiving first, rb_record *record):
+        return first if first.poll(record, False) else None
+
+    cdef void end_turn(self) noexcept:
+        pass
+
+
+cdef Sources ALONE = Sources()
 
 
 cdef class Receiving(Handle):
@@ -167,11 +166,12 @@ cdef class Receiving(Handle):
         cdef uint64_t end = start + count if is_counted else start
         reason = decode_text(note.payload)
         pass_over(self.inbox, note)
-        first = last = None
+        first = last = shard = None
         if self.reads_log:
             self.place, self._received = Place(end, 0, True), end
             first, last = start if is_counted else None, end - 1
-        self._gaps.tell(Gap(reason, count if is_counted else None, first, last))
+            shard = self.shard
+        self._gaps.tell(Gap(reason, count if is_counted else None, first, last, shard))
         return check_ours(self)
 
     cdef int turn_to_next_inbox(self) except -1:
@@ -240,6 +240,14 @@ cdef class Receiving(Handle):
             self.sleep(deadline, "a message")
         return True
 
+    cdef Receiving source_of_next(self, rb_record *record, object timeout):
+        """Finds the next record, here or on another shard."""
+        cdef Sources sources = ALONE if self.sources is None else self.sources
+        cdef Receiving source = sources.find(self, record, deadline_after(timeout))
+        if source is None:
+            raise why_no_more(self)
+        return source
+
     cdef int turn_to(self, rb_bytes encoded) except -1:
         cdef size_t slot = rb_hash_bytes(0, encoded) % TOPIC_SLOTS
         cdef str topic = <str>self.topics[slot]
@@ -264,6 +272,7 @@ cdef class Receiving(Handle):
         else:
             message.topic, message.data, message.stored_headers = self.topic, data, headers
         message.place, message.time = self.place.offset, self.place.time
+        message.shard_number = self.shard
         self.place.offset += 1
         self._received = self.place.offset
         if record.kind:
@@ -286,13 +295,19 @@ cdef class Receiving(Handle):
     def receive(self, timeout=None):
         """The next message."""
         cdef rb_record record
-        require(self, &record, timeout)
-        return self.take(&record)
+        # This saves reading the clock.
+        if self.sources is None and is_plainly_timeout(timeout) and is_ready(self, &record):
+            return self.take(&record)
+        return self.source_of_next(&record, timeout).take(&record)
 
     def _receive_now(self):
         """The next message if it has arrived and no gap is before it, or None."""
         cdef rb_record record
+        cdef Receiving source
         check_ours(self)
+        if self.sources is not None:
+            source = self.sources.find_now(self, &record)
+            return None if source is None else source.take(&record)
         return self.take(&record) if is_ready(self, &record) or self.poll(&record, False) else None
 
     def __iter__(self):
@@ -302,20 +317,23 @@ cdef class Receiving(Handle):
         return next_message(self)
 
     def receive_many(self, max_messages=None, *, timeout=None):
-        """Wait for one message, then take those that have arrived, as a list."""
-        cdef uint64_t most = limit_of(max_messages), left = most
-        cdef list messages = []
+        """Wait for one message, then take those that have arrived, as a list, from one shard."""
+        cdef uint64_t most = limit_of(max_messages)
+        cdef list messages = []  # Making it may run the collector, so not once a record is found.
         cdef rb_record record
-        require(self, &record, timeout)
+        return source_of_batch(self, &record, timeout).take_many(messages, &record, most)
+
+    cdef list take_many(self, list messages, rb_record *record, uint64_t most):
+        cdef uint64_t left = most
         # A list that is kept while the next is asked for must leave room for that one.
         cdef uint64_t room = RB_NEVER if self.copies else most_pinned(self.inbox)
         if self.inbox.large is None:
             self.inbox.head = arrived(self.inbox)
         while True:
             room -= min(room, record.size)
-            messages.append(self.take(&record, True))
+            messages.append(self.take(record, True))
             left -= 1
-            if not (left and is_ready(self, &record) and record.size <= room):
+            if not (left and is_ready(self, record) and record.size <= room):
                 self._hand.note_batch(most)
                 return messages
 
@@ -323,9 +341,11 @@ cdef class Receiving(Handle):
         """As `receive_many`, but copied straight from the buffer into columns."""
         cdef uint64_t most = limit_of(max_messages)
         cdef Columns columns = Columns()
-        cdef rb_bytes records
         cdef rb_record record
-        require(self, &record, timeout)
+        return source_of_batch(self, &record, timeout).take_columns(columns, most)
+
+    cdef object take_columns(self, Columns columns, uint64_t most):
+        cdef rb_bytes records
         cdef Inbox inbox = self.inbox
         cdef Run run = self.run
         if inbox.large is None:
@@ -344,6 +364,7 @@ cdef class Receiving(Handle):
         self.run, self._received = run, self.place.offset
         self._hand.received += run.passed
         self._hand.note_batch(most)
+        columns.shard = self.shard
         return columns
 
     @property
@@ -409,6 +430,9 @@ cdef class Receiving(Handle):
         except BufferFull:  # The program will hear of that itself.
             pass
 
+    def _note_shard(self, uint8_t shard):
+        self.shard = shard
+
     def _stop_reading(self):
         self.readable_in = 0
 
@@ -417,6 +441,8 @@ cdef class Receiving(Handle):
         cdef Inbox old = self.inbox
         cdef rb_record record
         self.reads_log = True
+        if self.news is not None:
+            inbox.bind(self.news, 0)
         if old is not None and not self.closed:
             # Its notes may say that the reading had passed offsets that retention has now removed.
             if old.is_open and old.large is None and not self.rewinds:

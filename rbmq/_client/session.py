@@ -11,7 +11,7 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field
 from functools import partial
@@ -95,6 +95,8 @@ class Session:
         self.reconnects = 0
         self.fault: Error | None = None
         """Why it will not connect again, if it has given up."""
+        self.news: Mailbox | None = None
+        """Hears of all that the doorbell would, for a client that has other sessions too."""
         self._member = weakref.ref(member)
         self._config, self._doorbell = config, doorbell
         self._mailbox = Mailbox()
@@ -125,6 +127,11 @@ class Session:
     def unseen_for(self) -> float:
         """The longest time in this outage for which a broker could have run without the client."""
         return max(self._longest_unseen, time.monotonic() - self._vacant_at)
+
+    @property
+    def time_to_connect(self) -> float | None:
+        """What is left of the timeout that it was started with."""
+        return self._first_tries.left()
 
     def start(self, timeout: float | None) -> None:
         """Try for that long to make the first connection. With 0, each broker has one try."""
@@ -215,6 +222,8 @@ class Session:
     def ring(self) -> None:
         if self._doorbell:
             self._doorbell.ring()
+        if self.news:
+            self.news.post(0)
 
     @contextlib.contextmanager
     def _telling(self) -> Iterator[None]:
@@ -358,6 +367,7 @@ class Session:
         channel = self._channel = Channel(link, self._mailbox, self.label, deadline)
         self._client()._restore(channel)
         self.brokers.note_success()
+        self.brokers.learn(channel.addresses)
         channel.deadline = Deadline(None)
         if self._doorbell:
             self._doorbell.attach(link)
@@ -429,6 +439,19 @@ class Session:
         deadline = Deadline(seconds)
         while not self._closed and deadline.left():
             self._mailbox.wait(deadline.left())
+
+
+Task: TypeAlias = tuple[Session, Job]
+
+
+def submit(tasks: Iterable[Task]) -> list[Future[None]]:
+    return [session.submit(job) for session, job in list(tasks)]
+
+
+def withdraw(futures: list[Future[None]]) -> None:
+    """Their caller has stopped waiting. One that is for several shards must not stop half-way."""
+    if len(futures) == 1:
+        futures[0].cancel()
 
 
 def _settle(future: Future[None], error: BaseException | None) -> None:

@@ -37,7 +37,10 @@ cdef class Stream(Handle):
     cdef bytes unsent
     cdef dict moved  # by encoded topic, the streams that have taken some over; or None
     cdef uint64_t held  # bytes that are committed, and still have to be offered
+    cdef str why_held  # what the broker has said about the records before `held_until`
+    cdef uint64_t held_until
 
+    cdef str awaited(self, str what, str usual_cause)
     cdef void offer_held(self) noexcept
     cdef int check_open(self) except -1
     cdef int forbid(self, rb_bytes topic) except -1

@@ -83,6 +83,16 @@ cdef class Stream(Handle):
         self.unsent = records
         self.withdrawn = ()
 
+    def note_held(self, str why):
+        """The broker's word on why it does not take what this has now. "" is the usual cause."""
+        self.why_held, self.held_until = why, self.end() or 0
+
+    cdef str awaited(self, str what, str usual_cause):
+        if self.why_held and self.writer is not None:
+            if self.base + self.writer.progress().taken < self.held_until:
+                return f"{what}: {self.why_held}"
+        return f"{what}: {usual_cause}"
+
     cdef void offer_held(self) noexcept:
         if self.held and self.writer is not None and is_ours(self):
             offer(self.writer)
@@ -155,8 +165,9 @@ cdef class Stream(Handle):
                 self.check_open()
             if status == RB_LOST:
                 self.session.await_connection(link, time_left(deadline))
-            else:
-                again(status, deadline, "room in the buffer: a slow subscriber holds it back")
+            elif status:
+                awaited = self.awaited("room in the buffer", "a slow subscriber holds it back")
+                again(status, deadline, awaited)
         return 0
 
     cdef int put_object(self, const Label *label, object data, uint64_t deadline) except -1:
@@ -239,8 +250,11 @@ cdef class Stream(Handle):
                 check_ours(self)
             if status == RB_LOST:
                 self.session.await_connection(link, time_left(deadline), to_flush=True)
-            elif not again(status, deadline, "the broker: a subscriber or its disk is slow"):
+            elif not status:
                 return 0
+            else:
+                awaited = self.awaited("the broker", "a subscriber or its disk is slow")
+                again(status, deadline, awaited)
         if self.cut_short and position > self.base:
             raise Closed(f"{self.session.label} was closed before all that it had was routed")
         return 0

@@ -2,19 +2,29 @@
 
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, get_args
 
-from rbmq._client.base import Client
 from rbmq._client.channel import Channel
 from rbmq._client.gaps import OnGap, check_on_gap
 from rbmq._client.inbox import Inbox
 from rbmq._client.interest import Interest, Interests
-from rbmq._client.reading import End, Reading, Start
+from rbmq._client.merge import Merge
+from rbmq._client.reading import (
+    Committed,
+    End,
+    Ends,
+    Reading,
+    Start,
+    Starts,
+    request_for,
+    until_for,
+)
 from rbmq._client.receiving import Receiving
 from rbmq._client.responder import Responder
-from rbmq._client.session import Job
+from rbmq._client.session import Task
+from rbmq._client.shards import Places, ShardedClient, check_has_shard, check_shard, needs_shard
 from rbmq._client.stream import Stream
 from rbmq._filter import check_filter
 from rbmq._wire.encoding import check_pattern
@@ -23,13 +33,14 @@ from rbmq._wire.protocol import (
     CAPABILITIES,
     INBOX,
     REPLY_BUFFER_SIZE,
+    Commit,
     OnSlow,
     Ready,
     Unsubscribe,
     check_name,
 )
 from rocketbufs import ConnectionLost
-from rocketbufs._streams import ON_SKIPS
+from rocketbufs._streams import ON_ARRIVALS, ON_SKIPS
 from rocketnet._core import (
     PATIENCE,
     ConfigLike,
@@ -54,7 +65,7 @@ _MOST_INBOXES = 1000
 _MOST_SPILLED, _SPILL_SIZE = 1 << 30, 1 << 20
 
 
-class Subscriber(Receiving, Client):
+class Subscriber(Receiving, ShardedClient):
     """Receives every message that is published, on a matching topic, after it is made.
 
     In a pattern, `*` is any one token and a final `>` is one or more. Subscribers with the same
@@ -66,7 +77,8 @@ class Subscriber(Receiving, Client):
     With `log`, it reads that log from `start` on, at its own pace, and then what is appended. A
     named `consumer` starts there only the first time, and later after its last `commit`. With
     `end`, iterating stops before that place, and receiving then raises `EOFError`. `start` is
-    "earliest" by default if there is an `end`, and otherwise "latest".
+    "earliest" by default if there is an `end`, and otherwise "latest". On a log with several
+    shards, offsets in `start` and `end` are given as a dict of shard to offset.
 
     `on_gap` is called with a `Gap` for messages that it has missed, by the receiving call, before
     the first message after them. With it, a reader that retention overtakes reads on.
@@ -84,8 +96,8 @@ class Subscriber(Receiving, Client):
         on_slow: OnSlow | None = None,
         copy: bool = True,
         log: str | None = None,
-        start: "Start | None" = None,
-        end: "End | None" = None,
+        start: "Starts | None" = None,
+        end: "Ends | None" = None,
         consumer: str | None = None,
         on_gap: OnGap | None = None,
         config: ConfigLike = None,
@@ -108,23 +120,28 @@ class Subscriber(Receiving, Client):
         self, pattern: str, *, group: str | None = None, where: str | None = None
     ) -> None:
         """Add a pattern. Every later publish that matches it arrives, once."""
-        self._run(self._job_to_subscribe(pattern, group, where))
+        self._run_each(self._tasks_to_subscribe(pattern, group, where))
 
     def unsubscribe(self, pattern: str) -> None:
         """Remove a pattern, with all its filters. What has arrived can still be received."""
-        self._run(self._job_to_unsubscribe(pattern))
+        self._run_each(self._tasks_to_unsubscribe(pattern))
 
-    def commit(self, message: Message | int, *, timeout: float | None = None) -> None:
-        """Have this consumer resume after that message, or offset. It is durable on return."""
-        self._run(self._job_to_commit(message), timeout)
+    def commit(self, message: Committed, *, timeout: float | None = None) -> None:
+        """Have this consumer resume after that message, or offset. It is durable on return.
+
+        A message commits its own shard, and a dict of shard to offset those that it names.
+        """
+        self._run_each(self._tasks_to_commit(message), timeout)
 
     def receive_arrow(
         self, max_messages: int | None = None, *, timeout: float | None = None
     ) -> "pyarrow.RecordBatch":
-        """As `receive_many`, with the columns topic, value, headers, offset and timestamp."""
+        """As `receive_many`, with the columns topic, value, headers, offset and timestamp, and
+        on a log with several shards, shard."""
         from rbmq._wire.arrow import batch_of
 
-        return batch_of(self._receive_columns(max_messages, timeout))
+        columns = self._receive_columns(max_messages, timeout)
+        return batch_of(columns, is_sharded=self._shard_count > 1)
 
     def read_all(self, *, timeout: float | None = None) -> "pyarrow.Table":
         """All that is left before `end`, with the columns of `receive_arrow`.
@@ -154,6 +171,9 @@ class Subscriber(Receiving, Client):
         doorbell: Doorbell | None,
     ) -> None:
         self._reading: Reading | None = None
+        self._places: tuple[Places[Start | None], Places[End | None]] | None = None
+        patterns = tuple(patterns)
+        self._first_arguments = address, patterns, group, where, on_slow, copy
         self._gathered: list[pyarrow.RecordBatch] = []
         self._first_group = group
         self._check_group(group)
@@ -171,15 +191,37 @@ class Subscriber(Receiving, Client):
         self._logged_drops, self._logged_at = 0, -_WARNING_GAP
 
     def _choose_log(
-        self, log: str | None, start: "Start | None", end: "End | None", consumer: str | None
+        self, log: str | None, start: "Starts | None", end: "Ends | None", consumer: str | None
     ) -> None:
         if log is None:
             if consumer is not None or start not in (None, "latest") or end is not None:
                 raise UsageError("start, end and consumer are for the reader of a log; add log=")
             return
-        self._reading = Reading(log, start, consumer, end)
+        starts = Places["Start | None"]("start", start, "earliest", request_for)
+        ends = Places["End | None"]("end", end, "latest", until_for)
+        shard, self._places = self._hello.shard or 0, (starts, ends)
+        self._reading = Reading(log, starts.of(shard), consumer, ends.of(shard))
         self._check_group(self._first_group)
         self._hello.log, self._hello.on_slow = log, "block"
+
+    def _check_places(self) -> None:
+        for places in self._places or ():
+            places.check(self._hello.log, self._shard_count)
+
+    def _reader_of(self, shard: int) -> "Subscriber":
+        if not (self._places and self._reading):
+            return super()._reader_of(shard)
+        hello, other = self._hello, Subscriber.__new__(Subscriber)
+        other._configure(*self._first_arguments, self._config, hello.name, hello.token, None)
+        other._gaps.callback = self._gaps.callback
+        starts, ends = self._places
+        other._choose_log(
+            hello.log, starts.of(shard), ends.of(shard), self._reading.request.consumer
+        )
+        return other
+
+    def _make_merge(self) -> Merge:
+        return Merge(self, list(self._others))
 
     def _check_group(self, group: str | None) -> None:
         check_name(group, "a group")
@@ -198,32 +240,55 @@ class Subscriber(Receiving, Client):
             raise UsageError(
                 "read_all needs an end; make the subscriber with log= and end='latest'"
             )
-        if not (self._interests.has_plain or self._is_at_end or self._is_closed):
+        if not (self._interests.has_plain or self._has_read_all() or self._is_closed):
             raise UsageError("read_all needs a pattern; '>' matches every topic")
         try:
             batch = self.receive_arrow(timeout=timeout)
         except EOFError:
-            if not self._is_at_end:
+            if not self._has_read_all():
                 raise  # It is the program's own, from `on_gap`.
             batches, self._gathered = self._gathered, []
-            return table_of(batches)
+            return table_of(batches, is_sharded=self._shard_count > 1)
         self._gathered.append(batch)
         return None
 
-    def _job_to_commit(self, message: Message | int) -> Job:
+    def _has_read_all(self) -> bool:
+        return all(each._is_at_end for each in self._all)
+
+    def _tasks_to_commit(self, what: Committed) -> list[Task]:
         if self._reading is None:
             raise UsageError("only the reader of a log commits; make it with log= and consumer=")
-        commit = self._reading.commit_of(message)
-        return lambda channel: channel.call([commit])
+        if self._reading.request.consumer is None:
+            raise UsageError("only a named consumer commits; make the subscriber with consumer=")
+        readers = {each._hello.shard: each for each in self._all}
+        tasks: list[Task] = []
+        for shard, offset in self._offsets_in(what).items():
+            check_has_shard(self._hello.log, self._shard_count, shard, "the commit")
+            if not ((reader := readers.get(shard)) and reader._reading):
+                raise UsageError(f"cannot commit on shard {shard}, which this does not read")
+            tasks.append((reader._session, partial(_commit, reader._reading.commit_of(offset))))
+        return tasks
 
-    def _job_to_subscribe(self, pattern: str, group: str | None, where: str | None) -> Job:
+    def _offsets_in(self, what: Committed) -> dict[int, int]:
+        if isinstance(what, Mapping):
+            return {check_shard(shard, "the commit"): offset for shard, offset in what.items()}
+        if isinstance(what, Message):
+            if what.shard is None or what.offset is None:
+                raise UsageError("this message is live, and has no offset to commit")
+            return {what.shard: what.offset}
+        if self._others and hasattr(what, "__index__"):
+            raise needs_shard(self._hello.log, self._shard_count, "commit a message, or", what)
+        return {self._hello.shard or 0: what}
+
+    def _tasks_to_subscribe(self, pattern: str, group: str | None, where: str | None) -> list[Task]:
         check_filter(where)
         self._check_group(group)
-        return partial(self._add_interest, Interest.checked(pattern, group, where))
+        interest = Interest.checked(pattern, group, where)
+        return [(each._session, partial(each._add_interest, interest)) for each in self._all]
 
-    def _job_to_unsubscribe(self, pattern: str) -> Job:
+    def _tasks_to_unsubscribe(self, pattern: str) -> list[Task]:
         check_pattern(pattern)
-        return partial(self._remove_pattern, pattern)
+        return [(each._session, partial(each._remove_pattern, pattern)) for each in self._all]
 
     def _add_interest(self, interest: Interest, channel: Channel) -> None:
         for inbox in self._inboxes:
@@ -254,15 +319,15 @@ class Subscriber(Receiving, Client):
             raise ConnectionLost("what earlier connections brought has not been received")
         if self._gaps.callback is None:
             self._hello.capabilities = tuple(each for each in CAPABILITIES if each != "gaps")
-        inbox = self._make_inbox(channel, INBOX, self._config.buffer_size)
+        size = self._config.buffer_size
         if self._reading:
             # The log has all that was not received, and may have messages above today's limit.
-            offset = self._replace_inbox(inbox)
-            channel.call([self._hello, *self._interests.requests()])
+            offset = self._replace_inbox(Inbox(channel.link, INBOX, size, False, ON_ARRIVALS))
+            self._note_shard(self._greet_shard(channel, *self._interests.requests()))
             reads_on = self._gaps.callback is not None
             self._reading.restore(channel, offset, self._received, reads_on=reads_on)
         else:
-            self._restore_live(channel, inbox)
+            self._restore_live(channel, self._make_inbox(channel, INBOX, size))
 
     def _restore_live(self, channel: Channel, inbox: Inbox) -> None:
         standing, hand = self._standing, self._hand
@@ -349,7 +414,7 @@ class Subscriber(Receiving, Client):
         """Whether a broker that stopped has left it messages of its group, or may yet."""
         if not self._hand.keeps or self._is_closed:
             return False
-        return self.connected or bool(self._peek_at_hand())
+        return self._has_link or bool(self._peek_at_hand())
 
     def _begin_close(self) -> None:
         if self._hand.keeps:
@@ -382,3 +447,7 @@ class Subscriber(Receiving, Client):
             return super()._let_go()
         finally:
             self._close_inboxes()
+
+
+def _commit(commit: Commit, channel: Channel) -> None:
+    channel.call([commit])

@@ -8,11 +8,12 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
-from rbmq._client.base import Client
 from rbmq._client.channel import Channel
+from rbmq._client.desk import Desk
 from rbmq._client.inbox import Inbox
 from rbmq._client.interest import Interest, Interests
-from rbmq._client.reading import Start, request_for
+from rbmq._client.reading import Start, Starts, request_for
+from rbmq._client.shards import Places, ShardedClient
 from rbmq._client.working import Working
 from rbmq._filter import check_filter
 from rbmq._wire.errors import LogError
@@ -27,7 +28,7 @@ from rbmq._wire.protocol import (
     Ready,
     check_name,
 )
-from rocketbufs._streams import ON_SKIPS
+from rocketbufs._streams import ON_ARRIVALS
 from rocketnet._core import (
     PATIENCE,
     ConfigLike,
@@ -44,7 +45,7 @@ _log = logging.getLogger("rbmq")
 _CONFIRM_EVERY = 0.05
 
 
-class Worker(Working, Client):
+class Worker(Working, ShardedClient):
     """Receives jobs: the messages in `log` that match its patterns and `where`.
 
     Each is done at least once by each `group`. It stays with this worker until it is answered, or
@@ -57,6 +58,7 @@ class Worker(Working, Client):
     _role = "subscriber"
     _kind = "worker"
     _raises_loss = True
+    _desk: Desk | None = None
 
     def __init__(
         self,
@@ -65,7 +67,7 @@ class Worker(Working, Client):
         log: str,
         group: str,
         where: str | None = None,
-        start: Start = "earliest",
+        start: Starts = "earliest",
         ordered: bool = False,
         max_attempts: int = 5,
         ack_timeout: float | None = None,
@@ -74,8 +76,8 @@ class Worker(Working, Client):
         token: str | None = None,
         timeout: float | None = 10,
     ) -> None:
-        join = request_to_join(group, start, ordered, max_attempts, ack_timeout)
-        self._configure(address, patterns, log, where, join, config, name, token, None)
+        join = request_to_join(group, ordered, max_attempts, ack_timeout)
+        self._configure(address, patterns, log, where, start, join, config, name, token, None)
         self._connect(timeout)
 
     def flush(self, timeout: float | None = None) -> None:
@@ -95,6 +97,7 @@ class Worker(Working, Client):
         patterns: Sequence[str],
         log: str,
         where: str | None,
+        start: Starts,
         join: Join,
         config: ConfigLike,
         name: str | None,
@@ -102,6 +105,10 @@ class Worker(Working, Client):
         doorbell: Doorbell | None,
     ) -> None:
         check_name(log, "a log's name", optional=False)
+        self._starts = Places[Start]("start", start, "earliest", request_for)
+        first = request_for(self._starts.of(0))
+        join = msgspec.structs.replace(join, offset=first.offset, time=first.time, group_id=None)
+        self._first_arguments = address, patterns, log, where
         check_filter(where)
         if not patterns:
             raise UsageError("a worker needs a pattern; pass '>' for all that the log keeps")
@@ -114,11 +121,28 @@ class Worker(Working, Client):
         self._is_leaving = self._has_left = False
         self._prepare_to_work(self._session)
 
+    def _check_places(self) -> None:
+        self._starts.check(self._hello.log, self._shard_count)
+
+    def _reader_of(self, shard: int) -> "Worker":
+        hello, other = self._hello, Worker.__new__(Worker)
+        terms = self._starts.of(shard), self._join
+        other._configure(
+            *self._first_arguments, *terms, self._config, hello.name, hello.token, None
+        )
+        return other
+
+    def _make_merge(self) -> Desk:
+        desk = Desk(self, list(self._others))
+        for each in self._all:
+            each._desk = desk
+        return desk
+
     # On the session's thread
 
     def _restore(self, channel: Channel) -> None:
-        inbox = Inbox(channel.link, INBOX, self._config.buffer_size, False, ON_SKIPS)
-        channel.call([self._hello, *self._interests.requests()])
+        inbox = Inbox(channel.link, INBOX, self._config.buffer_size, False, ON_ARRIVALS)
+        self._note_shard(self._greet_shard(channel, *self._interests.requests()))
         channel.check_understood(self._join)
         self._check_history(msgspec.convert(channel.fetch(*channel.call([Epochs()])), History))
         (answer,) = channel.call([self._join])
@@ -141,6 +165,8 @@ class Worker(Working, Client):
         self._jobs.give_back()
 
     def _tend(self, channel: Channel) -> float | None:
+        if desk := self._desk:
+            desk.tend()
         self._drop_given_back()
         again = self._jobs.tend()
         if self._is_settled():
@@ -151,7 +177,7 @@ class Worker(Working, Client):
         return 0
 
     def _is_settled(self) -> bool:
-        is_leaving = self._is_leaving and self.connected and not self._has_left
+        is_leaving = self._is_leaving and self._has_link and not self._has_left
         return not is_leaving and self._jobs.end() == self._jobs.confirmed
 
     def _confirm(self, channel: Channel) -> None:
@@ -177,6 +203,16 @@ class Worker(Working, Client):
 
     def _start_flush(self) -> Callable[[float | None], None]:
         """Returns a call that waits for it."""
+        waits = [each._start_own_flush() for each in self._all]
+
+        def wait_for_all(timeout: float | None) -> None:
+            deadline = Deadline(timeout)
+            for wait in waits:
+                wait(deadline.left())
+
+        return wait_for_all
+
+    def _start_own_flush(self) -> Callable[[float | None], None]:
         self._session.check_open()
         end = self._jobs.end()
         self._ask_to_confirm()
@@ -219,6 +255,7 @@ class Worker(Working, Client):
         is_unconfirmed = self._is_open() and self._jobs.end() > self._jobs.confirmed
         self._jobs.is_closed = True
         self._close_inboxes()
+        self._desk = None  # It refers to the hidden workers, which would never be freed at once.
         super()._let_go()
         if not is_unconfirmed:
             return None
@@ -229,7 +266,7 @@ class Worker(Working, Client):
 
 
 def request_to_join(
-    group: str, start: Start, ordered: bool, max_attempts: int, ack_timeout: float | None
+    group: str, ordered: bool, max_attempts: int, ack_timeout: float | None
 ) -> Join:
     check_name(group, "a group", optional=False)
     if not group:
@@ -242,6 +279,5 @@ def request_to_join(
         raise UsageError(
             f"ack_timeout is None or seconds, from 0.001 to 30 days, not {ack_timeout!r}"
         )
-    read = request_for(start)
     seconds = None if ack_timeout is None else float(ack_timeout)
-    return Join(group, read.offset, read.time, ordered, attempts, seconds)
+    return Join(group, ordered=ordered, max_attempts=attempts, ack_timeout=seconds)

@@ -2,7 +2,6 @@
 
 from libc.stdint cimport uint32_t, uint64_t
 
-from c_base cimport RB_NEVER
 from c_mq cimport rb_record
 from c_queue cimport RB_ATTEMPT_MASK
 from rbmq._client.answers cimport JobHand
@@ -11,10 +10,8 @@ from rbmq._client.inbox cimport Inbox
 from rbmq._client.job cimport Job
 from rbmq._client.receiving cimport Receiving
 from rbmq._wire.message cimport Message
-from rocketnet._core.calls cimport bounded, deadline_after
 
 from rbmq._wire.errors import LogError
-from rocketbufs import Closed
 
 
 cdef inline uint32_t portion_of(Working self) noexcept:
@@ -40,20 +37,16 @@ cdef class Working(Receiving):
         return job
 
     def receive_many(self, max_messages=None, *, timeout=None):
-        """Wait for one job, then take those that have arrived, as a list."""
-        cdef uint64_t most = RB_NEVER
-        if max_messages is not None:
-            most = bounded(max_messages, "max_messages", 1, RB_NEVER)
-        cdef list jobs = []
-        cdef rb_record record
-        if not self.wait(&record, deadline_after(timeout)):
-            raise Closed("the worker is closed")
+        """Wait for one job, then take those that have arrived, as a list. All are of one shard."""
+        return Receiving.receive_many(self, max_messages, timeout=timeout)
+
+    cdef list take_many(self, list jobs, rb_record *record, uint64_t most):
         cdef uint32_t portion = portion_of(self)
         cdef uint64_t left = min(most, portion) if portion else most
         while True:
-            jobs.append(self.take(&record, True))
+            jobs.append(self.take(record, True))
             left -= 1
-            if not (left and self.has_next(&record) and portion_of(self) == portion):
+            if not (left and self.has_next(record) and portion_of(self) == portion):
                 self._hand.note_batch(most)
                 self._jobs.finish_report()
                 return jobs

@@ -23,6 +23,7 @@ SCHEMA = pa.schema(
         ("timestamp", pa.timestamp("us", tz="UTC")),
     ]
 )
+SHARDED_SCHEMA = SCHEMA.append(pa.field("shard", pa.int32()))
 _ENCODER = msgspec.json.Encoder()
 _TEXT = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
@@ -172,7 +173,7 @@ def _numbers(name: str, count: int, values: bytes | None) -> pa.Array:
     return pa.Array.from_buffers(kind, count, [None, pa.py_buffer(values)])
 
 
-def batch_of(columns: Columns) -> pa.RecordBatch:
+def batch_of(columns: Columns, *, is_sharded: bool = False) -> pa.RecordBatch:
     count = columns.count
     arrays = [
         _array(pa.string(), count, columns.topics),
@@ -181,8 +182,10 @@ def batch_of(columns: Columns) -> pa.RecordBatch:
         _numbers("offset", count, columns.offsets),
         _numbers("timestamp", count, columns.times),
     ]
-    return pa.RecordBatch.from_arrays(arrays, schema=SCHEMA)
+    if is_sharded:
+        arrays.append(pa.repeat(pa.scalar(columns.shard, pa.int32()), count))
+    return pa.RecordBatch.from_arrays(arrays, schema=SHARDED_SCHEMA if is_sharded else SCHEMA)
 
 
-def table_of(batches: Iterable[pa.RecordBatch]) -> pa.Table:
-    return pa.Table.from_batches(batches, SCHEMA)
+def table_of(batches: Iterable[pa.RecordBatch], *, is_sharded: bool = False) -> pa.Table:
+    return pa.Table.from_batches(batches, SHARDED_SCHEMA if is_sharded else SCHEMA)

@@ -9,6 +9,7 @@ cdef class Message:
     # None, the encoded bytes, or the dict once it has been asked for.
     cdef object stored_headers
     cdef uint8_t kind
+    cdef uint8_t shard_number
     cdef bint is_made  # by the program or as a copy, and not received
     cdef rb_envelope envelope
     cdef uint64_t place  # its offset, if it comes from a log

@@ -41,7 +41,7 @@ cdef class Message:
     """One message. The constructor makes what a subscriber would receive for these arguments.
 
     Messages are equal if their topics, data and headers are. A copy has `bytes` for data, keeps
-    the offset and the timestamp, and cannot reply.
+    the shard, the offset and the timestamp, and cannot reply.
     """
 
     def __init__(self, topic, data, headers=None):
@@ -60,8 +60,13 @@ cdef class Message:
         return self.stored_headers
 
     @property
+    def shard(self):
+        """Which shard of a log it was read from, counting from 0, or None if it is live."""
+        return self.shard_number if self.time else None
+
+    @property
     def offset(self):
-        """Its number in the log that it was read from, or None if it is live."""
+        """Its number in that shard of the log, or None if it is live."""
         return self.place if self.time else None
 
     @property
@@ -107,10 +112,13 @@ cdef class Message:
         return hash((self.topic, self.data)) if self.is_made else object.__hash__(self)
 
     def __reduce__(self):
-        return type(self), (self.topic, bytes(self.data)), (self.headers, self.place, self.time)
+        # Without a shard, a release that has none can load it.
+        shard = (self.shard_number,) if self.shard_number else ()
+        state = (self.headers, self.place, self.time, *shard)
+        return type(self), (self.topic, bytes(self.data)), state
 
     def __setstate__(self, state):
-        headers, self.place, self.time = state
+        headers, self.place, self.time, self.shard_number = (*state, 0)[:4]
         self.stored_headers = dict(headers)
 
     def __repr__(self):

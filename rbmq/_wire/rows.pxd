@@ -51,5 +51,6 @@ cdef class Columns:
     cdef Cells headers
     cdef readonly bytes offsets  # None for live messages, as are the times
     cdef readonly bytes times
+    cdef readonly uint8_t shard
 
     cdef size_t fill(self, rb_bytes records, uint64_t most, Place *place) except? 0

@@ -27,6 +27,7 @@ class Columns:
     values: Cells
     offsets: bytes | None
     times: bytes | None
+    shard: int
     def headers_as_json(
         self, encode: Callable[[str | bytes | float], bytes]
     ) -> tuple[bytearray, Cells] | None: ...

@@ -8,16 +8,16 @@ import asyncio
 import contextlib
 import enum
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from types import TracebackType
 from typing import Generic, Self, TypeVar
 
 from rbmq._client.base import CUT_SHORT, GOODBYE_TIME, Client
-from rbmq._client.session import Job
+from rbmq._client.session import Task, submit, withdraw
 from rbmq.aio._turn import Turn
 from rocketbufs import Closed, Error
-from rocketnet._core import PATIENCE, Deadline, Doorbell, Timeout, UsageError, is_failure
+from rocketnet._core import PATIENCE, Deadline, Doorbell, Mailbox, Timeout, UsageError, is_failure
 
 _log = logging.getLogger("rbmq")
 _Core = TypeVar("_Core", bound=Client)
@@ -45,6 +45,7 @@ class Driver(Generic[_Core]):
         Deadline(timeout)
         self._core = core
         self._doorbell = doorbell
+        self._news: Mailbox | None = None
         self._timeout = timeout
         self._waiters: set[asyncio.Future[None]] = set()
         self._state = _State.NEW
@@ -68,18 +69,26 @@ class Driver(Generic[_Core]):
         self._loop = asyncio.get_running_loop()
         self._core._start(self._timeout)
         try:
-            await self._await(self._core._session.ready)
-            if not self._core._is_open():
-                raise Closed("the client is closed")
+            await self._await_ready([self._core._session.ready])
+            await self._await_ready(self._core._start_others())
+            self._news = self._core._join_others()
         except BaseException:
             self._abandon()
             raise
         self._listen()
         return self
 
+    async def _await_ready(self, futures: list[Future[None]]) -> None:
+        for future in futures:
+            await self._await(future)
+        if not self._core._is_open():
+            raise Closed("the client is closed")
+
     def _listen(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(self._doorbell.fileno(), self._on_doorbell)
+        if self._news:
+            self._loop.add_reader(self._news.fileno(), self._on_news, self._news)
         self._state = _State.LISTENING
         self._turn_is_spent = Turn(self._begin_turn).is_spent
 
@@ -117,20 +126,22 @@ class Driver(Generic[_Core]):
             self._listen()
         self._check_loop()
         deadline, cause = core._time_to_drain(Deadline(timeout)), None
-        core._begin_close()
+        core._begin_closing_all()
         self._wake_all()
         try:
-            await self._retry(lambda: core._drain(0), deadline, at_least_every=_CLOSE_POLL)
+            await self._retry(lambda: core._drain_all(0), deadline, at_least_every=_CLOSE_POLL)
         except CUT_SHORT as error:
             cause = error
         finally:
             self._stop_listening()
             core._finish_close(cause)
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._await(core._session.ended), GOODBYE_TIME)
+            async with asyncio.timeout(GOODBYE_TIME):
+                for each in core._all:
+                    await self._await(each._session.ended)
 
     def _abandon(self) -> None:
-        self._core._let_go()
+        self._core._let_all_go()
         self._doorbell.close()
         self._state = _State.CLOSED
 
@@ -155,6 +166,9 @@ class Driver(Generic[_Core]):
         if self._state is _State.LISTENING:
             self._state = _State.CLOSED
             self._loop.remove_reader(self._doorbell.fileno())
+            if self._news:
+                self._loop.remove_reader(self._news.fileno())
+                self._news.close()
         self._doorbell.close()
         self._wake_all()
 
@@ -163,19 +177,31 @@ class Driver(Generic[_Core]):
         for waiter in self._waiters:
             wake(waiter)
 
+    def _on_news(self, news: Mailbox) -> None:
+        # Each shard has one notice, and the sessions share one. A flood must not keep it here.
+        for _ in range(len(self._core._others) + 2):
+            if news.poll() is None:
+                break
+        self._wake_all()
+
     def _wake_all(self) -> None:
         for waiter in self._waiters:
             wake(waiter)
 
-    async def _run(self, job: Job, timeout: float | None = None) -> None:
+    async def _run(self, tasks: Iterable[Task], timeout: float | None = None) -> None:
         self._require_loop()
+        limit, futures = asyncio.timeout(timeout), submit(tasks)
         try:
-            async with asyncio.timeout(timeout):
-                await self._await(self._core._session.submit(job))
+            async with limit:
+                for future in futures:
+                    answer = asyncio.wrap_future(future, loop=self._loop)
+                    await (answer if len(futures) == 1 else asyncio.shield(answer))
         except Timeout:
             raise  # The broker's own, which says more.
         except TimeoutError:
             raise self._core._unanswered() from None
+        finally:
+            withdraw(futures)
 
     async def _await(self, future: Future[None]) -> None:
         await asyncio.wrap_future(future, loop=self._loop)
@@ -213,6 +239,7 @@ class Driver(Generic[_Core]):
             waiter = self._loop.create_future()
             self._waiters.add(waiter)
             try:
-                await self._sleep(waiter, min(filter(None, (left, at_least_every)), default=None))
+                limits = left, at_least_every, self._core._looks_again_in()
+                await self._sleep(waiter, min(filter(None, limits), default=None))
             finally:
                 self._waiters.discard(waiter)

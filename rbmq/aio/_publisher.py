@@ -148,7 +148,7 @@ class Publisher(Driver[blocking.Publisher]):
     ) -> None:
         """Give `topic` a buffer of its own, so that its back-pressure holds up no other topic."""
         deadline, core = Deadline(timeout), self._core
-        await self._run(core._job_for_topic(topic, buffer_size), timeout)
+        await self._run([(core._session, core._job_for_topic(topic, buffer_size))], timeout)
         await self._retry(partial(core._dedicate, topic, core._topics[topic], 0), deadline)
 
     async def flush(self, timeout: float | None = None) -> None:

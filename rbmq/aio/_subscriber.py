@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 from rbmq._client import subscriber as blocking
 from rbmq._client.gaps import Gap, OnGap, check_on_gap
-from rbmq._client.reading import End, Start
+from rbmq._client.reading import Committed, Ends, Starts
 from rbmq._wire.message import Message
 from rbmq._wire.protocol import OnSlow
 from rbmq.aio._driver import Driver
@@ -44,8 +44,8 @@ class Subscriber(Driver[blocking.Subscriber]):
         on_slow: OnSlow | None = None,
         copy: bool = True,
         log: str | None = None,
-        start: "Start | None" = None,
-        end: "End | None" = None,
+        start: "Starts | None" = None,
+        end: "Ends | None" = None,
         consumer: str | None = None,
         on_gap: OnGap | None = None,
         config: ConfigLike = None,
@@ -74,15 +74,15 @@ class Subscriber(Driver[blocking.Subscriber]):
         self, pattern: str, *, group: str | None = None, where: str | None = None
     ) -> None:
         """Add a pattern. Every later publish that matches it arrives, once."""
-        await self._run(self._core._job_to_subscribe(pattern, group, where))
+        await self._run(self._core._tasks_to_subscribe(pattern, group, where))
 
     async def unsubscribe(self, pattern: str) -> None:
         """Remove a pattern, with all its filters. What has arrived can still be received."""
-        await self._run(self._core._job_to_unsubscribe(pattern))
+        await self._run(self._core._tasks_to_unsubscribe(pattern))
 
-    async def commit(self, message: Message | int, *, timeout: float | None = None) -> None:
+    async def commit(self, message: Committed, *, timeout: float | None = None) -> None:
         """Have this consumer resume after that message, or offset. It is durable on return."""
-        await self._run(self._core._job_to_commit(message), timeout)
+        await self._run(self._core._tasks_to_commit(message), timeout)
 
     async def receive(self, timeout: float | None = None) -> Message:
         """The next message."""

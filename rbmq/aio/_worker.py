@@ -5,7 +5,7 @@ from typing import Self
 
 from rbmq._client import worker as blocking
 from rbmq._client.job import Job
-from rbmq._client.reading import Start
+from rbmq._client.reading import Starts
 from rbmq.aio._driver import Driver
 from rocketbufs import Closed
 from rocketnet._core import ConfigLike, Deadline, Doorbell
@@ -21,7 +21,7 @@ class Worker(Driver[blocking.Worker]):
         log: str,
         group: str,
         where: str | None = None,
-        start: Start = "earliest",
+        start: Starts = "earliest",
         ordered: bool = False,
         max_attempts: int = 5,
         ack_timeout: float | None = None,
@@ -30,9 +30,9 @@ class Worker(Driver[blocking.Worker]):
         token: str | None = None,
         timeout: float | None = 10,
     ) -> None:
-        join = blocking.request_to_join(group, start, ordered, max_attempts, ack_timeout)
+        join = blocking.request_to_join(group, ordered, max_attempts, ack_timeout)
         core, doorbell = blocking.Worker.__new__(blocking.Worker), Doorbell()
-        core._configure(address, patterns, log, where, join, config, name, token, doorbell)
+        core._configure(address, patterns, log, where, start, join, config, name, token, doorbell)
         super().__init__(core, doorbell, timeout)
 
     async def receive(self, timeout: float | None = None) -> Job:
