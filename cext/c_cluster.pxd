@@ -32,7 +32,6 @@ cdef extern from "mq/log/copies.h" nogil:
     cdef struct rb_log_feed_stats:
         uint64_t synced
         uint64_t bytes
-        bint has_told
 
     cdef struct rb_copies_stats:
         uint64_t committed
@@ -44,6 +43,7 @@ cdef extern from "mq/log/copies.h" nogil:
     void rb_log_await_commit(rb_log *, uint64_t offset)
     void rb_log_bear_damage(rb_log *)
     rb_copies_stats rb_log_read_copies(rb_log *)
+    rb_bookmark rb_log_oldest_file(rb_log *)
     rb_status rb_log_follow(rb_log *, rb_conn *, uint32_t bid)
     rb_status rb_log_locate(rb_log *, uint64_t offset, rb_bookmark *)
     rb_status rb_log_scrub(rb_log *, rb_bookmark *, uint64_t *size)

@@ -97,6 +97,14 @@ struct rb_copies_stats rb_log_read_copies(struct rb_log *log)
     return stats;
 }
 
+struct rb_bookmark rb_log_oldest_file(struct rb_log *log)
+{
+    rb_lock();
+    struct rb_file file = *rb_log_file(log, 0);
+    rb_unlock();
+    return (struct rb_bookmark){file.first_offset, file.start, file.first_offset};
+}
+
 enum rb_status rb_log_locate(struct rb_log *log, uint64_t offset, struct rb_bookmark *place)
 {
     struct rb_fifo chunk = {0};

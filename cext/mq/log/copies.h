@@ -40,7 +40,6 @@ struct rb_log_feed {
 
 struct rb_log_feed_stats {
     uint64_t synced, bytes;
-    bool has_told;
 };
 
 struct rb_copies_stats {
@@ -74,6 +73,8 @@ void rb_log_await_commit(struct rb_log *log, uint64_t offset);
 /* No other copy can take its place, so those who find damage are to be told. */
 void rb_log_bear_damage(struct rb_log *log);
 struct rb_copies_stats rb_log_read_copies(struct rb_log *log);
+/* Where its first batch lies, or would. */
+struct rb_bookmark rb_log_oldest_file(struct rb_log *log);
 /* Subscribes to the leader's stream `bid`, which starts where this log ends. */
 enum rb_status rb_log_follow(struct rb_log *log, struct rb_conn *conn, uint32_t bid);
 /* These two wait for the disk. Where the batches from `offset` on lie, in a log that has some. */

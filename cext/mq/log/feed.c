@@ -217,7 +217,7 @@ void rb_log_feed_set_counts(struct rb_log_feed *feed, bool counts)
 struct rb_log_feed_stats rb_log_feed_read_stats(struct rb_log_feed *feed)
 {
     rb_lock();
-    struct rb_log_feed_stats stats = {feed->synced, feed->bytes, feed->has_told};
+    struct rb_log_feed_stats stats = {feed->synced, feed->bytes};
     rb_unlock();
     return stats;
 }

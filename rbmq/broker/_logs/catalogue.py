@@ -127,7 +127,7 @@ class Catalogue(Logs):
         return await self.shards_of(request.log)[shard].administer(request)
 
     def _open_all(self, disk: DataDir, configured: Mapping[str, LogSettings]) -> None:
-        stored = stored_logs(disk)
+        stored = _stored_logs(disk)
         wanted = dict(configured)
         for name, settings in stored.items():
             if name in wanted:
@@ -181,11 +181,15 @@ class Catalogue(Logs):
         self._keepers[name].keep(self._router, settings.topics)
 
 
-def stored_logs(disk: DataDir) -> dict[str, LogSettings]:
-    """Those of a lone broker. It first removes what a crash has left of one with shards."""
+def discard_partial_logs(disk: DataDir) -> None:
+    """What a crash has left of those with shards that were being made or deleted."""
     with explained("list the logs"):
         for sign in disk.logs.glob(f".*{_PARTIAL}"):
             _discard_partial(disk, sign)
+
+
+def _stored_logs(disk: DataDir) -> dict[str, LogSettings]:
+    discard_partial_logs(disk)
     places = disk.places()
     stored = {each.name: read_settings(each.folder) for each in places if not each.shard}
     for name in {each.name for each in places}:

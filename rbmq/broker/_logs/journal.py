@@ -9,6 +9,8 @@ from rbmq.broker._logs.disk import DataDir
 
 _T = TypeVar("_T")
 
+LEADER_IS_CHANGING = "the log is changing its leader"
+
 
 class Journal:
     """A leader in a cluster has one that also waits for the other copies."""

@@ -26,7 +26,7 @@ from rbmq.broker._logs.replies import Missing, Reply
 from rbmq.broker._logs.settings_file import write_settings
 from rbmq.broker._logs.shown_log import ShownLog
 from rbmq.broker._logs.starts import find_start, place_of
-from rocketbufs import NotAuthorized
+from rocketbufs import ConnectionLost, NotAuthorized
 from rocketnet._core import UsageError, values
 
 # How often the places that have followed the log are saved. A crash only makes them a little early.
@@ -262,6 +262,7 @@ class KeptLog(ShownLog):
         async with self._turn:
             self._stop_saving()
             self._holders.clear()
+            self._unsaved.clear()
             await self.queues.retire()
 
     def close(self) -> None:
@@ -316,7 +317,8 @@ class KeptLog(ShownLog):
     async def _save_moved(self) -> None:
         self._follow_all()
         if moved := self._moved():
-            with contextlib.suppress(LogError):  # It is tried again, and a commit says why.
+            # It is tried again, and a commit says why.
+            with contextlib.suppress(LogError, ConnectionLost):
                 await self._write(moved)
                 self._unsaved = {n for n, now in self._moved().items() if moved.get(n) != now}
 

@@ -12,12 +12,11 @@ from rbmq._wire.protocol import Ok, Read
 from rbmq.broker._client import Client
 from rbmq.broker._logs.disk import DataDir, Place
 from rbmq.broker._logs.former_topics import FormerTopics
+from rbmq.broker._logs.journal import LEADER_IS_CHANGING
 from rbmq.broker._logs.log import Log
 from rbmq.broker._logs.starts import find_start
 from rocketbufs import ConnectionLost, Error
 from rocketnet._core import UsageError
-
-_MOVED = "the log is changing its leader"
 
 
 class ShownLog:
@@ -31,6 +30,8 @@ class ShownLog:
         self.name, self.shard, self.folder = place
         self.settings, self.log, self.history = settings, log, history
         self.former = FormerTopics(self.folder, log.stats().next_offset)
+        self.once_kept: tuple[str, ...] = ()
+        """In a cluster, the patterns that etcd knows the log to have given up."""
         self._disk = disk
         self._readers: dict[Client, str | None] = {}
         self._visitors: set[Client] = set()
@@ -58,7 +59,8 @@ class ShownLog:
 
     def check_patterns(self, patterns: Sequence[str]) -> None:
         """Refuses them if all that they could do is wait for ever."""
-        topics = [*self.settings.topics, *self.former.since(self.log.stats().first_offset)]
+        topics = [*self.settings.topics, *self.once_kept]
+        topics += self.former.since(self.log.stats().first_offset)
         if patterns and not any(overlap(each, topic) for each in patterns for topic in topics):
             raise LogError(
                 f"nothing in the log {self.name!r} can match {summary_of(patterns)}: "
@@ -97,9 +99,9 @@ class ShownLog:
 
     async def retire(self) -> None:
         """Before `close`, in a broker that goes on."""
-        self._gone = self._gone or _MOVED
+        self._gone = self._gone or LEADER_IS_CHANGING
         while self._visitors:
-            self._visitors.pop().link.close(_MOVED)
+            self._visitors.pop().link.close(LEADER_IS_CHANGING)
         while self._on_close:
             self._on_close.pop()()
 
@@ -142,5 +144,5 @@ class ShownLog:
 
     def _check_kept(self) -> None:
         if self._gone:
-            kind: type[Error] = ConnectionLost if self._gone == _MOVED else LogError
+            kind: type[Error] = ConnectionLost if self._gone == LEADER_IS_CHANGING else LogError
             raise kind(self._gone)

@@ -56,6 +56,7 @@ class Group:
         self._awaited: set[str] | None = None
         """The workers of an earlier broker that are not back yet, until it has stopped waiting."""
         self._selectors: list[Outlet] = []
+        self._token: int | None = None
         self._alarm = Alarm(self.hear)
         self._refusal: str | None = None
         self._grave_fault: str | None = None
@@ -88,10 +89,10 @@ class Group:
 
     def serve(self, surroundings: Surroundings, save_within: Callable[[float], None]) -> None:
         self._surroundings, self._save_within = surroundings, save_within
-        self._token = surroundings.dispatcher.add(lambda _: self.hear())
+        self._token = token = surroundings.dispatcher.add(lambda _: self.hear())
         if not self._refusal:
             self._select()
-            self.queue.bind(surroundings.dispatcher.mailbox, self._token)
+            self.queue.bind(surroundings.dispatcher.mailbox, token)
 
     def entry(self) -> dict[str, Any]:
         stats, progress = self.queue.stats(), self.record.progress
@@ -152,15 +153,14 @@ class Group:
     def dismiss_all(self, reason: str) -> None:
         for key in self._present:
             self.queue.dismiss(key, reason=reason)
-        self._present.clear()
-        self._surroundings.dispatcher.remove(self._token)
-        self._stop_timers()
+        self.retire()
 
     def retire(self) -> None:
         """Its workers are not told: their connections end, and they find the next leader."""
         self._present.clear()
-        self._surroundings.dispatcher.remove(self._token)
-        self.close()
+        if self._token is not None:
+            self._surroundings.dispatcher.remove(self._token)
+        self._stop_timers()
 
     def _check_change(self, selection: Selection, end: int) -> str:
         before, after = describe(self.terms.selection), describe(selection)

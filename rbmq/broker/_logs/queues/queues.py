@@ -15,7 +15,7 @@ from rbmq._wire.history import History
 from rbmq._wire.protocol import AnyGroupRequest, DeadJobs, DeleteGroup, Join, Ok, PurgeDead, Redrive
 from rbmq.broker._alarm import Alarm
 from rbmq.broker._client import Client
-from rbmq.broker._logs.journal import Journal
+from rbmq.broker._logs.journal import LEADER_IS_CHANGING, Journal
 from rbmq.broker._logs.log import Log
 from rbmq.broker._logs.queues.group import Group, Surroundings
 from rbmq.broker._logs.queues.queue import Queue
@@ -23,6 +23,7 @@ from rbmq.broker._logs.queues.store import LARGEST_JOB, Record, Store
 from rbmq.broker._logs.queues.terms import Terms
 from rbmq.broker._logs.replies import Missing, Reply
 from rbmq.broker._logs.starts import find_start, place_of
+from rocketbufs import ConnectionLost
 from rocketnet._core import UsageError, values
 
 _log = logging.getLogger("rbmq.broker")
@@ -53,6 +54,7 @@ class Queues:
         self._is_save_due = False
         self._save_fault: str | None = None
         self._gone: str | None = None
+        self._is_retired = False
         with contextlib.ExitStack() as undo:
             undo.callback(self._let_go)
             for record, sheets in self._store.load():
@@ -87,6 +89,7 @@ class Queues:
                 "to have workers, lower broker.max_message_size to that"
             )
         async with self._turn:
+            self._check_leading()
             group = self._groups.get(request.group)
             if request.group_id not in (None, group and group.record.id):
                 raise LogError(self._deleted(request.group))
@@ -122,6 +125,7 @@ class Queues:
                 raise LogError(group.news.fault)
             await asyncio.sleep(0.001)
             await self._save()
+        self._check_leading()
 
     def _has(self, group: Group) -> bool:
         return self._groups.get(group.terms.name) is group
@@ -130,7 +134,12 @@ class Queues:
         if (group := self._groups.get(client.group or "")) and group.has(client):
             group.leave(client, for_good=client.said_goodbye)
 
+    def _check_leading(self) -> None:
+        if self._is_retired:
+            raise ConnectionLost(LEADER_IS_CHANGING)
+
     def _group_of(self, client: Client) -> Group:
+        self._check_leading()
         if (group := self._groups.get(client.group or "")) is None or not group.has(client):
             raise LogError(self._gone or self._deleted(client.group))
         return group
@@ -178,11 +187,12 @@ class Queues:
     async def retire(self) -> None:
         """Another broker is to lead, and has all that has been confirmed."""
         async with self._turn:
-            self._gone = "the log has another leader"
+            self._is_retired = True
             self._stop_saving()
             self._store.unwritten = []
             while self._groups:
-                self._groups.popitem()[1].retire()
+                (group := self._groups.popitem()[1]).retire()
+                group.close()
 
     def close(self) -> None:
         """Once its workers are cut off."""
@@ -201,6 +211,7 @@ class Queues:
             self._groups.popitem()[1].close()
 
     def _named(self, name: str) -> Group:
+        self._check_leading()
         if name not in self._groups:
             known = values.suggest(name, sorted(self._groups)) if self._groups else "it has none"
             raise Missing(self._gone or f"the log {self._name!r} has no group {name!r}; {known}")
@@ -269,6 +280,7 @@ class Queues:
         """Puts on disk all that has happened so far. Callers that wait share one write."""
         wanted = self._saves_begun + 1
         async with self._turn:
+            self._check_leading()
             if self._last_good_save < wanted:
                 await self._write_all()
 
@@ -337,7 +349,8 @@ class Queues:
     async def _save_while_due(self) -> None:
         while self._is_save_due:
             self._is_save_due = False
-            with contextlib.suppress(LogError):  # It is logged, and tried again.
+            # A fault is logged and tried again. After a change of leader, nothing is to be saved.
+            with contextlib.suppress(LogError, ConnectionLost):
                 await self._save()
 
     def _stop_saving(self) -> None:
