@@ -20,7 +20,7 @@ from rocketbufs._streams import ON_SKIPS, Reader
 from rocketnet._core import quote
 
 # No part starts with a dot, so none leads out of the folder.
-_PATH = re.compile(r"[a-z]+(/[A-Za-z0-9_][A-Za-z0-9_.-]*){1,8}")
+_PATH = re.compile(r"[a-z]+(/[A-Za-z0-9_][A-Za-z0-9_.@-]*){1,8}")
 # A disk of its own is empty with this on it.
 _LOST_AND_FOUND = "lost+found"
 
