@@ -5,7 +5,7 @@ import contextlib
 import logging
 import time
 import weakref
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -14,14 +14,27 @@ from rbmq._wire.errors import LogError
 from rbmq._wire.files import explained, make_folder
 from rbmq._wire.protocol import Apply, Ok
 from rbmq.broker._client import OpenStage
+from rbmq.broker._logs.batches import (
+    BEING_COMMITTED,
+    MOST_STAGES,
+    STAGE_FOLDERS,
+    TOO_MANY_STAGES,
+    Gatherer,
+    Replay,
+    answer_to_repeat,
+    mark_of,
+    no_log_keeps,
+    no_longer_staged,
+)
 from rbmq.broker._logs.catalogue import Catalogue
+from rbmq.broker._logs.decisions import Decisions
 from rbmq.broker._logs.disk import DataDir
 from rbmq.broker._logs.keeper import Keeper
 from rbmq.broker._logs.log import Log, Mark
 from rbmq.broker._router import Router
+from rocketnet._core import Link
 
 _log = logging.getLogger("rbmq.broker")
-MOST_STAGES = 100_000
 
 
 @dataclass
@@ -48,28 +61,30 @@ class Stages:
         disk: DataDir,
         catalogue: Catalogue,
         timeout: float,
-        replay: Callable[[Log], Awaitable[None]],
+        replay: Replay,
     ) -> None:
         self._router, self._disk, self._catalogue = router, disk, catalogue
         self._timeout, self._replay = timeout, replay
         self._stages: dict[str, _Stage] = {}
         self._writers = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self._timer: asyncio.TimerHandle | None = None
+        self._gatherer = Gatherer(router, disk, replay)
+        self._decisions = Decisions(disk, catalogue, self._gatherer)
         with explained("list the stages"):
-            for folder in disk.stages.glob("[0-9a-f]*"):
+            for folder in disk.stages.glob(STAGE_FOLDERS):
                 self._recover(folder)
 
-    async def open(self, name: str) -> OpenStage:
-        """The stage, to write to until `leave`."""
+    async def open(self, name: str, link: Link | None = None) -> OpenStage:
+        """The stage, to write to until `leave`. Only a cluster needs the publisher's `link`."""
         if name not in self._stages and len(self._stages) >= MOST_STAGES:
-            raise LogError(f"the broker keeps at most {MOST_STAGES:,} stages; use fewer partitions")
+            raise LogError(TOO_MANY_STAGES)
         stage = self._stages.setdefault(name, _Stage(self._disk.stages / name))
         stage.users += 1
         try:
             async with stage.turn:
                 if stage.log is None or not stage.writable:
                     if stage.committing:
-                        raise LogError("these messages are being committed, and can take no more")
+                        raise LogError(BEING_COMMITTED)
                     stage.log = await self._disk.wait_for(partial(self._reopen, stage))
                     stage.writable = True
                 return OpenStage(name, Keeper([stage.log]))
@@ -77,7 +92,7 @@ class Stages:
             self._let_go(stage)
             raise
 
-    async def leave(self, name: str) -> None:
+    async def leave(self, name: str, link: Link | None = None) -> None:
         """A stage that nobody writes to has no thread and no open file."""
         stage = self._stages[name]
         try:
@@ -86,17 +101,9 @@ class Stages:
             self._let_go(stage)
 
     async def apply(self, request: Apply, names: list[str]) -> Ok:
-        turn = self._writers.setdefault(request.writer, asyncio.Lock())
-        async with turn:
-            mark = Mark(
-                int(request.writer, 16),
-                request.batch,
-                int(request.run, 16) | 1,
-                int(request.attempt, 16),
-            )
-            last = self._last_mark(mark.key)
+        async with self._turn_of(request.writer):
             try:
-                answer = await self._settle(request, mark, last, names)
+                answer = await self._settle(request, mark_of(request), names)
             except Exception:
                 self._discard_all_of(request.writer)
                 raise
@@ -104,19 +111,23 @@ class Stages:
             self._discard_all_of(request.writer)
             return answer
 
-    async def _settle(self, request: Apply, mark: Mark, last: Mark | None, names: list[str]) -> Ok:
-        if last == mark:
-            # They are left only if a broker ended before live subscribers had all of them.
-            with self._committing(name for name in names if name in self._stages) as stages:
-                await self._replay_all(stages)
-        elif last and _is_replay(mark, last):
-            return Ok(replayed=True, attempt=f"{last.attempt:016x}")
-        else:
-            await self._append(request, mark, names)
-        return Ok()
+    async def finish_decided(self) -> None:
+        """Applies the batches that an earlier broker has left unfinished."""
+
+        async def finish(writer: str) -> None:
+            try:
+                async with self._turn_of(writer):
+                    await self._decisions.finish(writer)
+            except LogError as error:
+                _log.error("%s", error)
+
+        async with asyncio.TaskGroup() as group:
+            for writer in self._decisions.writers():
+                group.create_task(finish(writer))
 
     def logs(self) -> dict[Path, Log]:
-        return {each.folder: each.log for each in self._stages.values() if each.log}
+        stages = {each.folder: each.log for each in self._stages.values() if each.log}
+        return stages | self._decisions.logs()
 
     def watch(self) -> None:
         """Expire what is due, and look again when the next stage is."""
@@ -135,38 +146,47 @@ class Stages:
     def close(self) -> None:
         if self._timer:
             self._timer.cancel()
+        self._decisions.close()
         for stage in self._stages.values():
             if stage.log:
                 stage.log.close()
+
+    def _turn_of(self, writer: str) -> asyncio.Lock:
+        return self._writers.setdefault(writer, asyncio.Lock())
 
     def _last_mark(self, key: int) -> Mark | None:
         """In any log, since a batch that is run again may have other topics."""
         marks = filter(None, (each.log.find_mark(key) for each in self._catalogue.led()))
         return max(marks, key=lambda mark: mark.value, default=None)
 
+    async def _settle(self, request: Apply, mark: Mark, names: list[str]) -> Ok:
+        await self._decisions.finish(request.writer)
+        if (answer := answer_to_repeat(mark, self._last_mark(mark.key))) is None:
+            await self._append(request, mark, names)
+        elif not answer.replayed:
+            # They are left only if a broker ended before live subscribers had all of them.
+            with self._committing(name for name in names if name in self._stages) as stages:
+                await self._replay_all(stages)
+        return answer or Ok()
+
     async def _append(self, request: Apply, mark: Mark, names: list[str]) -> None:
         if (name := self._catalogue.keeper_of(request.topic)) is None:
-            raise LogError(
-                f"no log keeps the topic {request.topic!r}, and exactly once needs one log that "
-                "keeps all the topics of a batch; create it first"
-            )
+            raise no_log_keeps(request.topic)
         if not all(each in self._stages for each in names):
-            raise LogError(
-                f"some rows of batch {request.batch} are no longer staged: they waited for longer "
-                "than stage_timeout, or another run of the query has committed; restart the query"
-            )
+            raise no_longer_staged(request.batch)
         with self._committing(names) as stages:
             for stage in stages:
                 await self._seal(stage)
             logs = tuple(stage.log for stage in stages if stage.log)
             kept, *others = self._catalogue.shards_of(name)
-            if others:
-                raise LogError(f"the log {name!r} has shards, and exactly once needs one without")
-            topics = kept.settings.topics
-            await self._disk.wait_for(
-                partial(kept.log.commit, logs, topics, request.messages, mark)
-            )
-            await self._replay_all(stages)
+            batch = logs, kept.settings.topics, request.messages, mark
+            if not others:
+                await self._disk.wait_for(partial(kept.log.commit, *batch))
+                await self._replay_all(stages)
+                return
+            await self._decisions.decide(request.writer, name, await self._gatherer.gather(*batch))
+        self._discard_all_of(request.writer)
+        await self._decisions.finish(request.writer)
 
     @contextlib.contextmanager
     def _committing(self, names: Iterable[str]) -> Iterator[list[_Stage]]:
@@ -180,7 +200,7 @@ class Stages:
 
     async def _replay_all(self, stages: list[_Stage]) -> None:
         for log in filter(None, (stage.log for stage in stages)):
-            await self._replay(log)
+            await self._replay(log, 0)
             log.close()
 
     async def _seal(self, stage: _Stage, unless_users: int | None = None) -> None:
@@ -221,20 +241,3 @@ class Stages:
             stage.log.seal()
         except LogError as error:
             _log.warning("a commit of this stage will fail: %s", error)
-
-
-def _is_replay(mark: Mark, last: Mark) -> bool:
-    """Raises if the batch is neither new nor the last one of an earlier run."""
-    if mark.value > last.value:
-        return False
-    if mark.value < last.value:
-        raise LogError(
-            f"batch {mark.value} is older than batch {last.value}, which this query has committed; "
-            "if its checkpoint has lost its offsets, delete all of the checkpoint to start anew"
-        )
-    if mark.run == last.run:
-        raise LogError(
-            f"batch {mark.value} has been committed in this run already; "
-            "give each writer in one query a name of its own"
-        )
-    return True
