@@ -449,7 +449,16 @@ class Closing(Control):
         return "resume"
 
 
-News: TypeAlias = Held | Roster | Waiting | Closing
+class Members(Control):
+    """The brokers of the cluster have changed."""
+
+    addresses: tuple[str, ...]
+
+    def needs(self) -> str:
+        return "cluster"
+
+
+News: TypeAlias = Held | Roster | Waiting | Closing | Members
 SessionRequest: TypeAlias = Attach | Ready
 AnyGroupRequest: TypeAlias = DeadJobs | Redrive | PurgeDead | DeleteGroup
 PlaceRequest: TypeAlias = ResetConsumer | DeleteConsumer | AnyGroupRequest

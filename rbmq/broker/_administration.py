@@ -1,7 +1,7 @@
 """The requests of admins. All but those that Spark makes for its own user need `admin`."""
 
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from msgspec import UNSET
 
@@ -13,15 +13,12 @@ from rbmq._wire.protocol import (
     Backup,
     CreateLog,
     DeadJobs,
-    DeleteConsumer,
     DeleteLog,
-    GroupRequest,
     Include,
     Ok,
     PlaceRequest,
     Query,
     RemoveBroker,
-    ResetConsumer,
     UpdateLog,
 )
 from rbmq.broker._client import Client
@@ -30,12 +27,18 @@ from rbmq.broker._logs.stages import MOST_STAGES
 from rbmq.broker._logs.storage import Storage
 from rocketnet._core import UsageError
 
+if TYPE_CHECKING:
+    from rbmq.broker._cluster.node import Node
+
 Later: TypeAlias = Coroutine[None, None, Ok | None]
 """An answer that has to wait for the disk."""
 
 
 def administer(
-    client: Client, request: AdminRequest, storage: Storage, stats: Callable[[], dict[str, Any]]
+    client: Client,
+    request: AdminRequest,
+    storage: "Storage | Node",
+    stats: Callable[[], dict[str, Any]],
 ) -> Ok | Later | None:
     user = client.user
     match request:
@@ -49,7 +52,11 @@ def administer(
             return client.announce(stats())
         case Query() | RemoveBroker():
             user.check_admin()
-            raise UsageError("this broker is in no cluster; it would have [cluster] or --etcd")
+            if isinstance(storage, Storage):
+                raise UsageError("this broker is in no cluster: it was started without etcd")
+            if isinstance(request, RemoveBroker):
+                return storage.remove_broker(request.broker)
+            return _announce(client, storage.status())
         case CreateLog(name):
             user.check_admin()
             return storage.logs.create(name, LogSettings.read(**_settings_in(request)))
@@ -62,9 +69,6 @@ def administer(
         case DeleteLog(name):
             user.check_admin()
             return storage.logs.delete(name)
-        case ResetConsumer() | DeleteConsumer() | GroupRequest():
-            user.check_admin()
-            return _administer_place(client, storage.logs, request)
         case Include(stage):
             if len(client.included) >= MOST_STAGES:
                 raise LogError(f"a commit has at most {MOST_STAGES:,} stages")
@@ -75,6 +79,9 @@ def administer(
             user.publish.check(request.topic)
             request.writer = user.own(request.writer)
             return storage.stages.apply(request, stages)
+        case _:
+            user.check_admin()
+            return _administer_place(client, storage.logs, request)
 
 
 def _settings_in(request: CreateLog | UpdateLog) -> dict[str, object]:

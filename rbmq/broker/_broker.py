@@ -29,7 +29,8 @@ class Broker(Resource):
             undo.callback(server.shut_down)
             wanted = settings_of(settings).listen if address is None else address
             self._address, listeners = listen_on_all(wanted, settings)
-            server.listen_on(listeners, may_be_restart=bool(parse_address(wanted).port))
+            may_be_restart = bool(parse_address(wanted).port)
+            server.listen_on(listeners, self._address, may_be_restart=may_be_restart)
             check_exposure(listeners, settings)
             self._http = None
             if (metrics := settings_of(settings).metrics) is not None:
@@ -38,6 +39,11 @@ class Broker(Resource):
                 self._http = listen_for_monitors(metrics)
                 undo.callback(self._http.close)
             self._thread = LoopThread(server, owner=self)
+            undo.pop_all()
+            if self._http:
+                undo.callback(self._http.close)
+            self._thread.await_ready()
+            undo.callback(self._thread.stop)
             if self._http:
                 self._http.serve(Monitor(self._thread).page)
             undo.pop_all()

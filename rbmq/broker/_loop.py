@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import partial
 from typing import Any, TypeVar
 
 from rbmq.broker._server import Server
@@ -26,7 +27,7 @@ def _kind_of_loop() -> Callable[[], asyncio.AbstractEventLoop]:
 
 
 class LoopThread:
-    """`owner` stays alive for as long as the thread serves."""
+    """`owner` stays alive for as long as the thread serves. The server is then the thread's."""
 
     def __init__(self, server: Server, owner: object) -> None:
         self.is_stopping = False
@@ -35,7 +36,16 @@ class LoopThread:
         self._server = server
         self._stopping = asyncio.Event()
         self._ended: Future[Any] = Future()
+        self._ready: Future[Any] = Future()
         self._host.start(lambda: self._run(owner), "rbmq-broker")
+
+    def await_ready(self) -> None:
+        """Raises what has kept the server from starting."""
+        try:
+            self._ready.result()
+        except BaseException:
+            self.stop()
+            raise
 
     def ask(self, question: Callable[[Server], _Answer]) -> Future[_Answer]:
         """Calls it on the loop. One that has ended never answers."""
@@ -67,7 +77,12 @@ class LoopThread:
 
     def _run(self, owner: object) -> None:
         try:
-            self._loop.run_until_complete(self._server.serve(self._stopping))
+            on_ready = partial(self._ready.set_result, None)
+            self._loop.run_until_complete(self._server.serve(self._stopping, on_ready))
+        except BaseException as error:
+            if self._ready.done():
+                raise
+            self._ready.set_exception(error)
         finally:
             self._loop.close()
             self._ended.set_result(None)

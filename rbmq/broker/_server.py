@@ -4,39 +4,27 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from rbmq._filter import compile_filter
-from rbmq._filter.compiled import Filter
 from rbmq._wire import protocol
 from rbmq._wire.errors import BROKER_IS_CLOSING
 from rbmq._wire.protocol import (
-    AdminRequest,
     AnyRequest,
-    Attach,
-    Commit,
-    Epochs,
-    Flush,
     Hello,
-    Join,
-    More,
     Ok,
-    Open,
-    Read,
-    Ready,
     Refused,
-    Subscribe,
-    Unsubscribe,
-    Where,
 )
-from rbmq.broker._access.limits import check_connections, check_subscriptions
+from rbmq.broker._access.limits import check_connections
 from rbmq.broker._access.listeners import BrokerListener
 from rbmq.broker._access.pending import PendingClients
 from rbmq.broker._access.users import Users
-from rbmq.broker._administration import Later, administer
+from rbmq.broker._administration import Later
 from rbmq.broker._client import Client
+from rbmq.broker._cluster.identity import refuse_if_clustered
+from rbmq.broker._cluster.settings import cluster_settings_of
+from rbmq.broker._requests import Requests
 from rbmq.broker._dispatcher import LoopDispatcher
 from rbmq.broker._drain import Drain
 from rbmq.broker._groups import Groups
@@ -50,8 +38,11 @@ from rbmq.broker._routing import Outlet
 from rbmq.broker._sessions import Sessions
 from rbmq.broker._settings import settings_of
 from rbmq.broker._stalls import StallWatch
-from rocketbufs import Config, ConnectionLost, Error, NotAuthorized
-from rocketnet._core import IN, UsageError
+from rocketbufs import Config, Connection, ConnectionLost, Error, NotAuthorized
+from rocketnet._core import IN
+
+if TYPE_CHECKING:
+    from rbmq.broker._cluster.node import Node
 
 _log = logging.getLogger("rbmq.broker")
 _LINGER = 0.25
@@ -87,31 +78,57 @@ class Server:
         self._groups = Groups(self._router, self._dispatcher)
         self._roll_call = RollCall(self._router, self._inlets.hold, settings.resume_within)
         self._sessions = Sessions(self._router, self._dispatcher, self._roll_call, settings)
-        self._is_closing = self._may_be_restart = False
+        self._is_closing = self._is_over = self._may_be_restart = False
         self._tasks: set[asyncio.Task[None]] = set()
-        self._storage = Storage(config, self._router, self._dispatcher, self._inlets.replay)
+        self._node: Node | None = None
+        self._storage: Storage | Node
+        if cluster_settings_of(config).etcd:
+            from rbmq.broker._cluster import node  # A lone broker does without its imports.
 
-    def listen_on(self, listeners: list[BrokerListener], *, may_be_restart: bool) -> None:
+            parts = self._router, self._dispatcher, self._inlets, self._clients.values
+            self._storage = self._node = node.Node(config, node.Host(*parts, self._adopt))
+        else:
+            if settings.data_dir is not None:
+                refuse_if_clustered(settings.data_dir)
+            self._storage = Storage(config, self._router, self._dispatcher, self._inlets.replay)
+        self._requests = Requests(
+            self._router, self._inlets, self._sessions, self._groups, self._storage, self.stats
+        )
+
+    def listen_on(
+        self, listeners: list[BrokerListener], address: str, *, may_be_restart: bool
+    ) -> None:
         """A broker at a port of its own choosing cannot have clients from an earlier one."""
-        self._listeners, self._may_be_restart = listeners, may_be_restart
+        self._listeners, self._address, self._may_be_restart = listeners, address, may_be_restart
         token = self._dispatcher.add(self._accept)
         for listener in listeners:
             listener.bind(self._dispatcher.mailbox, token)
 
-    async def serve(self, stopping: asyncio.Event) -> None:
+    async def serve(self, stopping: asyncio.Event, on_ready: Callable[[], None]) -> None:
         loop = asyncio.get_running_loop()
         loop.add_reader(self._dispatcher.descriptor, self._dispatcher.dispatch)
         try:
-            self._roll_call.start(expects_clients=self._may_be_restart)
-            self._storage.start()
+            if isinstance(self._storage, Storage):
+                self._roll_call.start(expects_clients=self._may_be_restart)
+                self._spawn(self._storage.start())
+            else:
+                await self._storage.join(self._address)
+                self._roll_call.start(expects_clients=False)
+            on_ready()
             await stopping.wait()
             await self._drain()
         finally:
-            loop.remove_reader(self._dispatcher.descriptor)
+            self._is_over = True
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
-            self.shut_down()
+            try:
+                if self._node:
+                    self._inlets.close()
+                    await self._node.close()
+            finally:
+                loop.remove_reader(self._dispatcher.descriptor)
+                self.shut_down()
 
     def stats(self, most_consumers: int | None = None) -> dict[str, Any]:
         clients = entries_of(self._clients.values(), self._owner_of)
@@ -119,9 +136,9 @@ class Server:
         refused["handshake"] += sum(listener.refusals for listener in self._listeners)
         more = {"connections": self._admitted(), "refused": refused}
         logs = self._storage.logs.own_entries(most_consumers)
-        return (
-            self._router.stats() | more | clients | {"groups": self._groups.entries(), "logs": logs}
-        )
+        cluster = {"cluster": self._node.stats()} if self._node else {}
+        groups = self._groups.entries()
+        return self._router.stats() | more | clients | {"groups": groups, "logs": logs} | cluster
 
     def drops(self) -> list[tuple[str | None, int]]:
         for client in self._everyone():
@@ -132,6 +149,7 @@ class Server:
     def faults(self) -> list[str]:
         logs = ((each.name, each.fault) for each in self._storage.logs.led())
         outages = [each.outage for each in self._listeners if each.outage]
+        outages += self._node.faults() if self._node else ()
         return outages + [f"the log {name!r} is in trouble: {why}" for name, why in logs if why]
 
     def _admitted(self) -> int:
@@ -157,14 +175,21 @@ class Server:
         turn = time.monotonic() + _TURN
         for listener in self._listeners:
             while connection := listener.poll():
-                client = Client(connection, self._dispatcher.add(self._hear), self._drops)
-                self._clients[client.id] = client
-                self._descriptors += client.link.descriptors
-                self._pending.enter(client)
-                client.link.bind(self._dispatcher.mailbox, IN, client.id)
+                self._enter(connection)
                 if time.monotonic() > turn:
                     listener.bind(self._dispatcher.mailbox, token)
                     break
+
+    def _enter(self, connection: Connection) -> Client:
+        client = Client(connection, self._dispatcher.add(self._hear), self._drops)
+        self._clients[client.id] = client
+        self._descriptors += client.link.descriptors
+        self._pending.enter(client)
+        client.link.bind(self._dispatcher.mailbox, IN, client.id)
+        return client
+
+    def _adopt(self, connection: Connection) -> None:
+        self._enter(connection).is_relayed = True
 
     def _expel(self, client: Client, reason: str) -> None:
         self._hear(client.id)  # Its hello may be waiting.
@@ -177,9 +202,19 @@ class Server:
 
     def _hear(self, token: int) -> None:
         client, turn = self._clients[token], time.monotonic() + _TURN
-        for request in () if client.busy else client.requests():
+        for request in () if client.busy or self._is_over else client.requests():
+            hello = request if isinstance(request, Hello) and client.role is None else None
+            peers = self._node.peers if self._node else None
+            if hello and hello.role == "broker" and peers:
+                self._let_go(client)
+                peers.accept(client.connection, hello)
+                return
+            answer: Ok | Refused | Later | None
             try:
-                answer = self._carry_out(client, request)
+                if hello:
+                    answer = self._greet(client, hello)
+                else:
+                    answer = self._requests.carry_out(client, request)
             except Error as error:
                 answer = self._refuse(client, request, error)
             except Exception:
@@ -217,6 +252,8 @@ class Server:
         if (client.gone and not self._is_closing) or isinstance(error, NotAuthorized):
             _log.warning("refused %r: %s", client.label, error)
             self._refused["permission"] += not client.gone
+        if client.role and client.reads and isinstance(error, ConnectionLost):
+            client.link.close(str(error))  # It then asks again, of the log's next leader.
         return Refused.of(error, request.id)
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
@@ -225,68 +262,23 @@ class Server:
         task.add_done_callback(self._tasks.discard)
 
     def _forget(self, client: Client) -> None:
+        if self._node and client.reads:
+            self._node.readers.leave(client)
         client.disconnect()
         self._sessions.leave(client)
+        self._let_go(client)
+        self._identities.pop(client.identity, None)
+        self._inlets.orphan(client)
+        if client.stage:
+            self._spawn(self._storage.stages.leave(client.stage.name, client.link))
+
+    def _let_go(self, client: Client) -> None:
         self._pending.leave(client)
         del self._clients[client.id]
         self._descriptors -= client.link.descriptors
-        self._identities.pop(client.identity, None)
         self._dispatcher.remove(client.id)
-        self._inlets.orphan(client)
-        if client.stage:
-            self._spawn(self._storage.stages.leave(client.stage.name))
 
-    def _carry_out(self, client: Client, request: AnyRequest) -> Ok | Refused | Later | None:
-        outlet = client.outlet if client.role == "subscriber" and not client.group else None
-        match request:
-            case Hello() if client.role is None:
-                return self._greet(client, request)
-            case Open() if client.role in ("publisher", "subscriber"):
-                position = self._inlets.open(client, request)
-                return Ok(position=position, max_message_size=self._router.max_payload)
-            case Attach() if client.vault:
-                self._sessions.attach(client, request)
-            case Ready() if client.vault:
-                return self._sessions.note_ready(client)
-            case Subscribe() if outlet and not (client.log and request.group is not None):
-                self._subscribe(client, outlet, request)
-            case Where() if outlet:
-                client.where = (client.where + request.text)[: protocol.MAX_WHERE + 1]
-            case Unsubscribe() if outlet:
-                outlet.unsubscribe(request.pattern)
-            case Epochs() if client.log:
-                return client.announce(client.log.history)
-            case Join() if client.log and outlet:
-                return client.log.join(client, request)
-            case Ready() if client.log and client.group:
-                client.log.queues.resume(client)
-            case Flush() if client.log and client.group:
-                return client.log.queues.flush(client, leaving=request.leaving)
-            case Read() if client.log and outlet:
-                return client.log.read(client, request)
-            case Commit() if client.log:
-                return client.log.commit(client, request)
-            case More() if client.role:
-                return client.next_part()
-            case _ if client.role == "admin" and isinstance(request, AdminRequest):
-                return administer(client, request, self._storage, self.stats)
-            case _:
-                who = f"this {client.role}" if client.role else "a client that has not said hello"
-                raise UsageError(f"{who} cannot ask for {type(request).__name__.lower()!r}")
-        return None
-
-    def _subscribe(self, client: Client, outlet: Outlet, request: Subscribe) -> None:
-        start, client.where = client.where, ""
-        client.user.subscribe.check(request.pattern)
-        if client.log:
-            client.log.check_later_pattern(client, request.pattern)
-        check_subscriptions(outlet, len(request.pattern) + len(start) + len(request.where or ""))
-        where = compiled = None
-        if request.where is not None:
-            compiled = Filter(compile_filter(where := start + request.where))
-        if not client.evicted:
-            membership = self._groups.membership(request.group, client, request.pattern, where)
-            outlet.subscribe(request.pattern, membership, where, compiled)
+    # Greeting
 
     def _greet(self, client: Client, hello: Hello) -> Ok | Later:
         if hello.version != protocol.VERSION:
@@ -294,6 +286,10 @@ class Server:
                 f"the client speaks RBMQ version {hello.version} and the broker version "
                 f"{protocol.VERSION}; upgrade the older side"
             )
+        refusal = self._node.refusal if self._node else None
+        if refusal or hello.role == "broker":
+            client.gone = True
+            raise ConnectionLost(refusal or "this broker is in no cluster")
         with self._or_hang_up(client, "token"):
             client.user = self._users.identify(hello.token)
         # A client may notice before the broker does that their last connection is dead.
@@ -308,10 +304,25 @@ class Server:
             taken = self._descriptors - self._pending.descriptors
             taken += client.link.descriptors * (client in self._pending)
             check_connections(others, is_admin, self._max_connections, taken, len(self._listeners))
+        client.reads = client.log = None
         if hello.role == "publisher" and hello.stage is not None:
             self._pending.leave(client)
             return self._greet_at_stage(client, hello, client.user.own(hello.stage))
+        if hello.role == "subscriber" and hello.log is not None:
+            self._storage.logs.check_reader(hello.log, hello.shard, client.user)
+            client.reads = hello.log, hello.shard or 0
+            if not isinstance(self._storage, Storage):
+                self._pending.leave(client)
+                return self._greet_reader(client, hello, self._storage)
+            client.log = self._storage.logs.shards_of(hello.log)[hello.shard or 0]
         return self._admit(client, hello)
+
+    async def _greet_reader(self, client: Client, hello: Hello, node: "Node") -> Ok:
+        with self._or_hang_up(client, "handshake"):
+            client.log = await node.readers.enter(client, hello)
+            if hello.identity in self._identities:
+                raise ConnectionLost("the reader has connected again meanwhile")
+            return self._admit(client, hello)
 
     @contextlib.contextmanager
     def _or_hang_up(self, client: Client, cause: str) -> Iterator[None]:
@@ -327,24 +338,23 @@ class Server:
         with self._or_hang_up(client, "handshake"):
             if not client.user.publish.patterns:
                 raise NotAuthorized(f"the user {client.user.name!r} may publish on no topic")
-            stage = await self._storage.stages.open(name)
+            stage = await self._storage.stages.open(name, client.link)
             try:
                 if hello.identity in self._identities:
                     raise ConnectionLost("the publisher has connected again meanwhile")
                 welcome = self._admit(client, hello)
             except Error:
-                await self._storage.stages.leave(name)
+                await self._storage.stages.leave(name, client.link)
                 raise
         client.stage = stage
         return welcome
 
     def _admit(self, client: Client, hello: Hello) -> Ok:
         welcome = Ok()
-        if hello.role == "subscriber" and hello.log is not None:
-            shards = self._storage.logs.check_reader(hello.log, hello.shard, client.user)
-            client.reads, welcome.shards = (hello.log, hello.shard or 0), shards
-            client.log = self._storage.logs.shards_of(hello.log)[hello.shard or 0]
-        elif hello.role == "subscriber":
+        assert hello.role != "broker"
+        if client.reads and hello.shard is not None:
+            welcome.shards = self._storage.logs.settings_of(client.reads[0]).shards
+        if hello.role == "subscriber" and not client.reads:
             client.on_slow = hello.on_slow
         if self._sessions.is_for(hello):
             make_outlet = partial(self._make_outlet, client, hello, resumes=True)
@@ -365,12 +375,13 @@ class Server:
         if client.may_send.permit:
             welcome.size = client.announce(client.may_send.patterns).size
         welcome.capabilities = protocol.CAPABILITIES
+        welcome.addresses = self._node.addresses if self._node else ()
         return welcome
 
     def _make_outlet(self, client: Client, hello: Hello, *, resumes: bool) -> Outlet | None:
         make = partial(Outlet, self._router, size=hello.buffer_size, resumes=resumes)
         if hello.role == "subscriber":
-            policy, vault = "log" if client.log else hello.on_slow, client.sender.vault
+            policy, vault = "log" if client.reads else hello.on_slow, client.sender.vault
             return make(client.id, policy, hears_gaps="gaps" in hello.capabilities, vault=vault)
         if hello.role == "publisher" and hello.reply_to is not None:
             return make(hello.reply_to, "replies", permit=client.user.publish.permit)
@@ -385,7 +396,9 @@ class Server:
 
     async def _drain(self) -> None:
         self._is_closing = True
-        if not self._sessions:  # Otherwise a client that is cut off must be able to come back.
+        if self._node:
+            await self._node.hand_over()
+        elif not self._sessions:  # Otherwise a client that is cut off must be able to come back.
             self._stop_listening()
         drain = Drain(self._router, self._inlets, self._sessions, self._name_of)
         await drain.run(self._clients.values(), self._tasks, routes=self._roll_call.stop())
@@ -411,4 +424,5 @@ class Server:
             client.link.linger(max(0, deadline - time.monotonic()))
         self._clients.clear()
         self._identities.clear()
-        self._storage.close()
+        if isinstance(self._storage, Storage):
+            self._storage.close()

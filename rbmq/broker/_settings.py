@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from rbmq._wire.log_settings import LogSettings, patterns
+from rbmq.broker._cluster import settings as _cluster  # noqa: F401  It adds its table too.
 from rocketbufs import Config
 from rocketnet._core import DEFAULT_ADDRESS, TRANSPORTS, Table, add_table, values
 

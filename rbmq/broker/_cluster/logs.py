@@ -85,7 +85,9 @@ class ClusterLogs(Logs):
         await self._registry.refresh()
         while self._is_new(name, settings):
             self._check_copies(name, settings.copies or COPIES)
-            await self._swap(self._creation(name, replace(settings, copies=settings.copies or COPIES)))
+            await self._swap(
+                self._creation(name, replace(settings, copies=settings.copies or COPIES))
+            )
         await self._spread()
 
     async def update(self, name: str, changes: Mapping[str, object]) -> None:
@@ -113,16 +115,19 @@ class ClusterLogs(Logs):
         while name not in self._directory.logs:
             await self._swap(self._creation(name, LogSettings(copies=COPIES, shards=shards)))
 
-    def check_declared(self, name: str, settings: LogSettings) -> None:
-        if before := self._settings.get(name):
+    def check_declared(
+        self, name: str, settings: LogSettings, brought: Mapping[str, LogSettings]
+    ) -> None:
+        others = {**self._settings, **brought}
+        if before := others.pop(name, None):
             check_shards(name, before, settings)
-        check_log(name, settings, {n: its for n, its in self._settings.items() if n != name})
+        check_log(name, settings, others)
 
     async def declare(self, name: str, settings: LogSettings) -> None:
         """For the config. Its publishers wait, if the brokers that it needs have yet to start."""
         settings = replace(settings, copies=settings.copies or COPIES)
         while (before := self._settings.get(name)) is None or essence(before) != essence(settings):
-            self.check_declared(name, settings)
+            self.check_declared(name, settings, {})
             await self._swap((self._update if before else self._creation)(name, settings))
 
     async def adopt(self, name: str, log: LogEntry, ids: Sequence[str]) -> None:
@@ -158,12 +163,16 @@ class ClusterLogs(Logs):
         return self._entries(name, LogEntry(shards[0].id, settings), shards)
 
     def _entries(self, name: str, log: LogEntry, shards: Sequence[ShardEntry]) -> list[Change]:
-        changes = [self._directory.shards.put(path_of(name, k), its) for k, its in enumerate(shards)]
+        changes = [
+            self._directory.shards.put(path_of(name, k), its) for k, its in enumerate(shards)
+        ]
         return [*changes, self._directory.logs.put(name, log)]
 
     def _update(self, name: str, settings: LogSettings) -> list[Change]:
         log = self._directory.logs[name]
-        former = [each for each in (*log.former, *log.settings.topics) if each not in settings.topics]
+        former = [
+            each for each in (*log.former, *log.settings.topics) if each not in settings.topics
+        ]
         after = LogEntry(log.id, settings, tuple(dict.fromkeys(former))[-_MOST_FORMER:])
         return [self._directory.logs.put(name, after)]
 
@@ -192,7 +201,9 @@ class ClusterLogs(Logs):
         def note_retry() -> None:
             question.is_repeated = True
 
-        reply: Reply = await self._directory.ask_leader(request.log, shard, question, Reply, note_retry)
+        reply: Reply = await self._directory.ask_leader(
+            request.log, shard, question, Reply, note_retry
+        )
         return reply
 
     async def _answer_describe(self, question: Describe) -> Entry:

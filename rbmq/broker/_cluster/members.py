@@ -24,7 +24,7 @@ def status_of(directory: Directory) -> dict[str, Any]:
             "copies": list(entry.copies),
             "in_sync": [id for id in entry.copies if id in entry.in_sync and id in present],
         }
-        for name, shard in directory.keys()  # noqa: SIM118
+        for name, shard in directory.all_shards()
         if not name.startswith(HIDDEN) and (entry := directory.shard(name, shard))
     ]
     return {"brokers": brokers, "shards": shards}

@@ -232,9 +232,13 @@ class KeptLog(ShownLog):
             self._floor.forget(name)
             self._evict(name)
 
+    def place_of(self, consumer: str) -> int | None:
+        return known.offset if (known := self._consumers.by_name.get(consumer)) else None
+
     async def copy_places_to(self, folder: Path) -> None:
         """Those of its consumers and groups, with the dead jobs."""
         async with self._turn:
+            self._check_kept()
             await self._save_moved()
             await self._disk.wait_for(partial(self._consumers.copy_to, folder))
         await self.queues.copy_to(folder)

@@ -57,7 +57,7 @@ class Storage:
             raise LogError(f"there is nothing to back up: {NO_DATA_DIR}")
         return self._backups
 
-    def start(self) -> None:
-        """On the loop."""
+    async def start(self) -> None:
+        """Returns once it has finished what an earlier broker has left undone."""
         if self._stages is not None:
             self._stages.watch()

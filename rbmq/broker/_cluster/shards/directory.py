@@ -1,6 +1,7 @@
 """What etcd says of the logs and their shards."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
@@ -63,7 +64,13 @@ class Directory:
         for table in (self.logs, self.shards, membership.present, membership.members):
             table.on_change(self.changed.ring)
 
-    def keys(self) -> Iterator[Key]:
+    async def refresh(self) -> None:
+        """The mirror then has all that came before the call, unless etcd is away."""
+        if self.registry.is_reachable:
+            with contextlib.suppress(ConnectionLost):
+                await self.registry.refresh()
+
+    def all_shards(self) -> Iterator[Key]:
         for name in sorted(self.logs):
             yield from ((name, shard) for shard in range(self.logs[name].settings.shards))
 
@@ -79,7 +86,7 @@ class Directory:
         """Whenever a shard's entry or its log's changes, or it may have lost its leader."""
 
         def for_all(_: str) -> None:
-            for key in list(self.keys()):
+            for key in list(self.all_shards()):
                 callback(key)
 
         def for_log(name: str) -> None:
@@ -99,13 +106,17 @@ class Directory:
     async def swap(self, key: Key, entry: ShardEntry) -> bool:
         """If the shard's entry is still as the mirror shows it."""
         path = path_of(*key)
-        return await self.registry.swap([self.shards.unchanged(path)], [self.shards.put(path, entry)])
+        return await self.registry.swap(
+            [self.shards.unchanged(path)], [self.shards.put(path, entry)]
+        )
 
     def is_removed(self, broker: str) -> bool:
         return (member := self.membership.members.get(broker)) is None or member.removed
 
     def is_working(self, broker: str) -> bool:
-        return (presence := self.membership.present.get(broker)) is not None and not presence.stopping
+        return (
+            presence := self.membership.present.get(broker)
+        ) is not None and not presence.stopping
 
     def staying(self, entry: ShardEntry) -> list[str]:
         return [id for id in entry.copies if id not in entry.leaving and not self.is_removed(id)]

@@ -127,7 +127,9 @@ class Followers:
         after = replace(entry, in_sync=tuple(in_sync), needed=needed)
         if await self._context.directory.swap(self._copy.key, after):
             for id in set(entry.in_sync) - set(in_sync):
-                _log.warning("the broker %s is out of sync with %r", id, self._copy.place.folder.name)
+                _log.warning(
+                    "the broker %s is out of sync with %r", id, self._copy.place.folder.name
+                )
         # Won or lost, the entry has changed, and no earlier swap can take effect any more.
         self._proposed.clear()
 

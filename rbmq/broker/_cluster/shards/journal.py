@@ -134,7 +134,10 @@ def _install(folder: Path, files: set[str]) -> None:
         path, draft, ahead = (folder / f"{name}{suffix}" for suffix in ("", ".new", "-wal"))
         if ahead.exists():
             # The last connection to close moves the write-ahead log into the file.
-            with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(path)) as old:
+            with (
+                contextlib.suppress(sqlite3.Error),
+                contextlib.closing(sqlite3.connect(path)) as old,
+            ):
                 old.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA wal_checkpoint(FULL)")
             ahead.unlink(missing_ok=True)
         if name in files:

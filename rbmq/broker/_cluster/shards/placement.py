@@ -23,8 +23,12 @@ class Layout:
 
     def __init__(self, directory: Directory) -> None:
         self._directory = directory
-        self.entries = {key: its for key in directory.keys() if (its := directory.shard(*key))}  # noqa: SIM118
-        self.members = sorted(id for id in directory.membership.members if not directory.is_removed(id))
+        self.entries = {
+            key: its for key in directory.all_shards() if (its := directory.shard(*key))
+        }
+        self.members = sorted(
+            id for id in directory.membership.members if not directory.is_removed(id)
+        )
         self.working = [id for id in self.members if directory.is_working(id)]
         self._copies, self._leads = Counter[str](), Counter[str]()
         for entry in self.entries.values():
@@ -32,7 +36,9 @@ class Layout:
 
     def place(self, copies: int) -> tuple[str, ...]:
         """For a new shard. Brokers that are down come last."""
-        order = sorted(self.members, key=lambda id: (id not in self.working, self._copies[id], self._leads[id]))
+        order = sorted(
+            self.members, key=lambda id: (id not in self.working, self._copies[id], self._leads[id])
+        )
         chosen = sorted(order[:copies], key=lambda id: (id not in self.working, self._leads[id]))
         self._copies.update(chosen)
         self._leads.update(chosen[:1])
@@ -105,7 +111,9 @@ class Layout:
 
 def _without(entry: ShardEntry, broker: str) -> ShardEntry:
     lists = {name: getattr(entry, name) for name in ("copies", "in_sync", "leaving")}
-    return replace(entry, **{n: tuple(id for id in ids if id != broker) for n, ids in lists.items()})
+    return replace(
+        entry, **{n: tuple(id for id in ids if id != broker) for n, ids in lists.items()}
+    )
 
 
 class Planner:

@@ -115,7 +115,9 @@ class Replica:
             return _Role("elect" if me in entry.in_sync else "wait", entry.epoch)
         if leader != me:
             return _Role("follow", entry.epoch)
-        return _Role("lead" if entry.session == self._context.membership.session else "wait", entry.epoch)
+        return _Role(
+            "lead" if entry.session == self._context.membership.session else "wait", entry.epoch
+        )
 
     async def _run(self, before: asyncio.Task[None] | None) -> None:
         if before:

@@ -44,7 +44,7 @@ class Replicas:
         """It waits for the disk."""
         self._sweep()
         self._scrubbing = asyncio.create_task(self._keep_scrubbing())
-        for key in self._directory.keys():  # noqa: SIM118
+        for key in self._directory.all_shards():
             self._note_change(key)
 
     async def hand_over(self, timeout: float) -> None:
@@ -87,7 +87,11 @@ class Replicas:
 
     def faults(self) -> list[str]:
         copies = (each.copy for each in self._replicas.values())
-        return [f"cannot open the copy of {each.key[0]!r}: {each.fault}" for each in copies if each.fault]
+        return [
+            f"cannot open the copy of {each.key[0]!r}: {each.fault}"
+            for each in copies
+            if each.fault
+        ]
 
     def _note_change(self, key: Key) -> None:
         if self._scrubbing is None:

@@ -2,9 +2,12 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from rbmq._wire.protocol import Held
+from rbmq.broker._client import Client
 from rbmq.broker._cluster.shards.context import Context
 from rbmq.broker._cluster.shards.directory import Key
 from rbmq.broker._cluster.shards.messages import STREAM, Carry, Subscribed
@@ -13,7 +16,7 @@ from rbmq.broker._logs.keeper import Courier, Keeper
 from rocketbufs import Error
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.5
-_LOOK_EVERY, _STALLED_AFTER = 0.25, 0.75
+_LOOK_EVERY, _STALLED_AFTER, _TELL_AGAIN_AFTER = 0.25, 0.75, 60.0
 
 
 @dataclass
@@ -26,13 +29,9 @@ class _Route:
 
 
 class Routes:
-    """`on_stall` hears which streams a log has kept waiting, for how long, and why."""
-
-    def __init__(
-        self, context: Context, on_stall: Callable[[set[int], str, float, str], None]
-    ) -> None:
+    def __init__(self, context: Context, clients: Callable[[], Iterable[Client]]) -> None:
         self.keepers: dict[str, Keeper] = {}
-        self._context, self._directory, self._on_stall = context, context.directory, on_stall
+        self._context, self._directory, self._clients = context, context.directory, clients
         self._routes: dict[Key, _Route] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._watching: asyncio.Task[None] | None = None
@@ -40,7 +39,7 @@ class Routes:
 
     def start(self) -> None:
         self._watching = asyncio.create_task(self._watch())
-        for key in self._directory.keys():  # noqa: SIM118
+        for key in self._directory.all_shards():
             self._note_change(key)
 
     async def close(self) -> None:
@@ -109,9 +108,24 @@ class Routes:
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     async def _watch(self) -> None:
+        """Tells publishers why they are kept waiting."""
+        told: dict[Client, tuple[str, float]] = {}
         while True:
             await asyncio.sleep(_LOOK_EVERY)
-            for key, route in list(self._routes.items()):
-                if (seconds := route.courier.stalled_for()) > _STALLED_AFTER:
-                    why = self._directory.trouble_with(*key)
-                    self._on_stall(route.courier.review(), key[0], seconds, why)
+            now, stalls, before, told = time.monotonic(), self._stalls(), told, {}
+            for client in self._clients() if stalls else ():
+                if keys := client.stream_keys & stalls.keys():
+                    held = stalls[min(keys)]
+                    reason, at = told[client] = before.get(client, ("", now))
+                    if reason != held.reason or now - at > _TELL_AGAIN_AFTER:
+                        told[client] = held.reason, now
+                        client.tell(held)
+
+    def _stalls(self) -> dict[int, Held]:
+        """By the key of each stream that waits."""
+        stalls: dict[int, Held] = {}
+        for key, route in self._routes.items():
+            if (seconds := route.courier.stalled_for()) > _STALLED_AFTER:
+                held = Held(key[0], round(seconds, 1), self._directory.trouble_with(*key))
+                stalls |= dict.fromkeys(route.courier.review(), held)
+        return stalls
