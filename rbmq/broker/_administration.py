@@ -22,8 +22,8 @@ from rbmq._wire.protocol import (
     UpdateLog,
 )
 from rbmq.broker._client import Client
+from rbmq.broker._logs.batches import MOST_STAGES
 from rbmq.broker._logs.logs import Logs
-from rbmq.broker._logs.stages import MOST_STAGES
 from rbmq.broker._logs.storage import Storage
 from rocketnet._core import UsageError
 

@@ -74,7 +74,7 @@ class Stages:
             for folder in disk.stages.glob(STAGE_FOLDERS):
                 self._recover(folder)
 
-    async def open(self, name: str, link: Link | None = None) -> OpenStage:
+    async def open(self, name: str, link: Link) -> OpenStage:
         """The stage, to write to until `leave`. Only a cluster needs the publisher's `link`."""
         if name not in self._stages and len(self._stages) >= MOST_STAGES:
             raise LogError(TOO_MANY_STAGES)
@@ -92,7 +92,7 @@ class Stages:
             self._let_go(stage)
             raise
 
-    async def leave(self, name: str, link: Link | None = None) -> None:
+    async def leave(self, name: str, link: Link) -> None:
         """A stage that nobody writes to has no thread and no open file."""
         stage = self._stages[name]
         try:

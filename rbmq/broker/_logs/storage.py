@@ -1,14 +1,13 @@
 """All that the broker keeps on disk."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
 
 from rbmq._wire.errors import LogError
 from rbmq.broker._dispatcher import LoopDispatcher
 from rbmq.broker._logs.backups import Backups
+from rbmq.broker._logs.batches import Replay
 from rbmq.broker._logs.catalogue import NO_DATA_DIR, Catalogue
 from rbmq.broker._logs.disk import DataDir
-from rbmq.broker._logs.log import Log
 from rbmq.broker._logs.logs import check_configured
 from rbmq.broker._logs.stages import Stages
 from rbmq.broker._router import Router
@@ -24,7 +23,7 @@ class Storage:
         config: Config,
         router: Router,
         dispatcher: LoopDispatcher,
-        replay: Callable[[Log], Awaitable[None]],
+        replay: Replay,
     ) -> None:
         settings = settings_of(config)
         configured = check_configured(settings.logs)
@@ -61,3 +60,4 @@ class Storage:
         """Returns once it has finished what an earlier broker has left undone."""
         if self._stages is not None:
             self._stages.watch()
+            await self._stages.finish_decided()
