@@ -1,19 +1,19 @@
-"""A log as Spark reads it: the driver cuts it into ranges of offsets, and each task reads one."""
+"""A log as Spark reads it: the driver cuts each shard into ranges, and each task reads one."""
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from pyspark.sql.datasource import InputPartition
 
 from rbmq import LogError
 from rbmq._connector import ConsumerPlace, History, LogOffsets, RangeReader, went_back
-from spark_connector._options import ReadOptions
+from spark_connector._options import Place, ReadOptions, place_in
 
 _log = logging.getLogger("spark_connector")
 # Seconds that the driver and the tasks wait for a broker that has gone to come back.
@@ -21,25 +21,32 @@ _PATIENCE = 30
 # Below this, a further task costs more than it saves.
 _LEAST_TASK_BYTES = 1 << 20
 _MOST_TASK_BYTES = 512 << 20
-
-
-class Extent(NamedTuple):
-    """What a log holds at one moment."""
-
-    log_id: str
-    first: int
-    next: int
-    size: int
-    history: History
+_COLUMNS = ["topic", "value", "headers", "offset", "timestamp"]
 
 
 @dataclass
 class Range(InputPartition):
     log_id: str
+    shard: int
     start: int
     until: int
     epoch: str | None
     """That of the message before `until`, if it is known."""
+
+
+class Extent(NamedTuple):
+    """What a shard of a log holds at one moment."""
+
+    log_id: str
+    shard: int
+    shards: int
+    first: int
+    next: int
+    size: int
+    history: History
+
+    def range(self, start: int, until: int) -> Range:
+        return Range(self.log_id, self.shard, start, until, self.history.epoch_before(until))
 
 
 def connect(options: ReadOptions) -> LogOffsets:
@@ -48,87 +55,116 @@ def connect(options: ReadOptions) -> LogOffsets:
     )
 
 
-def hold_consumer(options: ReadOptions, name: str) -> ConsumerPlace:
+def hold_consumer(options: ReadOptions, shard: int, name: str) -> ConsumerPlace:
     return ConsumerPlace(
         options.address,
         options.log,
         name,
+        shard=shard,
         patience=_PATIENCE,
         config=options.config,
         token=options.token,
     )
 
 
-def extent_of(options: ReadOptions, client: LogOffsets | None = None) -> Extent:
+def extents_of(options: ReadOptions, client: LogOffsets | None = None) -> list[Extent]:
+    """One for each shard, in order."""
     if client is None:
         with connect(options) as client:
-            return extent_of(options, client)
-    logs = {log["name"]: log for log in client.extents()}
-    if (log := logs.get(options.log)) is None:
-        way_out = f"it has {', '.join(map(repr, logs))}" if logs else "see `rbmq log create`"
+            return extents_of(options, client)
+    entries = client.extents()
+    if not (extents := [_extent(each) for each in entries if each["name"] == options.log]):
+        names = dict.fromkeys(each["name"] for each in entries)
+        way_out = f"it has {', '.join(map(repr, names))}" if names else "see `rbmq log create`"
         whose = " that this user may read" if options.token else ""
         raise LogError(
             f"the broker at {options.address} has no log {options.log!r}{whose}; {way_out}"
         )
-    history = History(log["id"], tuple(map(tuple, log.get("epochs", ()))))
-    return Extent(log["id"], log["first_offset"], log["next_offset"], log["bytes"], history)
+    return sorted(extents, key=lambda extent: extent.shard)
 
 
-def report_loss(options: ReadOptions, loss: str) -> None:
-    loss = f"data loss in the log {options.log!r}: {loss}"
+def extent_for(shard: int, extents: Sequence[Extent]) -> Extent:
+    """If the log has been made again with fewer shards, any other shard tells that by its id."""
+    return extents[min(shard, len(extents) - 1)]
+
+
+def report_loss(options: ReadOptions, extent: Extent, loss: str) -> None:
+    shard = f"shard {extent.shard} of " if extent.shards > 1 else ""
+    loss = f"data loss in {shard}the log {options.log!r}: {loss}"
     if options.fail_on_data_loss:
         raise LogError(f"{loss}; to go on with what there is, set failOnDataLoss to false")
     _log.warning("%s", loss)
 
 
+def start_in(options: ReadOptions, extent: Extent) -> Place | None:
+    return place_in(options.start, "startingOffsets", options.log, extent.shard, extent.shards)
+
+
+def end_in(options: ReadOptions, extent: Extent) -> Place | None:
+    return place_in(options.end, "endingOffsets", options.log, extent.shard, extent.shards)
+
+
 def starting_offset(options: ReadOptions, extent: Extent) -> int:
     """Where `startingOffsets` points. Without it, that is the oldest message."""
-    if isinstance(start := options.start, datetime):
+    if isinstance(start := start_in(options, extent), datetime):
         if (offset := _offset_at(options, extent, start)) is not None:
             return offset
-        report_loss(options, f"retention has removed messages from {start.isoformat()} on")
+        report_loss(options, extent, f"retention has removed messages from {start.isoformat()} on")
     elif isinstance(start, int):
         return _within(options, extent, "startingOffsets", start)
     return extent.next if start == "latest" else extent.first
 
 
 def ending_offset(options: ReadOptions, extent: Extent) -> int:
-    """Where `endingOffsets` points. Without it, that is the end of the log."""
-    if isinstance(end := options.end, datetime):
+    """Where `endingOffsets` points. Without it, that is the end of the shard."""
+    if isinstance(end := end_in(options, extent), datetime):
         offset = _offset_at(options, extent, end)
         return extent.first if offset is None else offset
     return _within(options, extent, "endingOffsets", end) if isinstance(end, int) else extent.next
 
 
-def split(options: ReadOptions, whole: Range, extent: Extent, cores: int) -> list[Range]:
-    """What is left of `whole`, in one range or more of about the same number of offsets."""
-    start = _skip_lost(options, whole, extent)
-    count = whole.until - start
-    size = count * extent.size / max(1, extent.next - extent.first)
-    wanted = max(
-        min(cores, size / _LEAST_TASK_BYTES), size / _MOST_TASK_BYTES, options.min_partitions
-    )
-    tasks = max(1, min(count, math.ceil(wanted)))
-    bounds = [start + count * task // tasks for task in range(tasks + 1)]
-    epoch_before = extent.history.epoch_before
-    return [Range(whole.log_id, at, to, epoch_before(to)) for at, to in pairwise(bounds)]
+def split(
+    options: ReadOptions, wholes: Sequence[Range], extents: Sequence[Extent], cores: int
+) -> list[Range]:
+    """What is left of `wholes`, in one range or more. Each shard is cut into equal ranges."""
+    left = []
+    for whole in wholes:
+        extent = extent_for(whole.shard, extents)
+        if count := whole.until - _skip_lost(options, whole, extent):
+            size = count * extent.size / max(1, extent.next - extent.first)
+            left.append((whole.until, extent, count, size))
+    total_count, total_size = sum(each[2] for each in left), sum(each[3] for each in left)
+    wanted = max(min(cores, total_size / _LEAST_TASK_BYTES), options.min_partitions)
+    parts = []
+    for until, extent, count, size in left:
+        tasks = min(count, math.ceil(max(wanted * count / total_count, size / _MOST_TASK_BYTES)))
+        bounds = [until - count + count * task // tasks for task in range(tasks + 1)]
+        parts += [extent.range(at, to) for at, to in pairwise(bounds)]
+    return parts or [replace(wholes[0], start=wholes[0].until)]
 
 
 def read_range(options: ReadOptions, part: Range) -> Iterator[pa.RecordBatch]:
-    start = part.start
-    while start < part.until:
+    while part.start < part.until:
         try:
-            with _open(options, part.log_id, start, part.until, part.epoch) as reader:
+            with _open(options, part, part.start) as reader:
                 for batch in reader.batches():
                     if batch.num_rows:
-                        start = batch["offset"][-1].as_py() + 1
-                        yield batch
+                        part = replace(part, start=batch["offset"][-1].as_py() + 1)
+                        yield batch.select(_COLUMNS)
             return
         except LogError:
-            resume = _skip_lost(options, replace(part, start=start), extent_of(options))
-            if resume == start:
+            resume = _skip_lost(options, part, extent_for(part.shard, extents_of(options)))
+            if resume == part.start:
                 raise  # The messages are there but cannot be read, which is never skipped.
-            start = resume
+            part = replace(part, start=resume)
+
+
+def _extent(entry: dict[str, Any]) -> Extent:
+    """A broker of an earlier release leaves some of the keys out."""
+    history = History(entry["id"], tuple(map(tuple, entry.get("epochs", ()))))
+    shard, shards = entry.get("shard", 0), entry.get("shards", 1)
+    offsets = entry["first_offset"], entry["next_offset"]
+    return Extent(entry["id"], shard, shards, *offsets, entry["bytes"], history)
 
 
 def _skip_lost(options: ReadOptions, part: Range, extent: Extent) -> int:
@@ -144,13 +180,13 @@ def _skip_lost(options: ReadOptions, part: Range, extent: Extent) -> int:
     else:
         resume, cause = min(max(part.start, extent.first), part.until), "retention has removed"
     if resume > part.start:
-        report_loss(options, f"{cause} offsets {part.start} to {resume - 1}")
+        report_loss(options, extent, f"{cause} offsets {part.start} to {resume - 1}")
     return resume
 
 
 def _within(options: ReadOptions, extent: Extent, option: str, offset: int) -> int:
     if offset > extent.next:
-        report_loss(options, f"{option} is {offset}, past its end, {extent.next}")
+        report_loss(options, extent, f"{option} is {offset}, past its end, {extent.next}")
     return min(offset, extent.next)
 
 
@@ -158,8 +194,9 @@ def _offset_at(options: ReadOptions, extent: Extent, time: datetime) -> int | No
     """That of the first message to read from `time` on. None if retention has removed some."""
     if extent.first == extent.next == 0:
         return 0
+    whole = Range(extent.log_id, extent.shard, extent.first, extent.next, None)
     try:
-        with _open(options._replace(where=None), extent.log_id, time, extent.next) as reader:
+        with _open(options._replace(where=None), whole, time) as reader:
             for batch in reader.batches():
                 return int(batch["offset"][0].as_py())
     except LogError as error:
@@ -169,19 +206,18 @@ def _offset_at(options: ReadOptions, extent: Extent, time: datetime) -> int | No
     return extent.next
 
 
-def _open(
-    options: ReadOptions, log_id: str, start: int | datetime, until: int, epoch: str | None = None
-) -> RangeReader:
+def _open(options: ReadOptions, part: Range, start: int | datetime) -> RangeReader:
     return RangeReader(
         options.address,
         options.patterns,
         options.log,
         start,
-        until,
+        part.until,
+        shard=part.shard,
         patience=_PATIENCE,
         where=options.where,
-        log_id=log_id,
-        epoch=epoch,
+        log_id=part.log_id,
+        epoch=part.epoch,
         config=options.config,
         token=options.token,
     )

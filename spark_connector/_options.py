@@ -16,7 +16,7 @@ from rbmq._connector import (
     check_name,
     check_pattern,
     check_topic,
-    parse_address,
+    parse_addresses,
     portable,
     resolve_config,
     token_of,
@@ -39,6 +39,8 @@ _OF_THE_QUERY = ("checkpointLocation", "queryName")
 _KAFKA_WORDS = {-2: "earliest", -1: "latest"}
 
 Place: TypeAlias = Literal["earliest", "latest"] | int | datetime
+Places: TypeAlias = Place | dict[int, Place]
+"""One for the whole log, or one for each shard."""
 
 
 class ReadOptions(NamedTuple):
@@ -48,8 +50,8 @@ class ReadOptions(NamedTuple):
     log: str
     patterns: list[str]
     where: str | None
-    start: Place | None
-    end: Place | None
+    start: Places | None
+    end: Places | None
     max_offsets: int | None
     min_partitions: int
     fail_on_data_loss: bool
@@ -109,6 +111,28 @@ def to_write(options: Mapping[str, str]) -> WriteOptions:
     )
 
 
+def place_in(places: Places | None, option: str, log: str, shard: int, shards: int) -> Place | None:
+    """What an option says of one shard, if it suits a log with so many."""
+    if isinstance(places, dict):
+        if sorted(places) != list(range(shards)):
+            given = f"the partitions {', '.join(map(str, places))}"
+            raise UsageError(f"the option {option!r} takes {_json_for(log, shards)}, not {given}")
+        return places[shard]
+    if isinstance(places, int) and shards > 1:
+        raise UsageError(
+            f"{option} is {places}, but each of the {shards} shards of {log!r} has its own "
+            f"offsets; give a time, or {_json_for(log, shards)}"
+        )
+    return places
+
+
+def _json_for(log: str, shards: int) -> str:
+    example = msgspec.json.encode({log: dict.fromkeys(range(shards), 23)}).decode()
+    if shards == 1:
+        return f"JSON only for its log and the partition 0, as in {example}"
+    return f"JSON with each shard from 0 to {shards - 1} as a partition, as in {example}"
+
+
 class _Given:
     """Spark puts the keys in lower case, so errors spell them as the manual does."""
 
@@ -132,7 +156,7 @@ class _Given:
 
     def address(self) -> str:
         address = self.required("address", "the broker's host:port, as the executors reach it")
-        parse_address(address)
+        parse_addresses(address)
         return address
 
     def config(self) -> Config:
@@ -161,23 +185,34 @@ class _Given:
         except msgspec.DecodeError:
             raise self._malformed(name, 'a list such as a,b or ["a", "b"]') from None
 
-    def bounds(self, log: str) -> tuple[Place | None, Place | None]:
-        start = self._place("startingOffsets", log, ("earliest", "latest"))
-        end = self._place("endingOffsets", log, ("latest",))
+    def bounds(self, log: str) -> tuple[Places | None, Places | None]:
+        start = self._places("startingOffsets", log, ("earliest", "latest"))
+        end = self._places("endingOffsets", log, ("latest",))
         if isinstance(start, datetime) and start > datetime.now(UTC):
             raise self._malformed("startingOffsets", "a time that has passed (or latest)")
-        if (isinstance(start, int) and isinstance(end, int) and end < start) or (
-            isinstance(start, datetime) and isinstance(end, datetime) and end < start
-        ):
-            raise UsageError(f"endingOffsets is {end}, which is before startingOffsets, {start}")
+        starts, ends = (each if isinstance(each, dict) else {0: each} for each in (start, end))
+        for shard, first in starts.items():
+            last = ends.get(shard)
+            if (isinstance(first, int) and isinstance(last, int) and last < first) or (
+                isinstance(first, datetime) and isinstance(last, datetime) and last < first
+            ):
+                where = f" in shard {shard}" if len(starts) > 1 else ""
+                raise UsageError(
+                    f"endingOffsets is {last}{where}, which is before startingOffsets, {first}"
+                )
         return start, end
 
-    def _place(self, name: str, log: str, words: Sequence[str]) -> Place | None:
+    def _places(self, name: str, log: str, words: Sequence[str]) -> Places | None:
         if (word := self._word(name)) is None:
             return None
-        if word.startswith("{"):
-            offset = self._kafka_offset(name, log)
-            word = _KAFKA_WORDS.get(offset, str(offset))
+        if not word.startswith("{"):
+            return self._place(name, word, words)
+        return {
+            shard: self._place(name, _KAFKA_WORDS.get(offset, str(offset)), words)
+            for shard, offset in self._kafka_offsets(name, log).items()
+        }
+
+    def _place(self, name: str, word: str, words: Sequence[str]) -> Place:
         if word in words:
             return "earliest" if word == "earliest" else "latest"
         if word.isdecimal():
@@ -193,14 +228,13 @@ class _Given:
             raise self._malformed(name, expected)
         return time
 
-    def _kafka_offset(self, name: str, log: str) -> int:
-        """Kafka's source has one for each partition of each topic. A log is one such partition."""
+    def _kafka_offsets(self, name: str, log: str) -> dict[int, int]:
+        """Kafka's source has one for each partition of each topic. A shard is such a partition."""
         with contextlib.suppress(msgspec.DecodeError):
-            offsets = msgspec.json.decode(self.get(name) or "", type=dict[str, dict[str, int]])
-            if list(offsets) == [log] and list(offsets[log]) == ["0"]:
-                return offsets[log]["0"]
-        example = msgspec.json.encode({log: {"0": 23}}).decode()
-        raise self._malformed(name, f"JSON only for its log and the partition 0, as in {example}")
+            offsets = msgspec.json.decode(self.get(name) or "", type=dict[str, dict[int, int]])
+            if list(offsets) == [log] and offsets[log]:
+                return offsets[log]
+        raise self._malformed(name, f"{_json_for(log, 1)} (and one more for each further shard)")
 
     def _word(self, name: str) -> str | None:
         return None if (text := self.get(name)) is None else text.strip().lower()

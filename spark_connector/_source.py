@@ -1,9 +1,9 @@
 """The readers of `format("rbmq")`. Spark makes one in each process that needs one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
-import msgspec
 import pyarrow as pa
 from pyspark.sql.datasource import DataSourceReader, DataSourceStreamReader, InputPartition
 from pyspark.sql.streaming.datasource import (
@@ -13,95 +13,69 @@ from pyspark.sql.streaming.datasource import (
     SupportsTriggerAvailableNow,
 )
 
-from rbmq import LogError
 from rbmq._connector import ConsumerPlace, History, LogOffsets, UsageError, went_back
 from spark_connector import _log_ranges as ranges
 from spark_connector._log_ranges import Extent, Range
 from spark_connector._options import ReadOptions
-
-_VERSION = 1
-
-
-class _Position(msgspec.Struct, frozen=True):
-    """A streaming offset, as checkpoints keep it.
-
-    Spark keeps only where each batch ends. To replay the first it asks for the initial offset
-    again, when "latest" has moved on. So the end of a batch also says where that batch began.
-    """
-
-    version: int
-    log_id: str
-    offset: int
-    began: int | None = None
-    """None in the initial offset, which ends no batch."""
-    epoch: str | None = None
-    """That of the message before `offset`, if it is known."""
-
-
-def _encode(extent: Extent, offset: int, began: int | None = None) -> dict[str, Any]:
-    epoch = extent.history.epoch_before(offset)
-    return msgspec.structs.asdict(_Position(_VERSION, extent.log_id, offset, began, epoch))
-
-
-def _decode(offset: dict[str, Any]) -> _Position:
-    if offset.get("version") != _VERSION:
-        raise LogError(
-            f"the checkpoint has the offset {offset}, which is not of version {_VERSION}; run the "
-            "release of rocketbufs that wrote it, or a later one, or start a new checkpoint"
-        )
-    return msgspec.convert(offset, _Position)
+from spark_connector._positions import Position, decode, encode
 
 
 class _Reader:
-    def __init__(self, options: ReadOptions, cores: int) -> None:
-        self._options, self._cores = options, cores
+    def __init__(self, options: ReadOptions, cores: int, has_shard_column: bool) -> None:
+        self._options, self._cores, self._has_shard_column = options, cores, has_shard_column
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
         assert isinstance(partition, Range)
-        return ranges.read_range(self._options, partition)
+        shard = pa.scalar(partition.shard, pa.int32())
+        for batch in ranges.read_range(self._options, partition):
+            if self._has_shard_column:
+                yield batch.append_column("shard", pa.repeat(shard, batch.num_rows))
+            else:
+                yield batch
 
 
 class BatchReader(_Reader, DataSourceReader):
     def partitions(self) -> list[Range]:
-        if self._options.start == "latest":
+        options = self._options
+        extents = ranges.extents_of(options)
+        if all(ranges.start_in(options, each) == "latest" for each in extents):
             raise UsageError(
                 "startingOffsets is latest, where a batch finds nothing; "
                 "use readStream, or start at earliest, an offset or a time"
             )
-        if self._options.consumer is not None:
+        if options.consumer is not None:
             raise UsageError("consumer follows the checkpoint of a stream; use readStream")
-        extent = ranges.extent_of(self._options)
-        start = ranges.starting_offset(self._options, extent)
-        until = max(start, ranges.ending_offset(self._options, extent))
-        whole = Range(extent.log_id, start, until, extent.history.epoch_before(until))
-        return ranges.split(self._options, whole, extent, self._cores)
+        wholes = []
+        for extent in extents:
+            start = ranges.starting_offset(options, extent)
+            wholes.append(extent.range(start, max(start, ranges.ending_offset(options, extent))))
+        return ranges.split(options, wholes, extents, self._cores)
 
 
 class StreamReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow):
     """`at_load` is the log as it was when the DataFrame was made, which settles "latest"."""
 
-    def __init__(self, options: ReadOptions, cores: int, at_load: Extent) -> None:
+    def __init__(
+        self, options: ReadOptions, cores: int, has_shard_column: bool, at_load: list[Extent]
+    ) -> None:
         if options.end is not None:
             raise UsageError(
                 "endingOffsets is for a batch; use read, or trigger(availableNow=True) to stop "
                 "a stream at the end of the log"
             )
-        super().__init__(options, cores)
+        super().__init__(options, cores, has_shard_column)
         self._at_load = self._newest = at_load
         self._initial: dict[str, Any] | None = None
-        self._available: Extent | None = None
+        self._available: dict[tuple[str, int], int] = {}
+        """Where each shard ended when a query with availableNow started."""
         self._offsets: LogOffsets | None = None
-        self._place: ConsumerPlace | None = None
-        self._placed_in: History | None = None
+        self._places: dict[int, ConsumerPlace] = {}
+        self._placed_in: dict[int, History] = {}
 
     def initialOffset(self) -> dict[str, Any]:
         if self._initial is None:
-            if self._options.start in (None, "latest"):
-                self._initial = _encode(self._at_load, self._at_load.next)
-            else:
-                extent = self._look()
-                offset = ranges.starting_offset(self._options, extent)
-                self._initial = _encode(extent, offset)
+            extents = self._at_load if self._options.start in (None, "latest") else self._look()
+            self._initial = encode([self._start_of(extent) for extent in extents])
         return self._initial
 
     def getDefaultReadLimit(self) -> ReadLimit:
@@ -109,64 +83,112 @@ class StreamReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow)
         return ReadMaxRows(most) if most else ReadAllAvailable()
 
     def prepareForTriggerAvailableNow(self) -> None:
-        self._available = self._look()
+        self._available = {(each.log_id, each.shard): each.next for each in self._look()}
 
     def latestOffset(self, start: dict[str, Any], limit: ReadLimit) -> dict[str, Any]:
-        at, extent = _decode(start), self._look()
-        if at.log_id != extent.log_id:
-            loss = f"it was deleted and made again, and had been read up to offset {at.offset}"
-            ranges.report_loss(self._options, loss)
-            began = 0
-        elif at.offset > extent.next:
-            loss = f"it now ends at {extent.next}, but had been read up to offset {at.offset}"
-            ranges.report_loss(self._options, loss)
-            began = extent.next if at.epoch is None else extent.history.fork(at.offset, at.epoch)
-        elif not extent.history.has(at.offset, at.epoch):
-            ranges.report_loss(self._options, f"it {went_back(at.offset)}, the last one read")
-            began = extent.history.fork(at.offset, at.epoch)
-        else:
-            began = at.offset
-        if self._place:
-            # Spark asks for more only once it has committed all before `start`. Its `commit` comes
-            # with the next batch, and so never for the last one before a log falls quiet.
-            self._place.move_to(max(began, extent.first))
-        until = extent.next
-        if self._available and self._available.log_id == extent.log_id:
-            until = max(began, min(until, self._available.next))
+        before, extents = decode(start), self._look()
+        starts = [self._resume(before, extent) for extent in extents]
+        ends = []
+        for extent, began in zip(extents, starts, strict=True):
+            if place := self._places.get(extent.shard):
+                # Spark asks for more only once it has committed all before `start`. Its `commit`
+                # comes with the next batch, and so never for the last one before a log falls quiet.
+                place.move_to(max(began, extent.first))
+            available = self._available.get((extent.log_id, extent.shard), extent.next)
+            ends.append(max(began, min(extent.next, available)))
         if isinstance(limit, ReadMaxRows):
             # What retention has removed does not count; `partitions` reports it.
-            until = min(until, max(began, extent.first) + limit.max_rows)
-        if at.began is not None and at.log_id == extent.log_id and at.offset == began == until:
-            return start
-        return _encode(extent, until, began)
+            firsts = [max(began, each.first) for began, each in zip(starts, extents, strict=True)]
+            backlogs = [max(0, end - first) for first, end in zip(firsts, ends, strict=True)]
+            shares = share_out(limit.max_rows, backlogs, turn=sum(starts))
+            ends = [end - backlogs[shard] + shares[shard] for shard, end in enumerate(ends)]
+        after = list(map(Position.within, extents, ends, starts))
+        is_idle = starts == ends and _places_of(before) == _places_of(after)
+        return start if is_idle and before[0].began is not None else encode(after)
 
     def reportLatestOffset(self) -> dict[str, Any]:
-        return _encode(self._newest, self._newest.next)
+        return encode([Position.within(extent, extent.next) for extent in self._newest])
 
     def partitions(self, start: dict[str, Any], end: dict[str, Any]) -> list[Range]:
-        at, to = _decode(start), _decode(end)
-        assert to.began is not None
-        follows = at.began is not None and at.log_id == to.log_id and at.offset <= to.offset
-        extent = self._look()
-        follows = follows and extent.history.has(at.offset, at.epoch)
-        whole = Range(to.log_id, at.offset if follows else to.began, to.offset, to.epoch)
-        return ranges.split(self._options, whole, extent, self._cores)
+        before, extents = dict(enumerate(decode(start))), self._look()
+        wholes = []
+        for shard, to in enumerate(decode(end)):
+            assert to.began is not None
+            began, at = to.began, before.get(shard)
+            if at and at.began is not None and at.log_id == to.log_id and at.offset <= to.offset:
+                history = ranges.extent_for(shard, extents).history
+                began = at.offset if history.has(at.offset, at.epoch) else began
+            wholes.append(Range(to.log_id, shard, began, to.offset, to.epoch))
+        return ranges.split(self._options, wholes, extents, self._cores)
 
     def stop(self) -> None:
         if self._offsets:
             self._offsets.close()
-        if self._place:
-            self._place.close()
+        for place in self._places.values():
+            place.close()
 
-    def _look(self) -> Extent:
+    def _start_of(self, extent: Extent) -> Position:
+        if ranges.start_in(self._options, extent) in (None, "latest"):
+            at_load = ranges.extent_for(extent.shard, self._at_load)
+            return Position.within(at_load, at_load.next)
+        return Position.within(extent, ranges.starting_offset(self._options, extent))
+
+    def _resume(self, positions: Sequence[Position], extent: Extent) -> int:
+        """Where a shard goes on from the checkpoint's positions."""
+        if extent.shard >= len(positions):
+            return 0  # The log was made again with more shards, which the first one has reported.
+        at = positions[extent.shard]
+        if at.log_id != extent.log_id:
+            loss = f"it was deleted and made again, and had been read up to offset {at.offset}"
+            began = 0
+        elif at.offset > extent.next:
+            loss = f"it now ends at {extent.next}, but had been read up to offset {at.offset}"
+            began = extent.next if at.epoch is None else extent.history.fork(at.offset, at.epoch)
+        elif not extent.history.has(at.offset, at.epoch):
+            loss = f"it {went_back(at.offset)}, the last one read"
+            began = extent.history.fork(at.offset, at.epoch)
+        else:
+            return at.offset
+        ranges.report_loss(self._options, extent, loss)
+        return began
+
+    def _look(self) -> list[Extent]:
         self._offsets = self._offsets or ranges.connect(self._options)
-        self._newest = ranges.extent_of(self._options, self._offsets)
-        if (name := self._options.consumer) and self._placed_in != self._newest.history:
-            # The name is taken anew in a log that has been made again, or may have been restored.
-            if self._place:
-                self._place.close()
-            self._place = ranges.hold_consumer(self._options, name)
+        self._newest = ranges.extents_of(self._options, self._offsets)
+        if (name := self._options.consumer) and self._hold_consumer(name):
             # Only from now on does the consumer keep `until_done` from removing files.
-            self._newest = ranges.extent_of(self._options, self._offsets)
-            self._placed_in = self._newest.history
+            self._newest = ranges.extents_of(self._options, self._offsets)
         return self._newest
+
+    def _hold_consumer(self, name: str) -> bool:
+        """Takes the name anew in each shard that has been made again, or may have been restored."""
+        histories = {extent.shard: extent.history for extent in self._newest}
+        if histories == self._placed_in:
+            return False
+        for shard, history in list(self._placed_in.items()):
+            if history != histories.get(shard):
+                del self._placed_in[shard]
+                self._places.pop(shard).close()
+        for shard in sorted(histories.keys() - self._places.keys()):
+            self._places[shard] = ranges.hold_consumer(self._options, shard, name)
+            self._placed_in[shard] = histories[shard]
+        return True
+
+
+def share_out(limit: int, backlogs: Sequence[int], turn: int) -> list[int]:
+    """In proportion to the backlogs, so that the shards advance through time together.
+
+    No shard starves: each gets one first, and they take turns if the limit is too low for that.
+    """
+    if sum(backlogs) <= limit:
+        return list(backlogs)
+    waiting = [shard for shard, backlog in enumerate(backlogs) if backlog]
+    served = {waiting[(turn + step) % len(waiting)] for step in range(min(limit, len(waiting)))}
+    rests = [backlog - (shard in served) for shard, backlog in enumerate(backlogs)]
+    left, total = limit - len(served), sum(rests)
+    bounds = pairwise(rest * left // total for rest in accumulate(rests, initial=0))
+    return [(shard in served) + high - low for shard, (low, high) in enumerate(bounds)]
+
+
+def _places_of(positions: Sequence[Position]) -> list[tuple[str, int]]:
+    return [(each.log_id, each.offset) for each in positions]

@@ -14,14 +14,19 @@ if TYPE_CHECKING:
 
 
 class LogOffsets(Admin):
+    @property
+    def addresses(self) -> str:
+        """Those that it was given, and then those of all the brokers of a cluster."""
+        return str(self._session.brokers)
+
     def extents(self) -> list[dict[str, Any]]:
-        """The name, id, offsets, bytes and epochs of each log that its user may read."""
+        """The name, id, offsets, bytes and epochs of each shard that its user may read."""
         extents: list[dict[str, Any]] = self._query("extents")
         return extents
 
 
 class RangeReader(Subscriber):
-    """A subscriber with an `end`, `until`, that another process has chosen.
+    """A subscriber to one shard, with an `end`, `until`, that another process has chosen.
 
     With `log_id`, it refuses a log that has been deleted and made again, and with `epoch` one
     that has gone back from the place at `until`. It gives up on a broker that has been gone for
@@ -37,6 +42,7 @@ class RangeReader(Subscriber):
         until: int,
         *,
         patience: float,
+        shard: int = 0,
         where: str | None = None,
         log_id: str | None = None,
         epoch: str | None = None,
@@ -46,7 +52,8 @@ class RangeReader(Subscriber):
         self._configure(address, patterns, None, where, "block", True, config, None, token, None)
         self._reading = Reading(log, start, None, until, epoch)
         self._reading.request.log_id, self._hello.log = log_id, log
-        self._connect(10)
+        self._hello.shard, self._reads_one_shard = shard, True
+        self._connect(patience)
         self._session.limit_patience(patience)
 
     def batches(self) -> "Iterator[pyarrow.RecordBatch]":
@@ -59,7 +66,7 @@ class RangeReader(Subscriber):
 
 
 class ConsumerPlace(Subscriber):
-    """Holds a consumer's name for a program that reads the log by other means.
+    """Holds a consumer's name in one shard, for a program that reads it by other means.
 
     It has no pattern, so it is sent nothing, and the place moves only when it is told to. A new
     consumer starts at the oldest message.
@@ -72,22 +79,18 @@ class ConsumerPlace(Subscriber):
         consumer: str,
         *,
         patience: float,
+        shard: int = 0,
         config: ConfigLike = None,
         token: str | None = None,
     ) -> None:
         self._patience = patience
         self._moved_to: int | None = None
-        super().__init__(
-            address,
-            log=log,
-            start="earliest",
-            consumer=consumer,
-            on_gap=lambda _: None,  # What retention has removed is for those who read to find.
-            config=config,
-            name=consumer,
-            token=token,
-            timeout=patience,
-        )
+        self._configure(address, (), None, None, "block", True, config, consumer, token, None)
+        # What retention has removed is for those who read to find.
+        self._gaps.callback = lambda _: None
+        self._choose_log(log, "earliest", None, consumer)
+        self._hello.shard, self._reads_one_shard = shard, True
+        self._connect(patience)
 
     def move_to(self, offset: int) -> None:
         """In either direction. It is durable on return."""
