@@ -8,7 +8,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from rbmq._wire.errors import InvalidFilter, InvalidTopic
-from rbmq.cli import _bench, _broker, _consumer, _doctor, _log, _pub, _queue, _request, _sub, _top
+from rbmq.cli import _bench, _broker, _cluster, _consumer, _doctor, _log, _pub, _queue, _request, _sub, _top
 from rbmq.cli._listing import print_lines
 from rbmq.cli._signals import unwind_on_sigterm
 from rbmq.cli._terminal import LogFormatter, fill_closed_streams, say
@@ -37,6 +37,7 @@ _app.command()(_request.request)
 _app.add_typer(_log.app, name="log")
 _app.add_typer(_consumer.app, name="consumer")
 _app.add_typer(_queue.app, name="queue")
+_app.add_typer(_cluster.app, name="cluster")
 _app.command()(_top.top)
 _app.command()(_bench.bench)
 _app.command()(_doctor.doctor)

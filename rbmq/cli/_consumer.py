@@ -21,7 +21,9 @@ def reset(
     start: Annotated[
         str,
         typer.Argument(
-            metavar="START", help="earliest, latest, an offset, or a time: 2026-01-31T09:00Z."
+            metavar="START",
+            help="earliest, latest, an offset, a time such as 2026-01-31T09:00Z, "
+            "or offsets by shard: 0=1500,1=1320.",
         ),
     ],
     address: AddressOption = DEFAULT_ADDRESS,

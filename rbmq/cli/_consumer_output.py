@@ -31,10 +31,12 @@ class ConsumerOutput:
         mode = os.fstat(STDOUT).st_mode
         self._is_pipe, self._is_file = stat.S_ISFIFO(mode), stat.S_ISREG(mode)
         self._position = 0
-        self._batches: deque[tuple[list[int], list[int | None]]] = deque()
-        """For each that is not all out: the positions at which its lines end, and their offsets."""
-        self._out: int | None = None
-        self._committed: int | None = None
+        self._batches: deque[tuple[list[int], list[rbmq.Message]]] = deque()
+        """For each that is not all out: the positions at which its lines end, and the messages."""
+        self._uncommitted: dict[int | None, rbmq.Message] = {}
+        """For each shard, its last message that is out, unless that has been committed."""
+        self._noted = 0
+        """How many messages of the first of `_batches` are known to be out."""
         self._is_done = threading.Event()
         self._committer = threading.Thread(target=self._keep_committing, daemon=True)
         self._fault: Exception | None = None
@@ -45,7 +47,7 @@ class ConsumerOutput:
         start, data = self._position, memoryview(ending.join([*lines, b""]))
         sizes = (len(line) + len(ending) for line in lines)
         ends = list(itertools.accumulate(sizes, initial=start))[1:]
-        self._batches.append((ends, [message.offset for message in batch]))
+        self._batches.append((ends, batch))
         # A pipe takes so much whole or not at all, so the position is right while a write waits.
         most = select.PIPE_BUF if self._is_pipe else len(data)
         done = 0
@@ -92,20 +94,26 @@ class ConsumerOutput:
 
     def _commit(self, timeout: float) -> None:
         self._note_what_is_out()
-        if self._out is None or self._out == self._committed:
+        if not self._uncommitted:
             return
         if self._is_file:
             os.fdatasync(STDOUT)
-        self._subscriber.commit(self._out, timeout=timeout)
-        self._committed = self._out
+        deadline = Deadline(timeout)
+        for shard in list(self._uncommitted):
+            # To the back first, so that a shard without a leader keeps no other from its turn.
+            message = self._uncommitted[shard] = self._uncommitted.pop(shard)
+            self._subscriber.commit(message, timeout=deadline.left())
+            del self._uncommitted[shard]
 
     def _note_what_is_out(self) -> None:
         position = self._position  # First, so that a write in between makes it too low.
         position -= unread_in(STDOUT) if self._is_pipe else 0
         while self._batches:
-            ends, offsets = self._batches[0]
-            if count := bisect.bisect(ends, position):
-                self._out = offsets[count - 1]
+            ends, batch = self._batches[0]
+            count = max(self._noted, bisect.bisect(ends, position))
+            self._uncommitted |= {message.shard: message for message in batch[self._noted : count]}
             if count < len(ends):
+                self._noted = count
                 return
             self._batches.popleft()
+            self._noted = 0

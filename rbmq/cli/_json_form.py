@@ -31,7 +31,7 @@ _NOT_A_JSON_NUMBER = re.compile(rb'":\s*(NaN|-?Infinity)\s*[,}]')
 _EXAMPLE = '{"topic":"t","data":"text","headers":{"n":1}}'
 
 
-def object_of(message: rbmq.Message) -> dict[str, object]:
+def object_of(message: rbmq.Message, is_sharded: bool = False) -> dict[str, object]:
     """For msgspec, which writes `bytes` in base64, and NaN and the infinities as null."""
     data: str | bytes
     try:
@@ -44,6 +44,8 @@ def object_of(message: rbmq.Message) -> dict[str, object]:
         fields["exact_headers"] = notes
     if message.offset is not None:
         fields |= {"offset": message.offset, "timestamp": message.timestamp}
+    if is_sharded:
+        fields["shard"] = message.shard
     return fields
 
 
@@ -71,6 +73,7 @@ class _Line(msgspec.Struct, forbid_unknown_fields=True):
     # These tell where a message has been, and are no part of its copy.
     offset: int | None = None
     timestamp: str | None = None
+    shard: int | None = None
     attempt: int | None = None
     reason: str | None = None
 

@@ -22,8 +22,10 @@ _FIGURES = {
     "max size": "max_size",
     "max age (s)": "max_age",
 }
-_UNTIL_DONE = {"until done": "until_done"}
+# Each of these has a column only if some log differs from the value given here.
+_USUALLY = {"until_done": False, "shards": 1, "copies": 1}
 _UNTIL_DONE_HELP = "Remove what every group and consumer is past."
+_COPIES_HELP = "How many brokers keep each shard."
 
 
 @app.command("list")
@@ -40,7 +42,11 @@ def list_logs(
     if json:
         print_objects(logs)
     else:
-        columns = _FIGURES | (_UNTIL_DONE if any(log.get("until_done") for log in logs) else {})
+        columns = _FIGURES | {
+            key.replace("_", " "): key
+            for key, usual in _USUALLY.items()
+            if any(log.get(key, usual) != usual for log in logs)
+        }
         rows = (_row(log, columns.values()) for log in logs)
         print_table([["name", *columns, "topics"], *rows], figures=range(1, len(columns) + 1))
     say_faults(logs)
@@ -64,6 +70,16 @@ def create(
         typer.Option(metavar="SIZE", help="Remove the oldest beyond it: 10GiB. Default: never."),
     ] = None,
     until_done: Annotated[bool, typer.Option("--until-done", help=_UNTIL_DONE_HELP)] = False,
+    copies: Annotated[
+        int | None,
+        typer.Option(metavar="N", help=f"{_COPIES_HELP} Default: 3 in a cluster, and 1 without."),
+    ] = None,
+    shards: Annotated[
+        int,
+        typer.Option(
+            metavar="N", help="Spread its topics over N shards, each with its own order, for good."
+        ),
+    ] = 1,
     address: AddressOption = DEFAULT_ADDRESS,
     config: ConfigOption = None,
 ) -> None:
@@ -71,9 +87,11 @@ def create(
 
     Doing the same again changes nothing.
     """
-    _check(patterns, {"max_age": max_age, "max_size": max_size})
+    settings: dict[str, Any] = {"max_age": max_age, "max_size": max_size}
+    settings |= {"copies": copies, "shards": shards}
+    _check(patterns, settings)
     with connect_admin(address, config) as admin:
-        admin.create_log(name, patterns, max_age=max_age, max_size=max_size, until_done=until_done)
+        admin.create_log(name, patterns, until_done=until_done, **settings)
 
 
 @app.command()
@@ -95,10 +113,11 @@ def update(
     until_done: Annotated[
         bool | None, typer.Option("--until-done/--no-until-done", help=_UNTIL_DONE_HELP)
     ] = None,
+    copies: Annotated[int | None, typer.Option(metavar="N", help=_COPIES_HELP)] = None,
     address: AddressOption = DEFAULT_ADDRESS,
     config: ConfigOption = None,
 ) -> None:
-    """Change a log's topics or limits while it runs.
+    """Change a log's topics, limits or copies while it runs.
 
     What is not given stays as it is.
     """
@@ -107,6 +126,8 @@ def update(
         for key, limit in {"max_age": max_age, "max_size": max_size}.items()
         if limit is not None
     }
+    if copies is not None:
+        changes["copies"] = copies
     _check(patterns or [], changes)
     if patterns:
         changes["topics"] = patterns
@@ -114,7 +135,8 @@ def update(
         changes["until_done"] = until_done
     if not changes:
         raise UsageError(
-            "there is nothing to change; give patterns, --max-age, --max-size or --until-done"
+            "there is nothing to change; "
+            "give patterns, --max-age, --max-size, --until-done or --copies"
         )
     with connect_admin(address, config) as admin:
         admin.update_log(name, **changes)
@@ -145,7 +167,7 @@ def delete(
         admin.delete_log(name)
 
 
-def _check(patterns: list[str], limits: dict[str, str | None]) -> None:
+def _check(patterns: list[str], limits: dict[str, Any]) -> None:
     for pattern in patterns:
         check_pattern(pattern)
     for key, limit in limits.items():

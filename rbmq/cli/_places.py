@@ -1,11 +1,14 @@
 """Places in a log, as they are typed."""
 
+import re
 from datetime import datetime
 
 import typer
 
 from rbmq._client.reading import End, Start
 from rocketnet._core import quote
+
+_OFFSET_OF_A_SHARD = re.compile(r"\s*(\d{1,19})\s*=\s*(\d{1,19})\s*")
 
 
 def parse_start(typed: str, option: str) -> Start:
@@ -18,6 +21,8 @@ def parse_place(typed: str, option: str, words: str) -> End:
     text = typed.strip().upper()
     if text == "LATEST":
         return "latest"
+    if "=" in text:
+        return _offsets_by_shard(typed, option)
     try:
         place = int(text) if text.isdecimal() else datetime.fromisoformat(text)
     except ValueError:
@@ -32,3 +37,14 @@ def parse_place(typed: str, option: str, words: str) -> End:
             param_hint=option,
         )
     return place
+
+
+def _offsets_by_shard(typed: str, option: str) -> dict[int, int]:
+    pairs = [_OFFSET_OF_A_SHARD.fullmatch(each) for each in typed.split(",")]
+    offsets = {int(pair[1]): int(pair[2]) for pair in pairs if pair}
+    if len(offsets) != len(pairs):
+        raise typer.BadParameter(
+            f"expected each shard once, with its offset, as in 0=1500,1=1320, not {quote(typed)}",
+            param_hint=option,
+        )
+    return offsets

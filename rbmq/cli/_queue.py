@@ -53,15 +53,21 @@ def dead(
     address: AddressOption = DEFAULT_ADDRESS,
     config: ConfigOption = None,
 ) -> None:
-    """Print a group's dead jobs, in the order in which they died."""
+    """Print a group's dead jobs, in the order in which they died in each shard."""
     with connect_admin(address, config) as admin:
         found = admin.dead_jobs(log, group, limit=limit + 1)
+        is_sharded = any(each["name"] == log and each.get("shards", 1) > 1 for each in admin.logs())
     jobs = found[:limit]
     if json:
-        print_objects(object_of(j) | {"attempt": j.attempt, "reason": j.reason} for j in jobs)
+        print_objects(
+            object_of(job, is_sharded) | {"attempt": job.attempt, "reason": job.reason}
+            for job in jobs
+        )
     else:
-        headings = ["offset", "attempts", "queued", "topic", "reason", "data"]
-        print_table([headings, *map(_row_of_job, jobs)], figures=range(2))
+        headings = ["shard", "offset", "attempts", "queued", "topic", "reason", "data"]
+        first = 0 if is_sharded else 1
+        rows = [row[first:] for row in (headings, *map(_row_of_job, jobs))]
+        print_table(rows, figures=range(3 - first))
     if len(found) > limit:
         say(f"rbmq: these are only the first {limit}; raise --limit to see more")
 
@@ -119,6 +125,7 @@ def _row_of_job(job: rbmq.Job) -> list[str]:
     # A character takes up to four bytes.
     data = job.data[: 4 * _LONGEST_CELL + 1].decode(errors="backslashreplace")
     return [
+        str(job.shard),
         str(job.offset),
         str(job.attempt),
         queued,

@@ -32,7 +32,7 @@ def sub(
         typer.Option(
             "--json",
             help="Print topic, data and headers as a JSON object; "
-            "with --log, also offset and timestamp.",
+            "with --log, also offset and timestamp, and shard if it has several.",
         ),
     ] = False,
     raw: Annotated[
@@ -65,14 +65,17 @@ def sub(
         str | None,
         typer.Option(
             metavar="S",
-            help="Where in the log: earliest, latest, an offset, or a time with its zone, such as "
-            "2026-01-31T09:00Z. Default: latest, or earliest with --end.",
+            help="Where in the log: earliest, latest, an offset, a time with its zone, such as "
+            "2026-01-31T09:00Z, or offsets by shard, such as 0=1500,1=1320. "
+            "Default: latest, or earliest with --end.",
         ),
     ] = None,
     end: Annotated[
         str | None,
         typer.Option(
-            metavar="E", help="Exit before this place in the log: latest, an offset or a time."
+            metavar="E",
+            help="Exit before this place in the log: "
+            "latest, an offset, a time, or offsets by shard.",
         ),
     ] = None,
     consumer: Annotated[

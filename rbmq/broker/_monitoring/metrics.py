@@ -10,6 +10,7 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector, gener
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from rbmq._wire.cluster_health import ShardHealth, health_of
 from rbmq._wire.protocol import MAX_NAME
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -54,6 +55,15 @@ _OF_A_QUEUE = {
     "dead": ("dead_jobs", "Jobs that are dead.", "dead"),
     "lost": ("lost_jobs_total", "Jobs that retention removed undone.", "lost"),
 }
+_SHARDS: dict[str, tuple[str, Callable[[ShardHealth], bool]]] = {
+    "shards": ("The log's shards.", lambda shard: True),
+    "shards_without_leader": ("Shards that no broker leads.", lambda shard: not shard.leader),
+    "shards_under_replicated": ("Shards with a copy out of sync.", lambda shard: bool(shard.behind)),
+    "shards_below_two_in_sync": (
+        "Shards with too few copies in sync to commit.",
+        lambda shard: shard.is_below_two,
+    ),
+}
 
 
 def exposition(stats: _Entry, drops: _Drops) -> bytes:
@@ -79,6 +89,8 @@ class _Snapshot(Collector):
         for part in (_totals, _backlogs, _holds, _logs, _queues):
             yield from part(self._stats)
         yield _subscriber_drops(self._stats, self._drops)
+        if "cluster" in self._stats:
+            yield from _cluster(self._stats["cluster"])
 
 
 def _totals(stats: _Entry) -> Iterator[Metric]:
@@ -162,6 +174,28 @@ def _queues(stats: _Entry) -> Iterator[Metric]:
         combine = max if key == "oldest_age" else operator.add
         make = _counter if name.endswith("_total") else _gauge
         yield make(f"queue_{name}", meaning, ["log", "group"], _spelt_out(series, combine))
+
+
+def _cluster(cluster: _Entry) -> Iterator[Metric]:
+    alive = sum(broker["alive"] for broker in cluster["brokers"])
+    states = [(("alive",), alive), (("dead",), len(cluster["brokers"]) - alive)]
+    yield _gauge("cluster_brokers", "The brokers of the cluster.", ["state"], states)
+    yield GaugeMetricFamily(
+        "rbmq_cluster_etcd_reachable", "1 while this broker reaches etcd.", cluster["etcd_reachable"]
+    )
+    shards = health_of(cluster)
+    led = ("Shards that this broker leads.", lambda shard: shard.leader == cluster["id"])
+    for name, (meaning, counts) in (_SHARDS | {"shards_led": led}).items():
+        series = (((shard.log,), int(counts(shard))) for shard in shards)
+        yield _gauge(f"cluster_{name}", meaning, ["log"], _spelt_out(series, operator.add))
+    yield CounterMetricFamily(
+        "rbmq_cluster_bytes_fed", "Bytes of logs sent to followers.", cluster["bytes_fed"]
+    )
+    yield CounterMetricFamily(
+        "rbmq_cluster_messages_crossed",
+        "Live messages sent to other brokers, once for each.",
+        cluster["messages_crossed"],
+    )
 
 
 def _subscriber_drops(stats: _Entry, drops: _Drops) -> Metric:

@@ -23,6 +23,8 @@ def frame(sample: Sample, width: int, height: int) -> list[Text]:
         clients = (_counted(len(sample.stats[f"{x}s"]), x) for x in ("publisher", "subscriber"))
         lines = [_text(f"{title}  {', '.join(clients)}", "bold")]
         lines += _totals(sample.stats, sample.rates or {})
+        if "cluster" in sample.stats:
+            lines.append(_cluster(sample.stats["cluster"], (sample.rates or {}).get("cluster", {})))
         lines += _tables(sections_of(sample.stats, sample.rates), width, height - len(lines))
     for line in lines:
         line.truncate(width, overflow="ellipsis")
@@ -44,6 +46,14 @@ def _totals(stats: Entry, rates: Entry) -> Iterator[Text]:
     if refused := [f"{why} {amount(count)}" for why, count in stats["refused"].items() if count]:
         line.append(f"   refused: {', '.join(refused)}")
     yield line
+
+
+def _cluster(cluster: Entry, rates: Entry) -> Text:
+    line = Text(
+        f"to other brokers {amount(rates.get('messages_crossed'))} live msg/s, "
+        f"{size(rates.get('bytes_fed'))}/s of copies"
+    )
+    return line if cluster["etcd_reachable"] else line.append("   etcd is unreachable", ALARM)
 
 
 def _tables(sections: list[Section], width: int, height: int) -> Iterator[Text]:

@@ -61,7 +61,7 @@ class Sampler:
         # A broker that has restarted counts from 0, and gives the same ids to other clients.
         if last and last.reconnects == self._admin.reconnects:
             rates = rates_between(last.stats, stats, self._answered - last.moment)
-        return Sample(datetime.now(UTC), self._address, stats, rates)
+        return Sample(datetime.now(UTC), _address_in(stats) or self._address, stats, rates)
 
     def close(self) -> None:
         self._admin.close()
@@ -79,3 +79,9 @@ class Sampler:
     def _missed(self, why: str) -> Sample:
         error = f"{why}; it last answered {time.monotonic() - self._answered:.0f} s ago"
         return Sample(datetime.now(UTC), self._address, error=error)
+
+
+def _address_in(stats: Entry) -> str | None:
+    """In a cluster, that of the broker which has answered: the admin moves on if its own goes."""
+    cluster = stats.get("cluster", {"brokers": []})
+    return next((b["address"] for b in cluster["brokers"] if b["id"] == cluster["id"]), None)

@@ -1,9 +1,11 @@
-"""What a frame says of holds, clients, logs, queues and consumers, the most interesting first."""
+"""The tables of a frame, each with its most interesting rows first."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from rbmq._wire.cluster_health import ShardHealth, health_of
 from rbmq.cli._top.figures import amount, size, span
 from rbmq.cli._top.rates import Entry, groups_of
 
@@ -39,6 +41,7 @@ def sections_of(stats: Entry, rates: Entry | None) -> list[Section]:
             held.setdefault(each["held_by_id"], []).append(each)
     sections = [
         _holds(list(held.values())),
+        *(_cluster(stats["cluster"]) if "cluster" in stats else ()),
         _publishers(publishers),
         _subscribers(with_rates("subscribers"), held),
         _logs(logs),
@@ -56,6 +59,43 @@ def _holds(groups: list[list[Entry]]) -> Section:
 
     headings = ["SLOW SUBSCRIBER", "for", "holds back"]
     return Section(headings, len(groups), map(row, groups), f"{ALARM} reverse")
+
+
+def _cluster(cluster: Entry) -> list[Section]:
+    shards = health_of(cluster)
+    return [_brokers(cluster, shards), _ailing(cluster, [s for s in shards if not s.is_whole])]
+
+
+def _brokers(cluster: Entry, shards: list[ShardHealth]) -> Section:
+    leads = Counter(shard.leader for shard in shards)
+    in_sync = Counter(id for shard in shards for id in shard.in_sync)
+    behind = Counter(id for shard in shards for id in shard.behind)
+
+    def row(broker: Entry) -> Row:
+        id = broker["id"]
+        figures = (amount(counts[id]) for counts in (leads, in_sync, behind))
+        note = " (this one)" if id == cluster["id"] else "" if broker["alive"] else " is dead"
+        style = ALARM if not broker["alive"] else WARNING if behind[id] else ""
+        return Row([broker["address"], *figures, id + note], style)
+
+    def interest(broker: Entry) -> tuple[float, ...]:
+        return not broker["alive"], behind[broker["id"]], broker["id"] == cluster["id"]
+
+    brokers = sorted(cluster["brokers"], key=lambda each: each["address"])
+    return _section(["BROKER", "leads", "in sync", "behind", "id"], brokers, interest, row)
+
+
+def _ailing(cluster: Entry, shards: list[ShardHealth]) -> Section:
+    addresses = {each["id"]: each["address"] for each in cluster["brokers"]}
+
+    def row(shard: ShardHealth) -> Row:
+        figures = map(amount, (shard.shard, len(shard.in_sync), shard.copies))
+        behind = ", ".join(addresses.get(id, id) for id in shard.behind)
+        remark = shard.state + (behind and f"; waits for {behind}")
+        return Row([shard.log, *figures, remark], WARNING if shard.takes_messages else ALARM)
+
+    ranked = sorted(shards, key=lambda each: (each.takes_messages, each.log, each.shard))
+    return Section(["SHARD OF", "shard", "in sync", "copies", "state"], len(ranked), map(row, ranked))
 
 
 def _publishers(publishers: list[Entry]) -> Section:
