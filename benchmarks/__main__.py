@@ -65,7 +65,8 @@ def main(
     disk: Annotated[
         Path,
         typer.Option(
-            metavar="FOLDER", help="Where the logs and queues suites write some GB, for a while."
+            metavar="FOLDER",
+            help="Where the logs, queues and cluster suites write some GB, for a while.",
         ),
     ] = DEFAULT_DISK,
     redraw: Annotated[
@@ -103,7 +104,7 @@ def main(
     }
     if not any(plans.values()):
         raise typer.BadParameter("none of these systems runs them", param_hint="--suites")
-    if plans.get("logs") or plans.get("queues"):
+    if any(plans.get(name) for name in ("logs", "queues", "cluster")):
         check_disk(disk)
     out.mkdir(parents=True, exist_ok=True)
     for name, plan in plans.items():

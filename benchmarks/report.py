@@ -7,6 +7,7 @@ from benchmarks.targets import (
     TARGET_HEADINGS,
     THESIS_HEADINGS,
     application_rows,
+    cluster_rows,
     log_rows,
     operation_rows,
     queue_rows,
@@ -21,6 +22,13 @@ _LABELS = {
     "broker_cpu_seconds_per_million": "broker CPU, µs/msg",
     "subscriber_cpu_seconds_per_million": "subscriber CPU, µs/msg",
     "worker_cpu_seconds_per_million": "workers' CPU, µs/msg",
+    "leader_cpu_seconds_per_million": "leader's CPU, µs/msg",
+    "follower_cpu_seconds_per_million": "a follower's CPU, µs/msg",
+    "forwarder_cpu_seconds_per_million": "outsider's CPU, µs/msg",
+    "leader_bytes_per_message": "bytes that the leader sends for each message",
+    "pause_through_leader_ms": "pause through the leader, ms",
+    "pause_through_follower_ms": "pause through a follower, ms",
+    "longest_pause_ms": "longest pause, ms",
     "relay_cpu_seconds_per_gigabyte": "relay CPU, s/GB",
     "round_trip_p50_us": "p50, µs",
     "round_trip_p99_us": "p99, µs",
@@ -78,12 +86,17 @@ def report(suites: Mapping[str, Results]) -> str:
         "Applications against their targets": _table(
             TARGET_HEADINGS, application_rows(applications)
         ),
+        "A cluster against its targets": _table(
+            TARGET_HEADINGS, cluster_rows(suites.get("cluster", NO_RESULTS))
+        ),
         "Beside the thesis": _table(THESIS_HEADINGS, thesis_rows(sizes, load, flow)),
     }
     for name, results in suites.items():
         sections[f"Suite: {name}"] = comparison(results, with_cpu=name != "sizes")
     if "logs" in suites:
         sections["Suite: logs"] += "\nrbmq: fdatasync before every acknowledgement."
+    if "cluster" in suites:
+        sections["Suite: cluster"] += "\nrbmq: fdatasync on each copy before every acknowledgement."
     if "queues" in suites:
         sections["Suite: queues"] += "\nrbmq: fdatasync before a job or an answer is confirmed."
     return "\n\n".join(f"## {title}\n\n{text}" for title, text in sections.items())

@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.cells.cluster import Crossing, FollowerReaders, Replicated
+from benchmarks.cells.failover import Failover, RollingRestart
 from benchmarks.cells.flow import FlowControl
 from benchmarks.cells.growth import Growth
 from benchmarks.cells.log_size import LogSize
@@ -17,7 +19,7 @@ from benchmarks.cells.splice import Forwarding
 from benchmarks.cells.video import VideoIntake
 from benchmarks.disk import DEFAULT_DISK
 from benchmarks.roster import queues_for, role_of
-from benchmarks.systems.streams import keepers_for
+from benchmarks.systems.streams import keepers_for, replicated_for
 from rbmq._bench.cells import Cell, Request, RoundTrip, Throughput
 from rbmq._bench.system import System
 
@@ -50,6 +52,11 @@ ENCRYPTED, WATCHED, CROWD = Encrypted(32), Watched(32), Idle(10_000)
 # The load of 1,000 streams in real time, from 100 that run ten times as fast.
 VIDEO = VideoIntake(streams=100, rate=500)
 MARKET = {count: MarketFeed(count) for count in (1, 5, 10)}
+KILLED, STOPPED, ROLLING = Failover("SIGKILL"), Failover("SIGTERM"), RollingRestart()
+THROUGH_LEADER = Replicated(DURABLE.size, "leader")
+THROUGH_FOLLOWER = Replicated(DURABLE.size, "follower")
+CROSSING = Crossing(100)
+ONE_READER, MANY_READERS = FollowerReaders(1), FollowerReaders(1000)
 
 _QUICK_LOGS = (
     replace(SMALL_LOG, files=1, tail=8 << 20),
@@ -145,6 +152,22 @@ def _applications(quick: bool) -> Iterator[Entry]:
         yield Entry(cell, 0.8)
 
 
+def _cluster(quick: bool) -> Iterator[Entry]:
+    def ours(system: System) -> bool:
+        return role_of(system) == "tcp"
+
+    # These come one after the other, since their rates are set against each other.
+    yield Entry(DURABLE, 1.0, ours)
+    yield Entry(THROUGH_FOLLOWER, 1.0, ours)
+    yield Entry(THROUGH_LEADER, 1.0, lambda system: role_of(system) in ("tcp", "peer"))
+    lengths: dict[Cell, float] = {CROSSING: 2.0, KILLED: 0.2, STOPPED: 0.2}
+    if not quick:
+        lengths |= {ROLLING: 0.2, ONE_READER: 0.0, MANY_READERS: 0.0}
+        lengths[Replicated(DURABLE.size, "outsider")] = 1.0
+    for cell, seconds in lengths.items():
+        yield Entry(cell, seconds, ours)
+
+
 SUITES = {
     "targets": _targets,
     "sizes": _sizes,
@@ -156,6 +179,7 @@ SUITES = {
     "queues": _queues,
     "operation": _operation,
     "applications": _applications,
+    "cluster": _cluster,
 }
 
 
@@ -170,6 +194,8 @@ def plan_of(
     share = _QUICK_SHARE if quick else 1
     if suite == "logs":
         systems = [keeper for system in systems for keeper in keepers_for(system)]
+    if suite == "cluster":
+        systems = [each for system in systems for each in replicated_for(system)]
     if suite == "queues":
         systems = [queue for system in systems for queue in queues_for(system, disk)]
     return [

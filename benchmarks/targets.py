@@ -11,7 +11,15 @@ from benchmarks.results import Results, divide
 from benchmarks.suites import (
     AGAINST_DISK,
     BACKLOG,
+    CROSSING,
     CROWD,
+    KILLED,
+    MANY_READERS,
+    ONE_READER,
+    ROLLING,
+    STOPPED,
+    THROUGH_FOLLOWER,
+    THROUGH_LEADER,
     DURABLE,
     ENCRYPTED,
     FAIRNESS,
@@ -144,6 +152,35 @@ def application_rows(results: Results) -> Iterator[list[str]]:
         five, one = (results.best(who, MARKET[count], mean) for count in (5, 1))
         yield _row(label, who, "≤", 3, "that with 1", divide(five, one))
         yield _row(label, who, "≤", 0.2, "the peer", results.ratio(who, "peer", MARKET[5], mean))
+
+
+def cluster_rows(results: Results) -> Iterator[list[str]]:
+    for cell, seconds in ((KILLED, 5), (STOPPED, 0.5)):
+        for role in ("leader", "follower"):
+            pause = results.best("tcp", cell, f"pause_through_{role}_ms")
+            yield _pause_row(f"Pause after {cell.name}, through the {role}", seconds, pause)
+    pause = results.best("tcp", ROLLING, "longest_pause_ms")
+    yield _pause_row("Pause in a rolling restart that lost and repeated nothing", 0.5, pause)
+    peer, single = results.best("peer", THROUGH_LEADER, _RATE), results.best("tcp", DURABLE, _RATE)
+    for flood in (THROUGH_LEADER, THROUGH_FOLLOWER):
+        label, rate = f"T{flood.name[1:]}", results.best("tcp", flood, _RATE)
+        yield _row(label, "tcp", "≥", 10, "the peer", divide(rate, peer))
+        yield _row(label, "tcp", "≥", 0.3, "a lone broker", divide(rate, single))
+    share = results.best("tcp", CROSSING, "share_of_without")
+    yield _row(f"Live, {CROSSING.name}", "tcp", "≥", 0.5, "a lone broker", share)
+    many, one = (
+        results.best("tcp", each, "leader_bytes_per_message") for each in (MANY_READERS, ONE_READER)
+    )
+    # The same messages can fall into more batches, each with its header.
+    label = f"{MANY_READERS.name}: the leader's bytes"
+    yield _row(label, "tcp", "≤", 1.05, "one reader", divide(many, one))
+
+
+def _pause_row(label: str, most: float, milliseconds: float | None) -> list[str]:
+    row = [label, _TRANSPORTS["tcp"], f"≤ {most:g} s"]
+    if (seconds := divide(milliseconds, 1000)) is None:
+        return [*row, "", "not measured"]
+    return [*row, f"{seconds:#.3g} s", "yes" if seconds <= most else "no"]
 
 
 def _row(

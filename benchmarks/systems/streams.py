@@ -1,20 +1,26 @@
 """The peers that keep messages on disk: Redis Streams and NATS JetStream."""
 
 import asyncio
+import contextlib
 import re
+import time
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import uvloop
+from nats.aio.client import Client
 from nats.aio.msg import Msg
-from nats.js.api import StorageType
+from nats.errors import Error as NatsError
+from nats.js.api import StorageType, StreamInfo
 
 from benchmarks.systems import nats, redis
 from benchmarks.systems.peer import Peer, program_version, run_server
+from examples.local_cluster import free_ports
+from rbmq._bench.processes import RunFailed
 from rbmq._bench.system import Server, System
 
 Bursts: TypeAlias = Iterable[Sequence[bytes]]
@@ -31,6 +37,11 @@ _NATS_SETTINGS = """
 listen: "127.0.0.1:{port}"
 jetstream: {{store_dir: "."%s}}
 """
+_NATS_CLUSTER = """
+server_name: "%s"
+cluster: {{name: bench, listen: "127.0.0.1:%d", routes: [%s]}}
+"""
+_SECONDS_TO_ELECT = 60
 _NATS_SYNCS_ALWAYS_FROM = (2, 10)
 _MOST_UNACKNOWLEDGED = 4000
 
@@ -84,6 +95,8 @@ class RedisStreams(Keeper, redis.Redis):
 class JetStream(Keeper, nats.Nats):
     """Acknowledgements go to one callback: `publish_async` makes a future and an inbox for each."""
 
+    replicas = 1
+
     def version(self) -> str:
         sync = "answers without a sync, which follows on a timer"
         if self.synced:
@@ -93,14 +106,22 @@ class JetStream(Keeper, nats.Nats):
         return f"{self.name}: {nats.Nats.version(self)}; file storage, {sync}"
 
     def serve_on(self, folder: Path) -> AbstractContextManager[Server]:
-        sync = ", sync_interval: always" if self.synced else ""
-        return run_server("nats-server", _NATS_SETTINGS % sync, "--config", parent=folder)
+        return self._run_server(folder)
 
     def append(self, address: str, bursts: Bursts) -> None:
         uvloop.run(self._append(address, bursts))
 
     def stored(self, address: str) -> int:
         return uvloop.run(self._stored(address))
+
+    def _run_server(self, folder: Path, more: str = "") -> AbstractContextManager[Server]:
+        sync = ", sync_interval: always" if self.synced else ""
+        return run_server("nats-server", _NATS_SETTINGS % sync + more, "--config", parent=folder)
+
+    async def _add_stream(self, client: Client, timeout: float = 5) -> StreamInfo:
+        return await client.jetstream(timeout=timeout).add_stream(
+            name="data", storage=StorageType.FILE, num_replicas=self.replicas
+        )
 
     async def _append(self, address: str, bursts: Bursts) -> None:
         pending, allowed, room = 0, _MOST_UNACKNOWLEDGED, asyncio.Event()
@@ -118,7 +139,7 @@ class JetStream(Keeper, nats.Nats):
                 await room.wait()
 
         client = await nats.connect(address)
-        await client.jetstream().add_stream(name="data", storage=StorageType.FILE)
+        await self._add_stream(client)
         await nats.listen(client, "ack", acknowledged)
         for burst in bursts:
             pending += len(burst)
@@ -134,6 +155,51 @@ class JetStream(Keeper, nats.Nats):
         info = await client.jetstream().stream_info("data")
         await client.close()
         return info.state.messages
+
+
+class ReplicatedJetStream(JetStream):
+    """Three servers, each with a replica. The address is that of the stream's leader."""
+
+    replicas = 3
+
+    def version(self) -> str:
+        return f"{super().version()}; {self.replicas} replicas"
+
+    @contextlib.contextmanager
+    def serve_on(self, folder: Path) -> Iterator[Server]:
+        ports = free_ports("127.0.0.1", self.replicas)
+        routes = ", ".join(f'"nats://127.0.0.1:{port}"' for port in ports)
+        with contextlib.ExitStack() as stack:
+            servers = {}
+            for port in ports:
+                settings = _NATS_CLUSTER % (name := f"n{port}", port, routes)
+                servers[name] = stack.enter_context(self._run_server(folder, settings))
+            yield servers[uvloop.run(self._leader(servers[name].address))]
+
+    async def _leader(self, address: str) -> str:
+        """The servers first elect one of them, and until then they refuse or ignore requests."""
+        client, deadline = await nats.connect(address), time.monotonic() + _SECONDS_TO_ELECT
+        try:
+            while time.monotonic() < deadline:
+                with contextlib.suppress(NatsError):
+                    await self._add_stream(client, timeout=0.5)
+                    cluster = (await client.jetstream().stream_info("data")).cluster
+                    if cluster and cluster.leader:
+                        current = [each for each in cluster.replicas or () if each.current]
+                        if len(current) == self.replicas - 1:
+                            return cluster.leader
+                await asyncio.sleep(0.05)
+        finally:
+            await client.close()
+        raise RunFailed(f"the stream had no three replicas within {_SECONDS_TO_ELECT} s")
+
+
+def replicated_for(system: System) -> list[System]:
+    """NATS in each way in which it keeps three replicas. Others stay."""
+    return [
+        ReplicatedJetStream(each.name, each.synced) if isinstance(each, JetStream) else each
+        for each in (keepers_for(system) if isinstance(system, nats.Nats) else [system])
+    ]
 
 
 def keepers_for(system: System) -> list[System]:
