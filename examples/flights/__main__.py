@@ -9,6 +9,7 @@ from pyspark.sql.streaming.query import StreamingQuery
 
 import rbmq
 from examples.flights import source
+from examples.flights.cluster import Cluster
 from examples.flights.report import console, show_progress, show_result
 from examples.flights.subscriber import END_TOPIC, SUBSCRIPTIONS, TOKEN, Counter
 from examples.launch import exit_after, load_config, own_address, parser_for
@@ -17,12 +18,14 @@ from rocketbufs import Config
 from spark_connector import RBMQWriter
 
 
-def start_stream(spark: SparkSession, folder: Path, address: str, config: Config) -> StreamingQuery:
+def start_stream(
+    spark: SparkSession, folder: Path, address: str, config: Config, exactly_once: bool = False
+) -> StreamingQuery:
     """Publish the folder's files, two in each micro-batch, and stop after the last."""
     reader = spark.readStream.option("maxFilesPerTrigger", 2)
     flights = reader.csv(str(folder), source.SCHEMA, header=True)
     writer = RBMQWriter(
-        address, header_columns=source.HEADER_COLUMNS, name="spark", config=config, token=TOKEN
+        address, header_columns=source.HEADER_COLUMNS, exactly_once=exactly_once, name="spark", config=config, token=TOKEN
     )
     return (
         source.with_topics(flights)
@@ -80,8 +83,58 @@ def run(config: Config) -> bool:
         return show_result(expected)
 
 
+def run_on_cluster(config: Config) -> bool:
+    with ExitStack() as stack:
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rbmq-demo-")))
+        console.print("Starting etcd and three brokers...")
+        cluster = Cluster(home, config, stack)
+
+        console.print("Starting Spark...")
+        spark = stack.enter_context(start_spark("flights"))
+        (folder := home / "flights").mkdir()
+        source.write_files(folder)
+        stack.callback(wait_for_streams, spark)
+        stack.callback(cluster.kill)
+
+        counters = [
+            stack.enter_context(closing(Counter(each, cluster.address, config, from_log=True)))
+            for each in SUBSCRIPTIONS
+        ]
+        console.print(f"The brokers on {cluster.address} have {len(counters)} readers of a log.")
+
+        console.print("Counting the flights in the source...")
+        expected = count_in_source(spark, folder, counters)
+        flights = max(totals[0] for totals in expected.values())
+
+        console.print("Streaming, exactly once...")
+        query = start_stream(spark, folder, cluster.address, config, exactly_once=True)
+
+        def has_ended() -> bool:
+            cluster.kill_leader_after(flights * 2 // 5)
+            return not query.isActive
+
+        show_progress(expected, until=has_ended)
+        query.awaitTermination()  # Raises if the query failed.
+
+        for counter in counters:
+            counter.log_is_complete.set()
+        show_progress(expected, until=lambda: not any(c.process.is_alive() for c in counters))
+        return cluster.show_result(flights) & show_result(expected)
+
+
 def main() -> bool:
-    return run(load_config(parser_for("examples.flights", __doc__).parse_args().config))
+    parser = parser_for("examples.flights", __doc__)
+    parser.add_argument(
+        "--cluster",
+        action="store_true",
+        help="stream into a replicated log on three brokers, and kill its leader midway",
+    )
+    options = parser.parse_args()
+    if not options.cluster:
+        return run(load_config(options.config))
+    if options.config != parser.get_default("config"):
+        parser.error("--cluster runs on the default settings; leave --config out")
+    return run_on_cluster(Config())
 
 
 if __name__ == "__main__":

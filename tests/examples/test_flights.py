@@ -69,3 +69,23 @@ def test_the_demo_names_a_mistake_in_its_config(tmp_path):
     demo = python("-m", "examples.flights", "--config", path)
     assert demo.returncode == 1
     assert re.fullmatch(r"error: .*my config\.toml.*'transprot'.*\n", demo.stderr)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_the_demo_on_a_cluster_delivers_every_flight_once_though_the_leader_is_killed():
+    demo = python("-m", "examples.flights", "--cluster")
+    assert demo.returncode == 0, demo.stdout + demo.stderr
+    killed = re.search(r"Killed the leader of shard 0, (\S+), at ([\d,]+) flights", demo.stdout)
+    leader = re.search(r"The log has 336,776 flights, and (\S+) leads shard 0", demo.stdout)
+    assert 0 < int(killed[2].replace(",", "")) < 336_776
+    assert killed[1] != leader[1]
+    assert table_row(demo.stdout, "flights.>") == [336_776, 26_581, 350_217_607]
+    assert table_row(demo.stdout, "flights.EWR.UA")[0] == 46_087
+    assert "Traceback" not in demo.stderr
+
+
+def test_the_demo_on_a_cluster_takes_no_config():
+    demo = python("-m", "examples.flights", "--cluster", "--config", "configs/shm.toml")
+    assert (demo.returncode, demo.stdout) == (2, "")
+    assert "leave --config out" in demo.stderr
