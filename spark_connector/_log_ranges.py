@@ -72,9 +72,9 @@ def extents_of(options: ReadOptions, client: LogOffsets | None = None) -> list[E
     if client is None:
         with connect(options) as client:
             return extents_of(options, client)
-    entries = client.extents()
+    entries = client.extents(options.log)
     if not (extents := [_extent(each) for each in entries if each["name"] == options.log]):
-        names = dict.fromkeys(each["name"] for each in entries)
+        names = dict.fromkeys(each["name"] for each in client.extents())
         way_out = f"it has {', '.join(map(repr, names))}" if names else "see `rbmq log create`"
         whose = " that this user may read" if options.token else ""
         raise LogError(

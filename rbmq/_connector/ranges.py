@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rbmq._client.admin import Admin
 from rbmq._client.reading import Reading, Start
 from rbmq._client.subscriber import Subscriber
-from rbmq._wire.protocol import Commit
+from rbmq._wire.protocol import Commit, Query
 from rocketnet._core import ConfigLike
 
 if TYPE_CHECKING:
@@ -19,9 +19,12 @@ class LogOffsets(Admin):
         """Those that it was given, and then those of all the brokers of a cluster."""
         return str(self._session.brokers)
 
-    def extents(self) -> list[dict[str, Any]]:
-        """The name, id, offsets, bytes and epochs of each shard that its user may read."""
-        extents: list[dict[str, Any]] = self._query("extents")
+    def extents(self, log: str | None = None) -> list[dict[str, Any]]:
+        """The name, id, offsets, bytes and epochs of each shard that its user may read.
+
+        With `log`, it waits for the leader of no other log, and may leave the others out.
+        """
+        extents: list[dict[str, Any]] = self._fetch(Query("extents", log))
         return extents
 
 

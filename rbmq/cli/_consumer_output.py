@@ -110,10 +110,11 @@ class ConsumerOutput:
         position -= unread_in(STDOUT) if self._is_pipe else 0
         while self._batches:
             ends, batch = self._batches[0]
-            count = max(self._noted, bisect.bisect(ends, position))
-            self._uncommitted |= {message.shard: message for message in batch[self._noted : count]}
+            count = bisect.bisect(ends, position)
+            if count > self._noted:  # A batch is all of one shard.
+                self._uncommitted[batch[0].shard] = batch[count - 1]
             if count < len(ends):
-                self._noted = count
+                self._noted = max(self._noted, count)
                 return
             self._batches.popleft()
             self._noted = 0

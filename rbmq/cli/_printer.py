@@ -27,8 +27,8 @@ _SECONDS_TO_FINISH_WRITING = 10
 
 
 class Form(NamedTuple):
-    lines_of: Callable[[list[rbmq.Message], bool], list[bytes]]
-    """Is told whether they are for a terminal."""
+    lines_of: Callable[[list[rbmq.Message], bool, bool], list[bytes]]
+    """Is told whether they are for a terminal, and whether they are of a sharded log."""
     ending: bytes
 
 
@@ -116,6 +116,7 @@ class Printer:
         # Whatever has arrived: a lone message is written at once, and a flood in few writes.
         # A member takes one at a time, since its group can take back only what it has not.
         most = 1 if self._in_group else _BATCH
+        is_sharded = subscriber._shard_count > 1
         while self._written != self._count and not self._is_stopping:
             if reader_has_left():
                 raise BrokenPipeError
@@ -132,7 +133,7 @@ class Printer:
                 self._is_at_end = True
                 return
             else:
-                lines = self._form.lines_of(batch, self._terminal)
+                lines = self._form.lines_of(batch, self._terminal, is_sharded)
                 if output:
                     self._write_in_pieces(output.write(lines, self._form.ending, batch))
                 else:
@@ -171,13 +172,13 @@ def _unsubscribe(subscriber: rbmq.Subscriber, patterns: list[str]) -> None:
             subscriber.unsubscribe(pattern)
 
 
-def _payloads(batch: list[rbmq.Message], terminal: bool) -> list[bytes]:
+def _payloads(batch: list[rbmq.Message], terminal: bool, is_sharded: bool) -> list[bytes]:
     payloads = [message.data for message in batch]
     return list(map(printable_bytes, payloads)) if terminal else payloads
 
 
-def _objects(batch: list[rbmq.Message], terminal: bool) -> list[bytes]:
-    lines = [msgspec.json.encode(object_of(message)) for message in batch]
+def _objects(batch: list[rbmq.Message], terminal: bool, is_sharded: bool) -> list[bytes]:
+    lines = [msgspec.json.encode(object_of(message, is_sharded)) for message in batch]
     if terminal:
         return [printable_json(line.decode()).encode() for line in lines]
     return lines
