@@ -24,7 +24,7 @@ class LogOffsets(Admin):
 
         With `log`, it waits for the leader of no other log, and may leave the others out.
         """
-        extents: list[dict[str, Any]] = self._fetch(Query("extents", log))
+        extents: list[dict[str, Any]] = self._fetch(Query("extents", log), self._timeout)[1]
         return extents
 
 

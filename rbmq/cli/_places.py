@@ -5,19 +5,19 @@ from datetime import datetime
 
 import typer
 
-from rbmq._client.reading import End, Start
+from rbmq._client.reading import Ends, Starts
 from rocketnet._core import quote
 
 _OFFSET_OF_A_SHARD = re.compile(r"\s*(\d{1,19})\s*=\s*(\d{1,19})\s*")
 
 
-def parse_start(typed: str, option: str) -> Start:
+def parse_start(typed: str, option: str) -> Starts:
     if typed.strip().lower() == "earliest":
         return "earliest"
     return parse_place(typed, option, "earliest, latest")
 
 
-def parse_place(typed: str, option: str, words: str) -> End:
+def parse_place(typed: str, option: str, words: str) -> Ends:
     text = typed.strip().upper()
     if text == "LATEST":
         return "latest"

@@ -220,8 +220,8 @@ def test_offsets_of_version_1_are_read_and_later_ones_refused(events, follow):
     end = reader.latestOffset(saved, ReadMaxRows(2))
     assert end == saved | {"offset": 4, "began": 2, "epoch": end["epoch"]}
     assert offsets(reader, reader.partitions(saved, end)) == [2, 3]
-    with pytest.raises(rbmq.LogError, match="not of version 1"):
-        reader.latestOffset(saved | {"version": 2}, ReadAllAvailable())
+    with pytest.raises(rbmq.LogError, match="not of version 1 or 2"):
+        reader.latestOffset(saved | {"version": 3}, ReadAllAvailable())
 
 
 def test_a_log_that_has_become_shorter_is_data_loss(events, follow):

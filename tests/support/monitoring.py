@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import socket
+import subprocess
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -43,7 +44,36 @@ def series_of(text):
     return metrics
 
 
+def promtool(*arguments, text):
+    done = subprocess.run(
+        ["promtool", "check", *arguments], input=text, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 def scrape(address):
     status, text = get(address, "/metrics")
     assert status == 200, text
     return series_of(text)
+
+
+def ailing_cluster():
+    """What `stats()["cluster"]` would be with a shard in each state, and with awkward names."""
+    a, b, dead = "aaaaaaa1", "aaaaaaa2", "c\x1b[2J[b]"
+    brokers = [(a, "a:1", True), (b, "b:1", True), (dead, "c\n:1", False)]
+    shards = [
+        ("odd\x1b", 0, 1, a, [a], [a]),
+        ("t", 0, 1, a, [a, b], [a, b]),
+        ("t", 1, 1, a, [a, b, dead], [a, b, dead]),
+        ("t", 2, 1, a, [a, b, dead], [a, dead]),
+        ("t", 3, 1, dead, [dead, b], [dead, b]),
+    ]
+    of_a_shard = ("log", "shard", "epoch", "leader", "copies", "in_sync")
+    return {
+        "brokers": [dict(zip(("id", "address", "alive"), each, strict=True)) for each in brokers],
+        "shards": [dict(zip(of_a_shard, each, strict=True)) for each in shards],
+        "id": a,
+        "etcd_reachable": False,
+        "bytes_fed": 700,
+        "messages_crossed": 9,
+    }

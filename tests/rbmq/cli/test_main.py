@@ -28,6 +28,8 @@ pytestmark = pytest.mark.tcp_only
         "queue redrive",
         "queue purge",
         "queue delete",
+        "cluster status",
+        "cluster remove",
     ],
 )
 def test_every_subcommand_has_help_and_takes_a_config(run, subcommand):

@@ -26,7 +26,7 @@ from rbmq.broker._monitoring.pages import Monitor
 from tests.support.brokers import SMALL_BUFFER, Embedded, expect_numbered, publish_until_held
 from tests.support.children import pause, say
 from tests.support.logs import config_with_logs, flush_each
-from tests.support.monitoring import AWKWARD_NAMES, dial, get, scrape, series_of
+from tests.support.monitoring import AWKWARD_NAMES, dial, get, promtool, scrape, series_of
 from tests.support.resources import holdings, leaks, resident_bytes, wake_ups
 from tests.support.snippets import ROOT
 from tests.support.waiting import BRIEF, WAIT, background, until
@@ -47,13 +47,6 @@ UNANSWERED = (503, "the control plane has not answered for 2 s\n")
 @pytest.fixture
 def monitored(make_config):
     return make_config(broker={"metrics": ANY_PORT})
-
-
-def promtool(*arguments, text):
-    done = subprocess.run(
-        ["promtool", "check", *arguments], input=text, capture_output=True, text=True, check=False
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def health(address):
@@ -180,7 +173,8 @@ def test_awkward_equal_and_missing_names_pass_promtool_and_the_manual_has_each_m
     names = {name for (name,) in metrics["rbmq_subscriber_backlog_bytes"]}
     assert {'say "hi" \\', r"two\nlines", r"\x1b[2J", "日本語", "twin", "(unnamed)"} <= names
     documented = set(re.findall(r"\brbmq_\w+", MANUAL.read_text(encoding="utf-8")))
-    assert documented == {name for name in metrics if name.startswith("rbmq_")}
+    of_a_lone_broker = {name for name in documented if not name.startswith("rbmq_cluster_")}
+    assert of_a_lone_broker == {name for name in metrics if name.startswith("rbmq_")}
 
 
 def test_the_alert_rules_of_the_manual_pass_promtool(tmp_path):
