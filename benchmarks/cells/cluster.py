@@ -52,7 +52,8 @@ class Replicated(Durable):
             entry = {"leader": [leader], "follower": followers, "outsider": outsiders}[self.through]
             # Of the followers, the one that only follows.
             watched = {"leader": leader, "follower": followers[1]}
-            watched |= {"forwarder": each for each in outsiders}
+            if outsiders:
+                watched["forwarder"] = outsiders[0]
             before = {role: _cpu_of(member) for role, member in watched.items()}
             job = partial(self._flood, partial(append, system), entry[0].address, seconds)
             sent, took = in_worker("publisher", system, job, seconds)

@@ -25,7 +25,12 @@ def start_stream(
     reader = spark.readStream.option("maxFilesPerTrigger", 2)
     flights = reader.csv(str(folder), source.SCHEMA, header=True)
     writer = RBMQWriter(
-        address, header_columns=source.HEADER_COLUMNS, exactly_once=exactly_once, name="spark", config=config, token=TOKEN
+        address,
+        header_columns=source.HEADER_COLUMNS,
+        exactly_once=exactly_once,
+        name="spark",
+        config=config,
+        token=TOKEN,
     )
     return (
         source.with_topics(flights)

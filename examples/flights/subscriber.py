@@ -56,7 +56,12 @@ def logged_flights(
 ) -> Iterator[rbmq.Message]:
     """Those in the log. An announcement would end only one shard, so this is told of the end."""
     reader = partial(
-        rbmq.Subscriber, address, subscription.pattern, log=LOG, name=subscription.name, config=config
+        rbmq.Subscriber,
+        address,
+        subscription.pattern,
+        log=LOG,
+        name=subscription.name,
+        config=config,
     )
     places = dict.fromkeys(range(SHARDS), 0)
     with reader(start=places) as subscriber:
@@ -64,8 +69,7 @@ def logged_flights(
         while not complete.is_set():
             with contextlib.suppress(TimeoutError):
                 for message in subscriber.receive_many(1000, timeout=0.1):
-                    assert message.shard is not None and message.offset is not None
-                    places[message.shard] = message.offset + 1
+                    places[message.shard or 0] = (message.offset or 0) + 1
                     yield message
     with reader(start=places, end="latest") as rest:
         yield from rest

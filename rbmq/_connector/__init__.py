@@ -9,7 +9,14 @@ from rbmq._wire.encoding import check_pattern, check_topic
 from rbmq._wire.history import History, went_back
 from rbmq._wire.protocol import check_name
 from rbmq._wire.token import Token, token_of
-from rocketnet._core import ConfigLike, UsageError, parse_address, portable, resolve_config
+from rocketnet._core import (
+    ConfigLike,
+    UsageError,
+    parse_address,
+    parse_addresses,
+    portable,
+    resolve_config,
+)
 
 __all__ = [
     "Committer",
@@ -31,6 +38,7 @@ __all__ = [
     "events_of",
     "id_of",
     "parse_address",
+    "parse_addresses",
     "portable",
     "resolve_config",
     "token_of",

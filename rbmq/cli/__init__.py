@@ -8,7 +8,19 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from rbmq._wire.errors import InvalidFilter, InvalidTopic
-from rbmq.cli import _bench, _broker, _cluster, _consumer, _doctor, _log, _pub, _queue, _request, _sub, _top
+from rbmq.cli import (
+    _bench,
+    _broker,
+    _cluster,
+    _consumer,
+    _doctor,
+    _log,
+    _pub,
+    _queue,
+    _request,
+    _sub,
+    _top,
+)
 from rbmq.cli._listing import print_lines
 from rbmq.cli._signals import unwind_on_sigterm
 from rbmq.cli._terminal import LogFormatter, fill_closed_streams, say

@@ -1,7 +1,6 @@
 """`rbmq cluster`"""
 
 import contextlib
-import os
 from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated, Any
@@ -107,9 +106,9 @@ def _print_brokers(brokers: list[dict[str, Any]], shards: list[ShardHealth]) -> 
 
 
 def _print_shards(brokers: list[dict[str, Any]], shards: list[ShardHealth]) -> None:
-    known = sorted(each["id"] for each in brokers)
-    shared = (len(os.path.commonprefix(known[at : at + 2])) for at in range(len(known) - 1))
-    length = max(_SHORTEST_ID, max(shared, default=0) + 1)
+    length = _SHORTEST_ID
+    while len({each["id"][:length] for each in brokers}) < len({each["id"] for each in brokers}):
+        length += 1
 
     def short(ids: Iterable[str | None]) -> str:
         return " ".join(id[:length] for id in ids if id) or "-"
@@ -117,7 +116,9 @@ def _print_shards(brokers: list[dict[str, Any]], shards: list[ShardHealth]) -> N
     rows = [
         [
             *map(str, (each.log, each.shard, each.epoch)),
-            *map(short, ([each.leader], each.in_sync, each.behind)),
+            short([each.leader]),
+            short(each.in_sync),
+            short(each.behind),
             each.state,
         ]
         for each in sorted(shards, key=lambda each: (each.log, each.shard))

@@ -9,7 +9,12 @@ import rbmq
 
 AddressOption = Annotated[
     str,
-    typer.Option("--address", metavar="HOST:PORT", envvar="RBMQ_ADDRESS", help="The broker, or several of a cluster, joined by commas."),
+    typer.Option(
+        "--address",
+        metavar="HOST:PORT",
+        envvar="RBMQ_ADDRESS",
+        help="The broker, or several of a cluster, joined by commas.",
+    ),
 ]
 ConfigOption = Annotated[
     str | None,

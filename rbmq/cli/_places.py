@@ -1,14 +1,29 @@
 """Places in a log, as they are typed."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 from datetime import datetime
 
 import typer
 
 from rbmq._client.reading import Ends, Starts
-from rocketnet._core import quote
+from rocketnet._core import UsageError, quote
 
 _OFFSET_OF_A_SHARD = re.compile(r"\s*(\d{1,19})\s*=\s*(\d{1,19})\s*")
+_ADVICE_FOR_PYTHON = re.compile(r"give (start|end) a dict of shard to offset, such as \{0: (\d+)\}")
+
+
+@contextlib.contextmanager
+def advice_as_typed() -> Iterator[None]:
+    """Only a subscriber that has connected can tell that a log needs offsets by shard."""
+    try:
+        yield
+    except UsageError as error:
+        text = _ADVICE_FOR_PYTHON.sub(r"give offsets by shard, such as --\1 0=\2,1=0", str(error))
+        if text == str(error):
+            raise
+        raise UsageError(text) from None
 
 
 def parse_start(typed: str, option: str) -> Starts:

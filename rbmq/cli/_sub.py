@@ -8,7 +8,7 @@ import typer
 import rbmq
 from rbmq._wire.protocol import OnSlow
 from rbmq.cli._options import ONE_TRY, AddressOption, ConfigOption, token
-from rbmq.cli._places import parse_place, parse_start
+from rbmq.cli._places import advice_as_typed, parse_place, parse_start
 from rbmq.cli._printer import JSON, LINES, RAW, Printer
 from rbmq.cli._signals import on_stop
 from rbmq.cli._terminal import say
@@ -112,23 +112,26 @@ def sub(
         commits=consumer is not None,
     )
     name = f"rbmq-sub-{os.getpid()}"
-    with rbmq.Subscriber(
-        address,
-        *patterns,
-        group=group,
-        where=where,
-        on_slow=on_slow,
-        log=log,
-        start=None if start is None else parse_start(start, "--start"),
-        end=None if end is None else parse_place(end, "--end", "latest"),
-        consumer=consumer,
-        # Without it, the reader of a log fails at a gap.
-        on_gap=printer.note_gap if log is None else None,
-        config=config,
-        token=token(),
-        timeout=ONE_TRY,
-        name=name,
-    ) as subscriber:
+    with (
+        advice_as_typed(),
+        rbmq.Subscriber(
+            address,
+            *patterns,
+            group=group,
+            where=where,
+            on_slow=on_slow,
+            log=log,
+            start=None if start is None else parse_start(start, "--start"),
+            end=None if end is None else parse_place(end, "--end", "latest"),
+            consumer=consumer,
+            # Without it, the reader of a log fails at a gap.
+            on_gap=printer.note_gap if log is None else None,
+            config=config,
+            token=token(),
+            timeout=ONE_TRY,
+            name=name,
+        ) as subscriber,
+    ):
         on_stop(lambda: printer.stop(subscriber, patterns if log is None else None))
         say("subscribed")
         printer.run(subscriber)

@@ -69,7 +69,9 @@ def test_a_message_that_is_lost_repeated_or_out_of_order_gives_no_figure():
 
 def test_the_report_sets_a_cluster_against_the_peer_a_lone_broker_and_the_clock():
     systems = [system for name in NAMES for system in systems_named(name, [])]
-    planned = {(s.name, cell.name) for cell, s, _ in suites.plan_of("cluster", systems, False, None)}
+    planned = {
+        (s.name, cell.name) for cell, s, _ in suites.plan_of("cluster", systems, False, None)
+    }
     runs = [
         Run("rbmq tcp", suites.DURABLE.name, {RATE: 400}),
         Run("rbmq tcp", suites.THROUGH_LEADER.name, {RATE: 200}),
@@ -87,7 +89,8 @@ def test_the_report_sets_a_cluster_against_the_peer_a_lone_broker_and_the_clock(
     assert {
         "| Three copies, 100 B, through the leader | TCP | ≥ 10 times the peer | 12.5 | yes |",
         "| Three copies, 100 B, through the follower | TCP | ≥ 10 times the peer | 6.25 | no |",
-        "| Three copies, 100 B, through the leader | TCP | ≥ 0.3 times a lone broker | 0.500 | yes |",
+        "| Three copies, 100 B, through the leader | TCP | ≥ 0.3 times a lone broker "
+        "| 0.500 | yes |",
         "| Pause after the leader's SIGKILL, through the leader | TCP | ≤ 5 s | 3.20 s | yes |",
         "| Pause after the leader's SIGTERM, through the follower | TCP | ≤ 0.5 s | 0.600 s | no |",
         "| 1,000 readers on a follower: the leader's bytes | TCP | ≤ 1.05 times one reader "

@@ -58,7 +58,10 @@ _OF_A_QUEUE = {
 _SHARDS: dict[str, tuple[str, Callable[[ShardHealth], bool]]] = {
     "shards": ("The log's shards.", lambda shard: True),
     "shards_without_leader": ("Shards that no broker leads.", lambda shard: not shard.leader),
-    "shards_under_replicated": ("Shards with a copy out of sync.", lambda shard: bool(shard.behind)),
+    "shards_under_replicated": (
+        "Shards with a copy out of sync.",
+        lambda shard: bool(shard.behind),
+    ),
     "shards_below_two_in_sync": (
         "Shards with too few copies in sync to commit.",
         lambda shard: shard.is_below_two,
@@ -181,7 +184,9 @@ def _cluster(cluster: _Entry) -> Iterator[Metric]:
     states = [(("alive",), alive), (("dead",), len(cluster["brokers"]) - alive)]
     yield _gauge("cluster_brokers", "The brokers of the cluster.", ["state"], states)
     yield GaugeMetricFamily(
-        "rbmq_cluster_etcd_reachable", "1 while this broker reaches etcd.", cluster["etcd_reachable"]
+        "rbmq_cluster_etcd_reachable",
+        "1 while this broker reaches etcd.",
+        cluster["etcd_reachable"],
     )
     shards = health_of(cluster)
     led = ("Shards that this broker leads.", lambda shard: shard.leader == cluster["id"])

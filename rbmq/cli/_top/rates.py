@@ -51,7 +51,9 @@ def _rates_of_log(before: dict[str, Entry], log: Entry, seconds: float) -> Entry
         appended += _rates(old, shard, ["next_offset"], seconds)["next_offset"]
         known = {each["name"]: each for each in groups_of(old)}
         for each in groups_of(shard):
-            for key, rate in _rates(known.get(each["name"], {}), each, _OF_A_GROUP, seconds).items():
+            for key, rate in _rates(
+                known.get(each["name"], {}), each, _OF_A_GROUP, seconds
+            ).items():
                 groups[each["name"]][key] += rate
     by_group = [{"name": name} | rates for name, rates in groups.items()]
     return {"id": log["id"], "next_offset": appended, "groups": by_group}

@@ -95,7 +95,9 @@ def _ailing(cluster: Entry, shards: list[ShardHealth]) -> Section:
         return Row([shard.log, *figures, remark], WARNING if shard.takes_messages else ALARM)
 
     ranked = sorted(shards, key=lambda each: (each.takes_messages, each.log, each.shard))
-    return Section(["SHARD OF", "shard", "in sync", "copies", "state"], len(ranked), map(row, ranked))
+    return Section(
+        ["SHARD OF", "shard", "in sync", "copies", "state"], len(ranked), map(row, ranked)
+    )
 
 
 def _publishers(publishers: list[Entry]) -> Section:

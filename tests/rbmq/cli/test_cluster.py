@@ -109,7 +109,11 @@ def test_a_cluster_is_shown_and_loses_and_removes_a_broker(run, start, make_clus
     leader.kill()
     until(lambda: json.loads(top.out_line())["address"] != leader.address)
     top.kill()
-    until(lambda: f"{leader.id} {leader.address} dead" in "\n".join(words(run("cluster", "status")[1])))
+    until(
+        lambda: (
+            f"{leader.id} {leader.address} dead" in "\n".join(words(run("cluster", "status")[1]))
+        )
+    )
     assert run("cluster", "status", "--check")[0] == 1
     assert f"{leader.id} is dead".encode() in run("top", "--count", "1", "--interval", "10ms")[1]
 

@@ -48,7 +48,7 @@ def test_the_list_has_the_shards_and_their_sums(run, add):
         ([*SUB, "--start", "0=1,0=2"], 2, "each shard once"),
         ([*SUB, "--end", "0=1,1"], 2, "as in 0=1500,1=1320"),
         ([*SUB, "--start", "2=0"], 2, "shards 0 to 1"),
-        ([*SUB, "--start", "0"], 2, "0=0"),
+        ([*SUB, "--start", "0"], 2, "such as --start 0=0,1=0"),
         (["cluster", "status"], 2, "in no cluster"),
     ],
 )

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.tcp_only
 
 
 def test_each_state_is_counted_and_the_manual_has_each_metric(mq):
-    text = exposition(mq.broker.stats() | {"cluster": ailing_cluster()}, []).decode()
+    text = exposition(mq.broker.stats() | {"logs": [], "cluster": ailing_cluster()}, []).decode()
     promtool("metrics", text=text)
     metrics = {name: each for name, each in series_of(text).items() if "_cluster_" in name}
     odd, t = (r"odd\x1b",), ("t",)
