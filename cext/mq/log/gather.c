@@ -10,32 +10,42 @@ struct gatherer {
     const struct rb_gathering *wanted;
     struct rb_map keys;
     struct rb_trie topics;
-    struct rb_fifo matches, chunk;
+    struct rb_fifo chunk;
     struct rb_draft draft;
 };
 
-static enum rb_status check(struct gatherer *gatherer, struct rb_bytes records)
+static enum rb_status check(struct rb_bytes records, struct rb_trie *topics, uint64_t max_payload,
+                            struct rb_fifo *matches)
 {
     struct rb_bytes last = {0};
     struct rb_record record;
     for (size_t done = 0; rb_record_read(records.data + done, records.size - done, &record);
          done += record.size) {
         /* It has come in under another limit, and the router would stop at it. */
-        if (record.payload.size > gatherer->wanted->max_payload)
+        if (record.payload.size > max_payload)
             return rb_fail(RB_STORAGE,
                            "a staged row has %zu bytes, and max_message_size is %" PRIu64
                            "; raise that under [broker], on every broker",
-                           record.payload.size, gatherer->wanted->max_payload);
+                           record.payload.size, max_payload);
         if (last.size && rb_bytes_equal(last, record.topic))
             continue;
-        rb_trie_match(&gatherer->topics, last = record.topic, &gatherer->matches);
-        if (!rb_fifo_size(&gatherer->matches))
+        rb_trie_match(topics, last = record.topic, matches);
+        if (!rb_fifo_size(matches))
             return rb_fail(RB_STORAGE,
                            "the log does not keep the topic '%.*s', and exactly once needs one "
                            "log that keeps all the topics of a batch",
                            (int)last.size, (const char *)last.data);
     }
     return RB_OK;
+}
+
+enum rb_status rb_check_staged(struct rb_bytes records, struct rb_trie *topics,
+                               uint64_t max_payload)
+{
+    struct rb_fifo matches = {0};
+    enum rb_status status = check(records, topics, max_payload, &matches);
+    rb_fifo_free(&matches);
+    return status;
 }
 
 static bool is_wanted(const struct gatherer *gatherer, const struct rb_batch_header *header)
@@ -58,7 +68,9 @@ static enum rb_status add_file(struct gatherer *gatherer, const struct rb_folder
     while (!status && walk.position < file.end && walk.offset < gatherer->wanted->until) {
         status = rb_walk_read(&walk, &gatherer->chunk);
         while (!status && rb_chunk_take(&gatherer->chunk, &batch))
-            if (is_wanted(gatherer, &batch.header) && !(status = check(gatherer, batch.records)))
+            if (is_wanted(gatherer, &batch.header) &&
+                !(status = rb_check_staged(batch.records, &gatherer->topics,
+                                           gatherer->wanted->max_payload)))
                 status =
                     rb_draft_add_uncommitted(&gatherer->draft, batch.records, batch.header.count);
     }
@@ -112,7 +124,6 @@ enum rb_status rb_gather(const char *path, const struct rb_gathering *gathering)
         rb_trie_remove(&gatherer.topics, &members[i]);
     free(members);
     rb_map_free(&gatherer.keys);
-    rb_fifo_free(&gatherer.matches);
     rb_fifo_free(&gatherer.chunk);
     rb_draft_clear(&gatherer.draft);
     free(folder.path);

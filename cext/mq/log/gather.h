@@ -17,6 +17,10 @@ struct rb_gathering {
     struct rb_mark mark;
 };
 
+/* Whether whole records may be committed to a log that keeps `topics`. It needs no lock. */
+enum rb_status rb_check_staged(struct rb_bytes records, struct rb_trie *topics,
+                               uint64_t max_payload);
+
 /* An entry, which waits for the disk. Makes a log with the records and the mark in the empty folder
  * `path`, and syncs it. After a failure the folder is for the caller to remove. */
 enum rb_status rb_gather(const char *path, const struct rb_gathering *gathering);
