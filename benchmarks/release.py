@@ -14,6 +14,7 @@ from typing import Annotated, Any
 
 import typer
 
+from benchmarks.disk import DEFAULT_DISK, scratch
 from rbmq._bench.cells import check_count, size_name
 from rbmq._bench.processes import RunFailed
 from rbmq._bench.table import print_table
@@ -23,17 +24,18 @@ _ROOT = Path(__file__).parents[1]
 _PROGRAMS = Path(__file__).with_name("release_programs.py")
 _SIZES = (32, 1 << 10, 512 << 10)
 _GROUP = 4
+_LOGGED_SIZE = 100
 
 
-def released_build() -> Path:
+def released_build(commit: str = RELEASE) -> Path:
     """A folder with the release's packages, built once from this repository's history."""
-    built = _ROOT / "build" / "released" / f"{RELEASE}-{sysconfig.get_config_var('SOABI')}"
+    built = _ROOT / "build" / "released" / f"{commit}-{sysconfig.get_config_var('SOABI')}"
     if built.exists():
         return built
     built.parent.mkdir(parents=True, exist_ok=True)
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=_ROOT, capture_output=True)
+    archive = subprocess.run(["git", "archive", commit], cwd=_ROOT, capture_output=True)
     if archive.returncode:
-        raise RunFailed(f"this clone lacks {RELEASE}; run `git fetch --unshallow`")
+        raise RunFailed(f"this clone lacks {commit}; run `git fetch --unshallow`")
     with tempfile.TemporaryDirectory(dir=built.parent) as source:
         subprocess.run(["tar", "-x"], input=archive.stdout, cwd=source, check=True)
         build = [sys.executable, "setup.py", "-q", "build", "--build-lib", "packages"]
@@ -41,6 +43,17 @@ def released_build() -> Path:
         subprocess.run(build, cwd=source, check=True, env=os.environ | {"PYTHONPATH": ""})
         Path(source, "packages").rename(built)
     return built
+
+
+def _hash_of(revision: str) -> str:
+    """A build is kept under its commit's hash, since a branch moves on."""
+    command = ["git", "rev-parse", "--short=7", "--verify", "--end-of-options"]
+    found = subprocess.run(
+        [*command, f"{revision}^{{commit}}"], cwd=_ROOT, capture_output=True, text=True
+    )
+    if found.returncode:
+        raise typer.BadParameter(f"this clone has no commit {revision!r}", param_hint="--against")
+    return found.stdout.strip()
 
 
 class _Run(contextlib.ExitStack):
@@ -74,6 +87,9 @@ def _rate(run: _Run, address: str, size: int, members: int, seconds: float) -> f
 
 def _measure(home: Path, config: Path, cell: tuple[int, int] | str, seconds: float) -> float:
     with _Run(home, config) as run:
+        if cell == "append":
+            address = next(run.start("broker", str(run.enter_context(scratch(DEFAULT_DISK)))))
+            return float(next(run.start("append", address, _LOGGED_SIZE, seconds)))
         address = next(run.start("broker"))
         if isinstance(cell, tuple):
             return _rate(run, address, *cell, seconds)
@@ -82,6 +98,8 @@ def _measure(home: Path, config: Path, cell: tuple[int, int] | str, seconds: flo
 
 
 def _name_of(cell: tuple[int, int] | str) -> str:
+    if cell == "append":
+        return f"{size_name(_LOGGED_SIZE)} into a log: messages/s"
     if isinstance(cell, str):
         return f"{'Round trip' if cell == 'ping' else 'Request'}, median µs"
     size, members = cell
@@ -93,11 +111,15 @@ def main(
     rounds: Annotated[int, typer.Option(min=1, help="Runs of each build for each row.")] = 7,
     seconds: Annotated[float, typer.Option(min=0, help="How long a run lasts.")] = 1.0,
     only: Annotated[str, typer.Option(help="Measure the rows whose names have this.")] = "",
+    against: Annotated[
+        str | None, typer.Option(metavar="COMMIT", help="Build this in place of the last release.")
+    ] = None,
 ) -> None:
     """Measure both builds in turn. A ratio is the median over pairs of runs that were adjacent."""
-    homes = [released_build(), _ROOT]
+    commit = _hash_of(against) if against else RELEASE
+    homes = [released_build(commit), _ROOT]
     floods = [(size, members) for members in (0, _GROUP) for size in _SIZES]
-    cells: list[tuple[int, int] | str] = [*floods, "ping", "ask"]
+    cells: list[tuple[int, int] | str] = [*floods, "append", "ping", "ask"]
     rows = []
     for cell in (each for each in cells if only in _name_of(each)):
         runs: dict[Path, list[float]] = {home: [] for home in homes}
@@ -108,7 +130,7 @@ def main(
         medians = [f"{statistics.median(each):,.1f}" for each in runs.values()]
         spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
         rows.append([_name_of(cell), *medians, f"{statistics.median(ratios):.2f}", spread])
-    print_table(["", RELEASE, "This checkout", "Ratio", "Range"], rows)
+    print_table(["", commit, "This checkout", "Ratio", "Range"], rows)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import signal
 import statistics
 import sys
@@ -25,8 +26,13 @@ def _say_ready() -> None:
     _say(str(Path(rbmq.__file__).parents[1]))
 
 
-def broker() -> None:
-    with rbmq.Broker("127.0.0.1:0") as serving:
+def broker(data_dir: str | None = None) -> None:
+    config = rbmq.Config.load(os.environ["ROCKETBUFS_CONFIG"])
+    if data_dir:
+        config = config.replace(
+            broker={"data_dir": data_dir, "logs": {"kept": {"topics": ["data"]}}}
+        )
+    with rbmq.Broker("127.0.0.1:0", config=config) as serving:
         _say_ready()
         _say(serving.address)
         signal.pause()
@@ -45,6 +51,19 @@ def flood(address: str, size: int, seconds: float) -> None:
         while True:  # Each member of a group has to get an end.
             publisher.publish_many("data", [b""] * 4)
             time.sleep(0.001)
+
+
+def append(address: str, size: int, seconds: float) -> None:
+    payload, sent = bytes(size), 0
+    with rbmq.Publisher(address) as publisher:
+        _say_ready()
+        start = time.monotonic()
+        while not sent or time.monotonic() < start + seconds:
+            for _ in repeat(None, 1000):
+                publisher.publish("data", payload)
+            sent += 1000
+        publisher.flush()
+        _say(sent / (time.monotonic() - start))
 
 
 def count(address: str, size: int, group: str | None) -> None:

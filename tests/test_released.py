@@ -417,5 +417,5 @@ def test_a_released_broker_cannot_resume_a_subscriber_so_that_is_told_of_a_gap(
 def test_the_benchmark_measures_both_builds(released, config, capsys):
     release.main(config, rounds=1, seconds=0.05)
     rows = capsys.readouterr().out.splitlines()[2:]
-    assert len(rows) == 8
+    assert len(rows) == 9
     assert all(float(row.split()[-4]) > 0 for row in rows)
