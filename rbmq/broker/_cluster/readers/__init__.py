@@ -1,0 +1,1 @@
+"""Lets any broker serve any reader, consumer or worker of a log."""
