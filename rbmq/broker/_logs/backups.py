@@ -9,16 +9,17 @@ import errno
 import logging
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 from rbmq._wire.errors import LogError
 from rbmq._wire.files import explained
 from rbmq._wire.pieces import PIECE_SIZE, STREAM_SIZE, Heading
 from rbmq.broker._logs.catalogue import Catalogue
 from rbmq.broker._logs.disk import DataDir
+from rbmq.broker._logs.kept_log import KeptLog
 from rbmq.broker._logs.stages import Stages
 from rocketbufs import Closed, ConnectionLost
 from rocketbufs._streams import Writer
@@ -31,17 +32,38 @@ _Files: TypeAlias = dict[Path, list[tuple[int, int]]]
 """For the folders of some logs, what `Log.files` has said."""
 
 
-class _Snapshot:
-    """Every call waits for the disk."""
+class Source(Protocol):
+    """What a backup is sent from. Both calls may wait."""
+
+    def send(self, writer: Writer) -> None: ...
+
+    def remove(self) -> None: ...
+
+
+class Snapshot:
+    """The calls that are not `async` wait for the disk."""
 
     def __init__(self, disk: DataDir) -> None:
         self.folder = disk.trash_in(disk.logs)
-        self._data_dir = disk.logs.parent
+        self._disk, self._data_dir = disk, disk.logs.parent
         self._sizes: dict[Path, int] = {}
         """Of the .log files. The newest of a log goes on growing."""
 
     def place_of(self, original: Path) -> Path:
         return self.folder / original.relative_to(self._data_dir)
+
+    async def take_places(self, logs: Sequence[KeptLog]) -> None:
+        """The logs are to stay pinned until `take_messages` has returned."""
+        await self._disk.wait_for(partial(self.make_folders, [each.folder for each in logs]))
+        for each in logs:
+            try:
+                await each.copy_places_to(self.place_of(each.folder))
+            except LogError as error:
+                raise LogError(f"cannot take a snapshot on the broker's disk: {error}") from None
+
+    async def take_messages(self, logs: Sequence[KeptLog]) -> None:
+        files = {each.folder: each.log.files() for each in logs}
+        await self._disk.wait_for(partial(self.add_logs, files))
 
     def make_folders(self, originals: list[Path]) -> None:
         self.folder.mkdir(exist_ok=True)
@@ -102,59 +124,65 @@ class _Snapshot:
         return place
 
 
-class Backups:
-    """`start` runs on the loop."""
+class Senders:
+    """The backups that are on their way. `start` runs on the loop."""
 
-    def __init__(self, disk: DataDir, catalogue: Catalogue, stages: Stages) -> None:
-        self._disk, self._catalogue, self._stages = disk, catalogue, stages
-        self._running: set[_Snapshot] = set()
+    def __init__(self, disk: DataDir) -> None:
+        self._disk = disk
+        self._running: set[Source] = set()
 
-    async def start(self, link: Link, bid: int) -> None:
-        """Returns once it has the snapshot, which a thread then sends."""
+    async def start(
+        self, link: Link, bid: int, source: Source, prepare: Callable[[], Awaitable[None]]
+    ) -> None:
+        """Returns once `prepare` has, and a thread then sends the source."""
         if len(self._running) >= _MOST_AT_ONCE:
             raise LogError(f"the broker is sending {_MOST_AT_ONCE} backups already; try later")
-        writer, snapshot = Writer(link, bid, STREAM_SIZE, False), _Snapshot(self._disk)
-        self._running.add(snapshot)
+        writer = Writer(link, bid, STREAM_SIZE, False)
+        self._running.add(source)
         try:
             with explained("take a snapshot on the broker's disk"):
-                await self._take(snapshot)
-            self._disk.start(partial(self._send, snapshot, writer))
+                await prepare()
+            self._disk.start(partial(self._send, source, writer))
         except BaseException:
-            self._running.discard(snapshot)
-            self._disk.start(snapshot.remove)
+            self._running.discard(source)
+            self._disk.start(source.remove)
             raise
 
-    async def _take(self, snapshot: _Snapshot) -> None:
-        """All places come before all messages, so that none is past the end of its log.
-
-        The copy then also has whatever a reader published, in any log, before it moved on.
-        """
-        wait_for = self._disk.wait_for
-        async with self._catalogue.pinned() as logs:
-            await wait_for(partial(snapshot.make_folders, [each.folder for each in logs]))
-            for each in logs:
-                try:
-                    await each.copy_places_to(snapshot.place_of(each.folder))
-                except LogError as error:
-                    raise LogError(
-                        f"cannot take a snapshot on the broker's disk: {error}"
-                    ) from None
-            # Before the logs, so that a stage which is gone has been appended to its log.
-            stages = {folder: log.files() for folder, log in self._stages.logs().items()}
-            await wait_for(partial(snapshot.add_stages, stages))
-            files = {each.folder: each.log.files() for each in logs}
-            await wait_for(partial(snapshot.add_logs, files))
-
-    def _send(self, snapshot: _Snapshot, writer: Writer) -> None:
+    def _send(self, source: Source, writer: Writer) -> None:
         last = Heading()
         try:
             with explained("read the broker's data"):
-                snapshot.send(writer)
+                source.send(writer)
         except (Closed, ConnectionLost, LogError) as error:
             _log.warning("a backup has broken off: %s", error)
             last.error = str(error)
         finally:
-            snapshot.remove()
-            self._running.discard(snapshot)
+            source.remove()
+            self._running.discard(source)
         with contextlib.suppress(Closed, ConnectionLost):
             writer.write(last.encode())
+
+
+class Backups:
+    """Those of a lone broker. `start` runs on the loop."""
+
+    def __init__(self, disk: DataDir, catalogue: Catalogue, stages: Stages) -> None:
+        self._disk, self._catalogue, self._stages = disk, catalogue, stages
+        self._senders = Senders(disk)
+
+    async def start(self, link: Link, bid: int) -> None:
+        """Returns once it has the snapshot."""
+        snapshot = Snapshot(self._disk)
+        await self._senders.start(link, bid, snapshot, partial(self._take, snapshot))
+
+    async def _take(self, snapshot: Snapshot) -> None:
+        """All places come before all messages, so that none is past the end of its log.
+
+        The copy then also has whatever a reader published, in any log, before it moved on.
+        """
+        async with self._catalogue.pinned() as logs:
+            await snapshot.take_places(logs)
+            # Before the logs, so that a stage which is gone has been appended to its log.
+            stages = {folder: log.files() for folder, log in self._stages.logs().items()}
+            await self._disk.wait_for(partial(snapshot.add_stages, stages))
+            await snapshot.take_messages(logs)

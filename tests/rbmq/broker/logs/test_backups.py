@@ -16,7 +16,7 @@ import pytest
 import rbmq
 from rbmq._client import backup
 from rbmq._wire.pieces import Heading
-from rbmq.broker._logs.backups import _Snapshot
+from rbmq.broker._logs.backups import Snapshot
 from tests.support.children import pause, say
 from tests.support.jobs import finish, number_of, queue_jobs
 from tests.support.logs import Logged, config_with_logs, contents, flush_each
@@ -117,7 +117,7 @@ def test_a_backup_that_is_slow_holds_nothing_up_and_loses_nothing_to_what_is_rem
 def test_no_file_goes_between_the_copy_of_the_places_and_that_of_the_messages(
     mq, folder, restore, monkeypatch
 ):
-    reader, add_stages = mq.reader(consumer="c"), _Snapshot.add_stages
+    reader, add_stages = mq.reader(consumer="c"), Snapshot.add_stages
 
     def move_on_first(*arguments):
         reader.commit(MESSAGES - 1)
@@ -125,7 +125,7 @@ def test_no_file_goes_between_the_copy_of_the_places_and_that_of_the_messages(
         add_stages(*arguments)
 
     mq.admin().update_log("t", until_done=True)
-    monkeypatch.setattr(_Snapshot, "add_stages", move_on_first)
+    monkeypatch.setattr(Snapshot, "add_stages", move_on_first)
     mq.admin().backup(folder)
     until(lambda: mq.entry()["first_offset"] > 0)
     assert restore(folder).reader(consumer="c").receive(WAIT).offset == 0
@@ -391,7 +391,7 @@ def test_a_name_that_could_leave_the_folder_is_refused(make_logged, folder, monk
     def send(_, writer):
         writer.write(Heading(name.format(folder.parent), 1).encode() + b"x")
 
-    monkeypatch.setattr(_Snapshot, "send", send)
+    monkeypatch.setattr(Snapshot, "send", send)
     with pytest.raises(rbmq.LogError, match="which no data directory can have"):
         make_logged().admin().backup(folder)
     assert list(folder.parent.iterdir()) == []
@@ -401,15 +401,15 @@ def test_a_name_that_could_leave_the_folder_is_refused(make_logged, folder, monk
 @pytest.mark.parametrize("heading", [b"", b"[]", b'{"size":-1}', b'{"path":"\xff"}'])
 def test_a_malformed_stream_is_refused(make_logged, folder, monkeypatch, heading):
     data = len(heading).to_bytes(2, "little") + heading
-    monkeypatch.setattr(_Snapshot, "send", lambda _, writer: writer.write(data))
+    monkeypatch.setattr(Snapshot, "send", lambda _, writer: writer.write(data))
     with pytest.raises(rbmq.LogError, match="malformed backup"):
         make_logged().admin().backup(folder)
 
 
 @tcp_only
 def test_a_backup_times_out_when_the_broker_stands_still(mq, folder, monkeypatch, data_dir):
-    go_on, send = threading.Event(), _Snapshot.send
-    monkeypatch.setattr(_Snapshot, "send", lambda *both: go_on.wait(WAIT) and send(*both))
+    go_on, send = threading.Event(), Snapshot.send
+    monkeypatch.setattr(Snapshot, "send", lambda *both: go_on.wait(WAIT) and send(*both))
     admin = mq.admin()
     admin._timeout = BRIEF
     with pytest.raises(TimeoutError):
