@@ -135,7 +135,7 @@ class Node:
         self._routes = Routes(context, clients)
         self._replicas = replicas = Replicas(context)
         self.logs = logs = ClusterLogs(context, replicas, self._routes, self._configured)
-        self.readers = Readers(router, dispatcher, peers, directory, replicas, adopt)
+        self.readers = Readers(dispatcher, peers, directory, replicas, adopt)
         self.backups = ClusterBackups(disk, peers, directory, replicas)
         self.stages = Staging(
             config, router, dispatcher, disk, inlets, peers, directory, replicas, logs

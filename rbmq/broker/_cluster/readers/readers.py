@@ -125,19 +125,16 @@ class Readers:
     # Away from the leader
 
     async def _serve(self, visit: _Visit, request: AnyRequest) -> Ok | None:
-        try:
-            if visit.copy and isinstance(request, Commit):
-                await self._commit(visit, request)
-                return None
-            if visit.copy and isinstance(request, Read) and not _needs_leader(visit, request):
-                return await self._read(visit, visit.copy, request)
-            if visit.is_reading:
-                raise UsageError("the reader of a log cannot become a worker")
-            return await (visit.relay or await self._start_relay(visit)).call(request)
-        except ConnectionLost as error:
-            # So that it asks again on its next connection, and its program sees no error.
-            visit.client.link.close(str(error))
-            raise
+        if visit.copy and isinstance(request, Commit):
+            if visit.consumers is None:
+                raise LogError("only a named consumer commits")
+            await visit.consumers.commit(visit.client, request)
+            return None
+        if visit.copy and isinstance(request, Read) and not _needs_leader(visit, request):
+            return await self._read(visit, visit.copy, request)
+        if visit.is_reading:
+            raise UsageError("the reader of a log cannot become a worker")
+        return await (visit.relay or await self._start_relay(visit)).call(request)
 
     async def _read(self, visit: _Visit, copy: ShownLog, request: Read) -> Ok:
         client = visit.client
@@ -155,11 +152,6 @@ class Readers:
         visit.is_reading = True
         visit.consumers.note_started(client, answered.place)
         return answer
-
-    async def _commit(self, visit: _Visit, request: Commit) -> None:
-        if visit.consumers is None:
-            raise LogError("only a named consumer commits")
-        await visit.consumers.commit(visit.client, request)
 
     async def _catch_up(self, copy: ShownLog, request: Read) -> None:
         """If what the request means depends on where the log ends."""
