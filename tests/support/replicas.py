@@ -50,7 +50,9 @@ def folder_of(broker, log="t"):
 def stored(broker, log="t"):
     """The numbers in a broker's files, or None if they are changing."""
     try:
-        batches = [batch for path in files_of(folder_of(broker, log)) for batch in parse(path).batches]
+        batches = [
+            batch for path in files_of(folder_of(broker, log)) for batch in parse(path).batches
+        ]
     except (AssertionError, OSError, ValueError):
         return None
     return [number_of(record.data) for batch in batches for record in batch.records]
@@ -64,7 +66,9 @@ def await_stored(brokers, numbers, log="t"):
 def in_sync(broker, log="t"):
     """As that broker sees it."""
     with rbmq.Admin(broker.address, config=broker.config, timeout=WAIT) as admin:
-        return set(next(each for each in admin.cluster()["shards"] if each["log"] == log)["in_sync"])
+        return set(
+            next(each for each in admin.cluster()["shards"] if each["log"] == log)["in_sync"]
+        )
 
 
 def flip_bit(path, position):

@@ -189,28 +189,6 @@ static enum rb_status serve_appends(struct rb_log *log)
 
 /* ---- Commits ---- */
 
-static enum rb_status check_topics(struct rb_trie *topics, struct rb_bytes records)
-{
-    struct rb_fifo matches = {0};
-    struct rb_bytes last = {0};
-    struct rb_record record;
-    enum rb_status status = RB_OK;
-    for (size_t done = 0;
-         !status && rb_record_read(records.data + done, records.size - done, &record);
-         done += record.size) {
-        if (last.size && rb_bytes_equal(last, record.topic))
-            continue;
-        rb_trie_match(topics, last = record.topic, &matches);
-        if (!rb_fifo_size(&matches))
-            status = rb_fail(RB_STORAGE,
-                             "the log does not keep the topic '%.*s', and exactly once needs one "
-                             "log that keeps all the topics of a batch",
-                             (int)last.size, (const char *)last.data);
-    }
-    rb_fifo_free(&matches);
-    return status;
-}
-
 static enum rb_status add_file(struct rb_log *log, struct rb_commit *commit,
                                const struct rb_folder *folder, struct rb_file file)
 {
@@ -221,7 +199,7 @@ static enum rb_status add_file(struct rb_log *log, struct rb_commit *commit,
     while (!status && walk.position < file.end) {
         status = rb_walk_read(&walk, &chunk);
         while (!status && rb_chunk_take(&chunk, &batch))
-            if (!(status = check_topics(&commit->topics, batch.records)))
+            if (!(status = rb_check_staged(batch.records, &commit->topics, UINT64_MAX)))
                 status = rb_draft_add_uncommitted(&log->draft, batch.records, batch.header.count);
     }
     rb_walk_close(&walk);

@@ -103,11 +103,11 @@ class Directory:
         self.membership.present.on_change(for_all)
         self.membership.members.on_change(for_all)
 
-    async def swap(self, key: Key, entry: ShardEntry) -> bool:
-        """If the shard's entry is still as the mirror shows it."""
-        path = path_of(*key)
-        return await self.registry.swap(
-            [self.shards.unchanged(path)], [self.shards.put(path, entry)]
+    async def swap(self, key: Key, before: ShardEntry, after: ShardEntry) -> bool:
+        """False if the shard's entry is no longer `before`."""
+        path, shards = path_of(*key), self.shards
+        return shards.get(path) == before and await self.registry.swap(
+            [shards.unchanged(path)], [shards.put(path, after)]
         )
 
     def is_removed(self, broker: str) -> bool:

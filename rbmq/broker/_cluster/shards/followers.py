@@ -125,7 +125,7 @@ class Followers:
         needed = max(entry.needed, min(2, wanted, len(in_sync)))
         self._proposed.update(joined)
         after = replace(entry, in_sync=tuple(in_sync), needed=needed)
-        if await self._context.directory.swap(self._copy.key, after):
+        if await self._context.directory.swap(self._copy.key, entry, after):
             for id in set(entry.in_sync) - set(in_sync):
                 _log.warning(
                     "the broker %s is out of sync with %r", id, self._copy.place.folder.name

@@ -176,6 +176,6 @@ async def resign(context: Context, copy: Copy, epoch: int, reason: str) -> None:
         _log.warning("giving up the lead of %r: %s", copy.place.folder.name, reason)
     while (entry := context.directory.shard(*copy.key)) and entry.epoch == epoch and entry.leader:
         try:
-            await context.directory.swap(copy.key, replace(entry, leader=None, session=None))
+            await context.directory.swap(copy.key, entry, replace(entry, leader=None, session=None))
         except ConnectionLost:
             await asyncio.sleep(_LOOK_EVERY)

@@ -146,8 +146,7 @@ class Planner:
     async def _plan(self) -> None:
         layout = Layout(self._directory)
         for key, entry in layout.changes():
-            if self._directory.shard(*key) == layout.entries[key]:
-                await self._directory.swap(key, entry)
+            await self._directory.swap(key, layout.entries[key], entry)
         in_use = {id for entry in self._directory.shards.values() for id in entry.copies}
         for id in set(self._membership.members) - in_use:
             if self._directory.is_removed(id):
