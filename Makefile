@@ -4,6 +4,7 @@
 BIN := .venv/bin
 SPARK35 := build/spark35
 NEWEST := build/newest
+NEWEST_ETCD := build/conda-etcd/bin
 PYTEST := -m pytest -q -n auto --durations=10
 C_FILES = $(shell find benchmarks cext tests -name '*.[ch]')
 # The compiled modules that this machine has built: those for TLS and RDMA are optional.
@@ -15,12 +16,13 @@ export PATH := $(CURDIR)/$(BIN):$(PATH):/usr/sbin
 # Container images often set this, and then every process that a test starts compiles the project.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo demo-video demo-market lint format bench soak fuzz clean
+.PHONY: help demo demo-cluster demo-video demo-market lint format bench soak fuzz clean
 .PHONY: test test-all test-slow test-sanitizers test-rdma test-spark35 test-newest
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo          stream a year of flights from Spark through RBMQ (takes CONFIG=file)'
+	@echo 'make demo-cluster  the same through a cluster of three brokers (CONFIG)'
 	@echo 'make demo-video    serve live video, and say where to watch (CONFIG, FILE=video, DURATION=s)'
 	@echo 'make demo-market   replay an exchange feed to subscribers, and price bars on Spark (CONFIG)'
 	@echo 'make test          run the linters and the quick tests, in a few minutes (WORKERS=n)'
@@ -36,6 +38,10 @@ help:
 demo:
 	@tools/setup demo
 	@$(BIN)/python -m examples.flights $${CONFIG:+--config="$$CONFIG"}
+
+demo-cluster:
+	@tools/setup cluster
+	@$(BIN)/python -m examples.flights --cluster $${CONFIG:+--config="$$CONFIG"}
 
 demo-video:
 	@tools/setup video
@@ -76,6 +82,11 @@ test-newest:
 	@$(NEWEST)/bin/python -V
 	ROCKETBUFS_TEST_EFFORT=0.3 $(NEWEST)/bin/python $(PYTEST) -m 'not slow' --transport=tcp \
 		tests/rocketnet tests/rocketbufs tests/rbmq
+	if [ -x $(NEWEST_ETCD)/etcd ]; then \
+		export PATH="$$PWD/$(NEWEST_ETCD):$$PATH" && etcd --version && \
+		$(NEWEST)/bin/python $(PYTEST) --transport=tcp $(addprefix tests/rbmq/broker/cluster/, \
+			test_registry.py test_membership.py test_joining.py); \
+	fi
 
 lint:
 	@tools/setup lint

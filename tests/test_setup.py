@@ -114,3 +114,15 @@ def test_bench_installs_rabbitmq_and_leaves_neither_it_nor_epmd_as_a_service(che
     said = with_apt(checkout, "bench")
     assert re.search(r"apt-get .* install .* rabbitmq-server", said)
     assert re.search(r"systemctl --quiet disable .*rabbitmq-server epmd.socket epmd.service", said)
+
+
+@pytest.mark.parametrize("target", ["test", "cluster"])
+def test_etcd_is_installed_and_not_left_as_a_service(checkout, target):
+    said = with_apt(checkout, target)
+    assert re.search(r"apt-get .* install .* etcd-server", said)
+    assert re.search(r"systemctl --quiet disable etcd\b(?!-)", said)
+
+
+def test_the_slow_tests_get_the_model_checker_and_the_tools_that_cut_networks(checkout):
+    said = with_apt(checkout, "slow")
+    assert re.search(r"apt-get .* install .* iproute2 .* nftables .* spin ", said)

@@ -21,10 +21,10 @@ def _endpoints(value: object) -> tuple[str, ...]:
 
 def _endpoint(value: object) -> str:
     """etcd's own tools write them as URLs, so those are taken too."""
-    if not isinstance(value, str):
+    if not isinstance(value, str) or not value.strip():
         raise ValueError(f'expected an address such as "127.0.0.1:2379", not {quote(value)}')
     scheme, _, rest = value.strip().removesuffix("/").rpartition("://")
-    if scheme not in ("", "http", "https"):
+    if (scheme := scheme.lower()) not in ("", "http", "https"):
         raise ValueError(f"unknown scheme in {quote(value)}; use http://, https:// or none")
     address = parse_address(rest)
     if not re.search(r":\d+$", rest):
