@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "mq/log/copies.h"
+#include "mq/log/gather.h"
 #include "mq/log/times.h"
 #include "mq/log/walk.h"
 

@@ -1,6 +1,5 @@
 """A leader stops, and another copy takes its place."""
 
-import itertools
 import signal
 import threading
 
@@ -37,11 +36,12 @@ class Traffic:
         return count
 
     def _publish(self, pub):
-        for number in itertools.count():
-            if self._stop.wait(0.002 * (number % 10 == 0)):
-                pub.flush(WAIT)
-                return number
-            pub.publish("t", numbered(number, SIZE))
+        count = 0
+        while not self._stop.wait(0.002 * (count % 10 == 0)):
+            pub.publish("t", numbered(count, SIZE))
+            count += 1
+        pub.flush(WAIT)
+        return count
 
     def _read(self):
         while True:

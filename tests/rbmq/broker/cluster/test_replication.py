@@ -78,7 +78,7 @@ def test_a_log_is_changed_and_deleted_on_every_broker(cluster):
     assert read(cluster) == [0, 2]
     third.delete_log("t")
     for reader in readers:
-        with pytest.raises(rbmq.LogError, match="deleted|no log"):
+        with pytest.raises(rbmq.LogError, match=r"deleted|no log"):
             reader.receive(timeout=WAIT)
     first.create_log("t", ["t"])
     append(cluster, [3])
