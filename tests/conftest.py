@@ -76,6 +76,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     for name, meaning in MARKERS.items():
         config.addinivalue_line("markers", f"{name}: {meaning}")
+    # Once a test has loaded gRPC, it would take part in every fork of the tests that follow.
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     if not config.option.listen_host:
         on_device = "rdma" in chosen_transports(config)
         config.option.listen_host = address_of_a_device() if on_device else own_loopback()

@@ -41,6 +41,8 @@ topics = ["flights.>", "gates.*"]
 max_age = "7d"
 max_size = "10GiB"
 until_done = true
+copies = 2
+shards = 4
 
 [broker.logs."orders.v2"]
 topics = "orders"
@@ -89,11 +91,13 @@ def test_a_file_sets_every_key(save):
                     "max_age": 604_800,
                     "max_size": 10 << 30,
                     "until_done": True,
+"copies": 2,
+"shards": 4,
                 },
             ),
             (
                 "orders.v2",
-                {"topics": ("orders",), "max_age": None, "max_size": None, "until_done": False},
+                {"topics": ("orders",), "max_age": None, "max_size": None, "until_done": False, "copies": None, "shards": 1},
             ),
         ),
     }
