@@ -12,7 +12,7 @@ from rbmq._connector import (
     ConfigLike,
     UsageError,
     check_topic,
-    parse_address,
+    parse_addresses,
     portable,
     resolve_config,
     token_of,
@@ -66,7 +66,7 @@ class RBMQWriter:
         if not isinstance(name, str | None):
             raise TypeError(f"name is a str, not {type(name).__name__}")
         # A mistake shows here, and not in the log of an executor once the stream has data.
-        parse_address(address)
+        parse_addresses(address)
         if topic is not None:
             check_topic(topic)
         self._topic, self._exactly_once = topic, exactly_once
