@@ -250,6 +250,7 @@ cdef extern from "mq/group.h" nogil:
     cdef struct rb_router_stats:
         rb_traffic incoming "in"
         rb_traffic outgoing "out"
+        rb_traffic crossed
         uint64_t unmatched
         uint64_t held
         uint64_t dropped
@@ -307,5 +308,36 @@ cdef extern from "mq/group.h" nogil:
     rb_status rb_outlet_read_log(rb_outlet *, rb_log *, rb_span)
     uint64_t rb_outlet_follow(rb_outlet *, uint64_t offset)
     void rb_outlet_stop_reading(rb_outlet *, const char *reason)
+    void rb_outlet_tell_absence(rb_outlet *)
     void rb_outlet_evict(rb_outlet *)
     void rb_outlet_destroy(rb_outlet *)
+
+
+cdef extern from "mq/peer.h" nogil:
+    enum:
+        RB_REPLY_TRUNK
+        RB_TRUNKS
+
+    cdef enum rb_peer_state:
+        RB_PEER_CUT_OFF
+        RB_PEER_OPEN
+        RB_PEER_PARTED
+
+    cdef struct rb_peer:
+        rb_notice notice
+
+    cdef struct rb_peer_stats:
+        uint64_t missed[2]
+        bint owes
+
+    rb_peer *rb_peer_create(rb_router *, rb_outlet **trunks, uint64_t max_payload)
+    void rb_peer_set_state(rb_peer *, rb_peer_state)
+    rb_interest *rb_peer_add_interest(
+        rb_peer *, rb_bytes, const void *filter, const rb_membership *, bint blocks
+    )
+    void rb_peer_set_blocks(rb_interest *, bint blocks)
+    void rb_peer_remove_interest(rb_interest *)
+    void rb_peer_set_requester(rb_peer *, uint64_t address, bint is_there)
+    rb_peer_stats rb_peer_read_stats(rb_peer *)
+    void rb_peer_destroy(rb_peer *)
+    void rb_inlet_make_trunk(rb_inlet *, uint32_t index, const rb_inlet *elder)

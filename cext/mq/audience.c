@@ -1,34 +1,15 @@
-#include "mq/audience.h"
+#include "mq/search.h"
 
-/* What makes one member of a group, or one cohort, a better choice than another. */
-enum rank {
-    DESERTED,
-    OVERFLOWS,
-    WORTH_WAITING_FOR,
-    HAS_ROOM,
-};
-
-/* The record that an audience is being found for. */
-struct search {
-    struct rb_router *router;
-    struct rb_reach reach;
-    uint64_t size;
-    bool needs_members;
-    const struct rb_group *only; /* or NULL for everybody */
-    const uint64_t *user;        /* or NULL for any */
-};
-
-static struct search start(struct rb_router *router, uint64_t size)
+static struct search start(struct rb_router *router, const struct rb_record *record)
 {
     router->stamp++;
     rb_fifo_clear(&router->audience);
     rb_fifo_clear(&router->choices);
-    return (struct search){router, {.in_line = UINT64_MAX, .copied = UINT64_MAX}, .size = size};
-}
-
-static void add_seat(struct search *search, struct rb_seat seat)
-{
-    *RB_PUSH(&search->router->audience, struct rb_seat) = seat;
+    rb_fifo_clear(&router->peers_met);
+    return (struct search){router,
+                           {.in_line = UINT64_MAX, .copied = UINT64_MAX},
+                           .size = record->size,
+                           .payload_size = record->payload.size};
 }
 
 static void wait_for(struct search *search, struct rb_outlet *holder)
@@ -84,42 +65,71 @@ static struct rb_outlet *best_member(const struct rb_cohort *cohort, uint64_t si
     return best;
 }
 
-static enum rank rank_of_cohort(const struct rb_cohort *cohort, uint64_t size)
+static enum rank rank_of_cohort(struct search *search, const struct rb_cohort *cohort)
 {
+    uint64_t size = search->size;
     enum rank rank;
+    if (cohort->peer)
+        return rb_rank_abroad(search, cohort);
     if (cohort->resuming && rb_cohort_fits(cohort, size))
         return HAS_ROOM;
     best_member(cohort, cohort->resuming ? 0 : size, &rank);
     return rank;
 }
 
-static bool is_better(const struct rb_cohort *one, const struct rb_cohort *other, uint64_t size)
+static bool is_better(struct search *search, const struct rb_cohort *one,
+                      const struct rb_cohort *other)
 {
-    enum rank rank = rank_of_cohort(one, size), others = rank_of_cohort(other, size);
+    enum rank rank = rank_of_cohort(search, one), others = rank_of_cohort(search, other);
     if (rank != others)
         return rank > others;
-    if (one->allowance.used != other->allowance.used)
+    if (!one->peer && !other->peer && one->allowance.used != other->allowance.used)
         return one->allowance.used < other->allowance.used;
     return one->served < other->served;
+}
+
+static bool is_eligible(struct search *search, const struct rb_cohort *cohort)
+{
+    const struct rb_group *group = cohort->group;
+    if ((search->only && group != search->only) || (search->user && *search->user != cohort->user))
+        return false;
+    if ((search->needs_appetite && !cohort->appetite) ||
+        (search->needs_naming && group->named != search->router->stamp))
+        return false;
+    if (cohort->peer)
+        return !rb_is_too_large(search, cohort->peer);
+    /* A deserted cohort collects only to keep the messages behind its backlog in order. */
+    return cohort->members.first || (!search->needs_members && cohort->parcels.first);
+}
+
+/* How many bytes one of two cohorts may get before the other has its turn. */
+static uint64_t turn_of(const struct search *search, const struct rb_cohort *one,
+                        const struct rb_cohort *other)
+{
+    if (!one->peer && !other->peer)
+        return 0;
+    if (!search->inlet)
+        return HANDED_RUN;
+    return one->draws && other->draws ? SHARED_RUN : 0;
 }
 
 static void consider(struct search *search, struct rb_cohort *cohort)
 {
     struct rb_router *router = search->router;
     struct rb_group *group = cohort->group;
-    /* A deserted cohort collects only to keep the messages behind its backlog in order. */
-    if (!cohort->members.first && (search->needs_members || !cohort->parcels.first))
+    if (!is_eligible(search, cohort)) {
+        if (cohort->peer && search->inlet && rb_is_too_large(search, cohort->peer))
+            rb_meet_peer(search, cohort->peer, cohort->interest.blocks); /* to miss it */
         return;
-    if ((search->only && group != search->only) || (search->user && *search->user != cohort->user))
-        return;
+    }
     if (group->stamp != router->stamp) {
         group->stamp = router->stamp;
         group->choice = cohort;
         *RB_PUSH(&router->choices, struct rb_group *) = group;
         return;
     }
-    search->reach.copied = 0; /* the next record may be for the other cohort */
-    if (is_better(cohort, group->choice, search->size))
+    search->reach.copied = rb_min(search->reach.copied, turn_of(search, cohort, group->choice));
+    if (is_better(search, cohort, group->choice))
         group->choice = cohort;
 }
 
@@ -150,6 +160,10 @@ static void seat_cohort(struct search *search, struct rb_cohort *cohort, bool ma
     bool is_direct =
         cohort->members.first && (!cohort->resuming || (may_overlap && has_overlap(cohort)));
     cohort->served = search->router->stamp;
+    if (cohort->peer) {
+        rb_seat_abroad(search, cohort);
+        return;
+    }
     if (!is_direct && rb_cohort_fits(cohort, search->size)) {
         search->reach.copied = rb_min(search->reach.copied, rb_cohort_room(cohort));
         add_seat(search, (struct rb_seat){.cohort = cohort, .way = RB_IN_BACKLOG});
@@ -173,7 +187,7 @@ static void seat_cohort(struct search *search, struct rb_cohort *cohort, bool ma
     else
         add_seat(search, (struct rb_seat){.outlet = member, .way = RB_OVERFLOW});
     if (rank == HAS_ROOM && member->terms.resumes)
-        add_seat(search, (struct rb_seat){member, cohort, RB_OWED});
+        add_seat(search, (struct rb_seat){member, cohort, .way = RB_OWED});
 }
 
 static void seat_groups(struct search *search)
@@ -199,6 +213,8 @@ static void invite(struct search *search, struct rb_interest *interest)
         return;
     else if (interest->keeper)
         search->reach.keeper = interest->keeper;
+    else if (interest->peer && search->inlet)
+        rb_meet_peer(search, interest->peer, interest->blocks);
     else if (outlet && !outlet->over)
         seat(search, outlet, outlet->terms.policy == RB_BLOCK);
 }
@@ -213,20 +229,60 @@ static void invite_matches(struct search *search)
         invite(search, (void *)(uintptr_t)RB_ITEMS(&router->passed, uint64_t)[i]);
 }
 
-struct rb_reach rb_audience_of_matches(struct rb_router *router, const struct rb_record *record)
+/* The broker that it came from has chosen its groups, logs it, and sends it to the other peers. */
+static struct rb_reach audience_of_arrival(struct search search, const struct rb_fifo *groups)
 {
-    struct search search = start(router, record->size);
-    search.needs_members = record->kind == RB_REQUEST;
+    struct rb_router *router = search.router;
+    const uint64_t *ids = RB_ITEMS(groups, uint64_t);
+    size_t count = RB_COUNT(groups, uint64_t);
+    struct rb_group *group;
+    search.needs_naming = true;
+    for (size_t i = 0; i < count; i++)
+        if ((group = rb_map_get(&router->groups, ids[i])))
+            group->named = router->stamp;
     invite_matches(&search);
     if (rb_fifo_size(&router->choices))
         seat_groups(&search);
+    for (size_t i = 0; i < count && !search.needs_members; i++)
+        if (!(group = rb_map_get(&router->groups, ids[i])) || group->stamp != router->stamp)
+            add_seat(&search, (struct rb_seat){.way = RB_ORPHANED, .group = ids[i]});
+    search.reach.keeper = NULL;
+    return search.reach;
+}
+
+struct rb_reach rb_audience_of_matches(struct rb_inlet *inlet, const struct rb_record *record)
+{
+    struct rb_router *router = inlet->router;
+    struct search search = start(router, record);
+    search.needs_members = record->kind == RB_REQUEST;
+    if (inlet->arrival.is_trunk)
+        return audience_of_arrival(search, &inlet->arrival.groups);
+    search.inlet = inlet;
+    invite_matches(&search);
+    if (rb_fifo_size(&router->choices))
+        seat_groups(&search);
+    for (size_t i = 0; i < RB_COUNT(&router->peers_met, struct rb_peer *); i++)
+        rb_seat_peer(&search, RB_ITEMS(&router->peers_met, struct rb_peer *)[i]);
+    return search.reach;
+}
+
+/* It never waits: the peer had room for it, and has that room again only once it is safe here. */
+struct rb_reach rb_audience_of_handed(struct rb_inlet *inlet, const struct rb_record *record)
+{
+    struct search search = start(inlet->router, record);
+    struct rb_cohort *cohort = rb_map_get(&inlet->router->cohorts, inlet->arrival.cohort);
+    bool is_there = cohort && cohort->members.first;
+    add_seat(&search, (struct rb_seat){.cohort = cohort,
+                                       .way = is_there ? RB_IN_BACKLOG : RB_ORPHANED,
+                                       .group = inlet->arrival.group});
+    search.reach.copied = HANDED_RUN;
     return search.reach;
 }
 
 struct rb_reach rb_audience_of_returned(struct rb_router *router, const struct rb_record *record,
                                         const uint64_t *user)
 {
-    struct search search = start(router, record->size);
+    struct search search = start(router, record);
     search.user = user;
     if ((search.only = rb_map_get(&router->groups, record->envelope.address)))
         invite_matches(&search);
@@ -258,19 +314,31 @@ static bool match_again(struct rb_router *router, const uint8_t *bytes, uint64_t
     return true;
 }
 
-struct rb_cohort *rb_cohort_for_parcel(const struct rb_parcel *parcel)
+static struct rb_cohort *heir_of(const struct rb_parcel *parcel, uint64_t *at, bool needs_appetite)
 {
     struct rb_group *group = parcel->cohort->group;
+    struct rb_range range = parcel->load.range;
     struct rb_record record;
-    if (!match_again(group->router, rb_range_bytes(parcel->load.range), parcel->load.range.size,
-                     &record))
+    if (!match_again(group->router, rb_range_bytes(range) + *at, range.size - *at, &record))
         return NULL;
-    struct search search = start(group->router, record.size);
+    *at += record.size;
+    struct search search = start(group->router, &record);
     search.needs_members = true;
+    search.needs_appetite = needs_appetite;
     search.only = group;
     search.user = parcel->origin.is_member ? &parcel->cohort->user : NULL;
     invite_matches(&search);
     return rb_fifo_size(&group->router->choices) ? group->choice : NULL;
+}
+
+struct rb_cohort *rb_cohort_for_parcel(const struct rb_parcel *parcel)
+{
+    return heir_of(parcel, &(uint64_t){0}, false);
+}
+
+struct rb_cohort *rb_hungry_cohort_for(const struct rb_parcel *parcel, uint64_t *at)
+{
+    return heir_of(parcel, at, true);
 }
 
 bool rb_outlet_wants_any(struct rb_outlet *outlet, struct rb_range records)
@@ -280,7 +348,7 @@ bool rb_outlet_wants_any(struct rb_outlet *outlet, struct rb_range records)
     for (uint64_t at = 0; outlet->interests.first && !outlet->over; at += record.size) {
         if (!match_again(router, rb_range_bytes(records) + at, records.size - at, &record))
             break;
-        struct search search = start(router, record.size);
+        struct search search = start(router, &record);
         invite_matches(&search);
         if (outlet->stamp == router->stamp)
             return true;
@@ -290,7 +358,7 @@ bool rb_outlet_wants_any(struct rb_outlet *outlet, struct rb_range records)
 
 struct rb_reach rb_audience_of_logs(struct rb_router *router)
 {
-    struct rb_reach reach = start(router, 0).reach;
+    struct rb_reach reach = start(router, &(struct rb_record){0}).reach;
     for (size_t i = 0; i < RB_COUNT(&router->matches, struct rb_list *) && !reach.keeper; i++)
         RB_EACH (node, RB_ITEMS(&router->matches, struct rb_list *)[i])
             if (!reach.keeper)
@@ -302,16 +370,37 @@ struct rb_outlet *rb_find_requester(struct rb_router *router, uint64_t address,
                                     struct rb_bytes topic)
 {
     struct rb_outlet *outlet = rb_map_get(&router->outlets, address);
-    bool listens = outlet && outlet->terms.policy == RB_REPLIES && !outlet->over;
+    bool listens = outlet && outlet->terms.policy == RB_REPLIES && !outlet->over && !outlet->trunk;
     return listens && rb_permit_allows(outlet->terms.permit, topic) ? outlet : NULL;
 }
 
-struct rb_reach rb_audience_of_reply(struct rb_router *router, const struct rb_record *record,
+static void seat_reply_trunk(struct search *search, struct rb_peer *peer)
+{
+    if (peer->state != RB_PEER_PARTED && !rb_is_too_large(search, peer))
+        seat(search, peer->trunks[RB_REPLY_TRUNK].outlet, false);
+}
+
+static void seat_requester_abroad(struct search *search, uint64_t address)
+{
+    struct rb_peer *peer = rb_map_get(&search->router->requesters, address);
+    if (peer && peer->state == RB_PEER_PARTED)
+        rb_wait_for_peer(search, &peer->trunks[RB_REPLY_TRUNK]); /* until the requester has moved */
+    else if (peer)
+        seat_reply_trunk(search, peer);
+    else /* A first request can be quicker than the news of its requester. */
+        RB_EACH (node, &search->router->peers)
+            seat_reply_trunk(search, rb_peer_at(node));
+}
+
+struct rb_reach rb_audience_of_reply(struct rb_inlet *inlet, const struct rb_record *record,
                                      struct rb_bytes topic)
 {
-    struct search search = start(router, record->size);
+    struct rb_router *router = inlet->router;
+    struct search search = start(router, record);
     struct rb_outlet *outlet = rb_find_requester(router, record->envelope.address, topic);
     if (outlet)
         seat(&search, outlet, false);
+    else if (router->peers.first && !inlet->arrival.is_trunk)
+        seat_requester_abroad(&search, record->envelope.address);
     return search.reach;
 }

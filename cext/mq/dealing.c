@@ -1,7 +1,7 @@
 /* Where each parcel is: in its cohort's backlog, or in the hand of the member that was dealt it. */
 #include <stdlib.h>
 
-#include "mq/group.h"
+#include "mq/peer.h"
 
 /* A parcel's pledge ends only when all of it has been received. */
 #define MOST_MERGED (128 << 10)
@@ -20,6 +20,8 @@ void rb_cohort_take_turn(struct rb_cohort *cohort)
 {
     struct rb_list *list = &cohort->group->backlogged;
     rb_list_remove(&cohort->backlogged);
+    if (cohort->parcels.first && cohort->peer)
+        rb_list_append(&cohort->peer->outbound, &cohort->backlogged);
     if (!cohort->parcels.first || !cohort->members.first)
         return;
     uint64_t stamp = first_stamp(&cohort->backlogged);
@@ -32,7 +34,7 @@ void rb_cohort_take_turn(struct rb_cohort *cohort)
 static void charge(struct rb_cohort *cohort, uint64_t size)
 {
     cohort->allowance.used += size;
-    cohort->group->allowance.used += size;
+    cohort->group->allowance.used += cohort->peer ? 0 : size;
     cohort->group->router->in_groups += size;
 }
 
@@ -40,7 +42,7 @@ static void refund(struct rb_cohort *cohort, uint64_t size)
 {
     struct rb_group *group = cohort->group;
     cohort->allowance.used -= size;
-    group->allowance.used -= size;
+    group->allowance.used -= cohort->peer ? 0 : size;
     group->router->in_groups -= size;
     if (group->awaited)
         rb_router_resume(group->router);
@@ -274,6 +276,8 @@ void rb_group_deal(struct rb_task *dealing)
         else
             sated = node;
     }
+    if (group->abroad || group->unasked.first)
+        rb_group_share(group);
     RB_EACH (node, &group->router->deferring)
         rb_outlet_release_deferred(RB_CONTAINER(node, struct rb_outlet, deferring));
     if (group->awaited && !group->backlogged.first) {
@@ -318,7 +322,7 @@ static void put_back(struct rb_list *parcels)
             rb_list_append(&cohort->group->router->undeposited, &parcel->in_vault);
             rb_router_review_soon(cohort->group->router);
         }
-        if (!cohort->members.first)
+        if (!cohort->members.first && !cohort->peer)
             rb_cohort_note_deserted(cohort);
     }
 }
@@ -333,24 +337,26 @@ void rb_hand_take_back(struct rb_outlet *outlet)
         put_back(&hand->owed);
 }
 
-void rb_member_owe(struct rb_outlet *member, struct rb_cohort *cohort, struct rb_range copy,
-                   struct rb_traffic traffic)
+void rb_member_owe(struct rb_outlet *member, struct rb_cohort *cohort, struct rb_load load,
+                   struct rb_traffic traffic, struct rb_origin origin)
 {
     if (keeps(member))
         return;
+    load.stamp = member->router->stamp;
     struct rb_parcel *parcel = rb_alloc(sizeof *parcel);
     *parcel = (struct rb_parcel){
         .cohort = cohort,
-        .load = {copy, .stamp = member->router->stamp},
+        .load = load,
         .traffic = traffic,
+        .origin = origin,
         .owed_until = member->end + member->deferred_size,
     };
     rb_load_ref(&parcel->load);
-    charge(cohort, copy.size);
+    charge(cohort, load.range.size);
     rb_list_append(&member->hand.owed, &parcel->node);
 }
 
-static void settle_owed(struct rb_outlet *member)
+void rb_member_settle_owed(struct rb_outlet *member)
 {
     RB_EACH (node, &member->hand.owed) {
         struct rb_parcel *parcel = rb_parcel_at(node);
@@ -387,13 +393,13 @@ void rb_member_hear(struct rb_outlet *outlet)
     struct rb_want want = outlet->writer.subscription->want;
     if (outlet->terms.resumes && want.serial != outlet->hand.want.serial)
         take_in(outlet, want);
-    settle_owed(outlet);
+    rb_member_settle_owed(outlet);
     const struct rb_map *memberships = &outlet->memberships;
     for (size_t i = 0; memberships->count && i < memberships->capacity; i++) {
         if (!memberships->slots[i].value)
             continue;
         struct rb_group *group = rb_map_get(&outlet->router->groups, memberships->slots[i].key);
-        if (group->backlogged.first || group->awaited)
+        if (group->backlogged.first || group->awaited || group->unasked.first)
             rb_task_defer(&group->dealing);
     }
 }

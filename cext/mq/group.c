@@ -71,10 +71,13 @@ void rb_cohort_settle(struct rb_cohort *cohort)
 {
     struct rb_group *group = cohort->group;
     struct rb_router *router = group->router;
-    if (cohort->members.first || cohort->allowance.used)
+    if (cohort->members.first || cohort->peer || cohort->allowance.used)
         return;
-    rb_interest_withdraw(router, &router->trie, &cohort->interest);
-    rb_map_remove(&router->cohorts, cohort->key);
+    if (!cohort->is_orphan)
+        rb_interest_withdraw(router, &router->trie, &cohort->interest);
+    if (rb_map_get(&router->cohorts, cohort->key) == cohort)
+        rb_map_remove(&router->cohorts, cohort->key);
+    rb_list_remove(&cohort->unasked);
     rb_list_remove(&cohort->in_group);
     rb_list_remove(&cohort->deserted);
     free(cohort);
@@ -92,7 +95,7 @@ void rb_cohort_settle(struct rb_cohort *cohort)
 static void rehome(struct rb_cohort *cohort)
 {
     struct rb_group *group = cohort->group;
-    if (!group->members)
+    if (!group->members && !group->abroad)
         return;
     struct rb_fifo staying = {0};
     while (cohort->parcels.first) {
@@ -118,7 +121,7 @@ static struct rb_expiry expire(struct rb_cohort *cohort)
         expiry.messages += parcel->traffic.messages;
         rb_parcel_free(rb_parcel_split(parcel, UINT64_MAX, UINT64_MAX));
     }
-    expiry.group = expiry.messages ? rb_strdup(cohort->group->name) : NULL;
+    expiry.group = expiry.messages && *cohort->group->name ? rb_strdup(cohort->group->name) : NULL;
     cohort->group->router->stats.dropped += expiry.messages;
     /* If it stays, that is for the hand of a member that has left. It is due again if that comes
      * back. */
@@ -175,7 +178,7 @@ struct rb_group_stats *rb_groups_read_stats(struct rb_router *router, size_t *co
                                          .backlog = group->allowance.used};
         RB_EACH (node, &group->cohorts) {
             const struct rb_cohort *cohort = RB_CONTAINER(node, struct rb_cohort, in_group);
-            stats->deserted += cohort->members.first ? 0 : cohort->allowance.used;
+            stats->deserted += cohort->members.first || cohort->peer ? 0 : cohort->allowance.used;
         }
     }
     rb_unlock();
@@ -187,6 +190,11 @@ struct rb_group_stats *rb_groups_read_stats(struct rb_router *router, size_t *co
 static struct rb_group *group_for(struct rb_router *router, struct rb_membership membership)
 {
     struct rb_group *group = rb_map_get(&router->groups, membership.group);
+    /* One that was made for an orphan has no name. */
+    if (group && !*group->name) {
+        free(group->name);
+        group->name = rb_strdup(membership.name);
+    }
     if (group)
         return group;
     group = rb_alloc(sizeof *group);
@@ -197,17 +205,38 @@ static struct rb_group *group_for(struct rb_router *router, struct rb_membership
     return group;
 }
 
-static struct rb_cohort *make_cohort(struct rb_router *router, struct rb_membership membership,
-                                     struct rb_bytes pattern, const struct rb_filter *filter)
+struct rb_cohort *rb_cohort_create(struct rb_router *router, struct rb_membership membership)
 {
     struct rb_cohort *cohort = rb_alloc(sizeof *cohort);
     cohort->interest.cohort = cohort;
     cohort->group = group_for(router, membership);
     cohort->user = membership.user;
-    rb_interest_enter(router, &router->trie, &cohort->interest, pattern, filter);
+    cohort->key = membership.key;
     rb_list_append(&cohort->group->cohorts, &cohort->in_group);
-    rb_map_put(&router->cohorts, cohort->key = membership.key, cohort);
     return cohort;
+}
+
+struct rb_cohort *rb_orphan_cohort(struct rb_router *router, uint64_t group, uint64_t user)
+{
+    uint64_t key = rb_hash_mix(group ^ rb_hash_mix(user));
+    struct rb_cohort *cohort = rb_map_get(&router->cohorts, key);
+    if (!cohort) {
+        cohort = rb_cohort_create(router, (struct rb_membership){group, user, key, ""});
+        cohort->is_orphan = true;
+        rb_map_put(&router->cohorts, key, cohort);
+    }
+    rb_cohort_note_deserted(cohort);
+    return cohort;
+}
+
+void rb_group_note_join(struct rb_group *group)
+{
+    struct rb_router *router = group->router;
+    group->joins++;
+    if (router->deserted.first)
+        rb_notice_post(&router->notice);
+    rb_task_defer(&group->dealing);
+    rb_router_resume(router);
 }
 
 /* Returns how many memberships the outlet had in the group before. */
@@ -215,6 +244,7 @@ static uintptr_t count_membership(struct rb_outlet *outlet, uint64_t group, int 
 {
     uintptr_t before = (uintptr_t)rb_map_get(&outlet->memberships, group);
     uintptr_t after = before + (uintptr_t)change;
+    outlet->joined += (size_t)change;
     if (before)
         rb_map_remove(&outlet->memberships, group);
     if (after)
@@ -229,8 +259,11 @@ struct rb_interest *rb_outlet_join(struct rb_outlet *outlet, struct rb_membershi
     rb_lock();
     struct rb_router *router = outlet->router;
     struct rb_cohort *cohort = rb_map_get(&router->cohorts, membership.key);
-    if (!cohort)
-        cohort = make_cohort(router, membership, pattern, filter);
+    if (!cohort) {
+        cohort = rb_cohort_create(router, membership);
+        rb_interest_enter(router, &router->trie, &cohort->interest, pattern, filter);
+        rb_map_put(&router->cohorts, cohort->key, cohort);
+    }
     struct rb_group *group = cohort->group;
     if (!outlet->memberships.count)
         outlet->share = outlet->size;
@@ -249,11 +282,9 @@ struct rb_interest *rb_outlet_join(struct rb_outlet *outlet, struct rb_membershi
     rb_list_remove(&cohort->deserted);
     if (cohort->members.count == 1)
         rb_cohort_take_turn(cohort);
-    group->joins++;
-    if (router->deserted.first)
-        rb_notice_post(&router->notice);
-    rb_task_defer(&group->dealing);
-    rb_router_resume(router);
+    rb_member_reconsider(outlet);
+    rb_cohort_ask_anew(cohort);
+    rb_group_note_join(group);
     if (router->undeposited.first)
         rb_router_review_soon(router);
     rb_leave(RB_OK);
@@ -275,6 +306,7 @@ void rb_cohort_leave(struct rb_interest *membership)
         cohort->allowance.capacity -= outlet->share;
     else
         rb_cohort_take_turn(cohort);
+    rb_cohort_ask_anew(cohort);
     if (!cohort->members.first && cohort->allowance.used)
         rb_cohort_note_deserted(cohort);
     rb_cohort_settle(cohort);

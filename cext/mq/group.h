@@ -30,6 +30,9 @@ struct rb_group {
     uint64_t stamp;
     struct rb_cohort *choice;
     const struct rb_cohort *last_added; /* only to compare */
+    uint64_t named;                     /* the stamp of the last record that a peer sent for it */
+    size_t abroad, hungry;  /* how many cohorts peers have in it, and how many with an appetite */
+    struct rb_list unasked; /* its own cohorts that have no question standing with peers */
 };
 
 struct rb_cohort {
@@ -44,6 +47,12 @@ struct rb_cohort {
     bool blocks;         /* while it is deserted: its last member could hold publishers back */
     uint64_t rehomed_at; /* its group's `joins` when others were last offered its backlog; or 0 */
     uint64_t served;     /* the stamp of the last record that it got */
+    /* A peer's has no members here, and its parcels are not in the group's allowance. */
+    struct rb_peer *peer;
+    uint64_t appetite; /* how many messages that has asked for */
+    bool draws;        /* it asks other brokers for messages when it has none */
+    bool is_orphan;    /* it has no pattern, and only keeps parcels until another takes them */
+    struct rb_node unasked;
 };
 
 /* The client that brought a parcel. */
@@ -86,6 +95,11 @@ static inline struct rb_parcel *rb_parcel_at(struct rb_node *node)
     return RB_CONTAINER(node, struct rb_parcel, node);
 }
 
+/* It is not yet in the trie, nor in the router's `cohorts`. */
+struct rb_cohort *rb_cohort_create(struct rb_router *router, struct rb_membership membership);
+/* For what a peer has sent to a group that has no member for it here. Add a parcel to it. */
+struct rb_cohort *rb_orphan_cohort(struct rb_router *router, uint64_t group, uint64_t user);
+void rb_group_note_join(struct rb_group *group);
 void rb_cohort_leave(struct rb_interest *membership);
 /* How many more bytes may wait for it. */
 uint64_t rb_cohort_room(const struct rb_cohort *cohort);
@@ -107,8 +121,9 @@ void rb_cohort_add(struct rb_cohort *cohort, struct rb_load load, struct rb_traf
                    struct rb_origin origin);
 /* Notes that a member has just had these queued on its stream, and not dealt. They are taken back
  * with its hand, unless it has consumed them. */
-void rb_member_owe(struct rb_outlet *member, struct rb_cohort *cohort, struct rb_range copy,
-                   struct rb_traffic traffic);
+void rb_member_owe(struct rb_outlet *member, struct rb_cohort *cohort, struct rb_load load,
+                   struct rb_traffic traffic, struct rb_origin origin);
+void rb_member_settle_owed(struct rb_outlet *member);
 /* Takes the first `messages` of a parcel off as one of their own, which is in no backlog or hand.
  * That is the parcel itself if it has no more. */
 struct rb_parcel *rb_parcel_split(struct rb_parcel *parcel, uint64_t messages, uint64_t most_bytes);

@@ -2,7 +2,7 @@
  * it as done. */
 #include <stdlib.h>
 
-#include "mq/outlet.h"
+#include "mq/peer.h"
 
 #define REPLAY_RING_SIZE (4 << 20)
 
@@ -42,16 +42,23 @@ static uint64_t routed_in_credit(const struct rb_inlet *inlet)
 static uint64_t taken(const struct rb_inlet *inlet)
 {
     struct rb_node *unsynced = inlet->source.appends.first;
+    uint64_t routed = rb_min(routed_in_credit(inlet), rb_trunks_taken(inlet));
     if (!unsynced)
-        return routed_in_credit(inlet);
+        return routed;
     uint64_t position = RB_CONTAINER(unsynced, struct rb_append, in_source)->run.position;
-    return rb_min(routed_in_credit(inlet), position - inlet->resumption.base);
+    return rb_min(routed, position - inlet->resumption.base);
 }
 
-static void tell_taken(struct rb_inlet *inlet)
+void rb_inlet_tell_taken(struct rb_inlet *inlet)
 {
     if (inlet->input && inlet->terms.resumes)
         rb_input_take(inlet->input, taken(inlet));
+}
+
+/* Whether its client's flush has yet to hear from another broker. */
+static bool awaits_peer(const struct rb_inlet *inlet)
+{
+    return inlet->untaken.first && inlet->input && inlet->input->polled > rb_trunks_taken(inlet);
 }
 
 /* Hurries whatever holds the part of the ring that its client needs, or will soon. */
@@ -59,6 +66,8 @@ static void press(struct rb_inlet *inlet)
 {
     struct rb_ring *ring = inlet->ring;
     uint64_t head = rb_ring_head(ring), asked = inlet->input ? inlet->input->asked : 0;
+    if (awaits_peer(inlet))
+        asked = rb_max(asked, inlet->input->polled);
     bool is_over = inlet->retired || inlet->limit != UINT64_MAX;
     ring->wanted = is_over ? UINT64_MAX : rb_max(asked, head - rb_min(head, ring->capacity / 2));
     bool is_pressed = ring->holds.first && rb_ring_tail(ring) < ring->wanted;
@@ -104,7 +113,8 @@ bool rb_inlet_review(struct rb_inlet *inlet)
         rb_list_remove(&inlet->pressed);
     if (is_stopped(inlet))
         return false;
-    bool waits = !inlet->input || inlet->input->asked > rb_ring_tail(ring) || !rb_ring_room(ring);
+    bool waits = !inlet->input || inlet->input->asked > rb_ring_tail(ring) || !rb_ring_room(ring) ||
+                 awaits_peer(inlet);
     struct rb_outlet *holder = is_pressed && waits ? silent_holder(inlet) : NULL;
     const struct rb_outlet *vault = rb_map_get(&inlet->router->outlets, inlet->terms.vault);
     /* A client that is leaving cannot be kept for as long as a group's backlog takes. */
@@ -144,6 +154,8 @@ static void retire(struct rb_inlet *inlet)
     if (inlet->retired)
         return;
     inlet->retired = true;
+    if (inlet->inquiry)
+        rb_inquiry_decide(inlet->inquiry, true);
     inlet->synced = rb_source_leave(&inlet->source, inlet->resumption.base + inlet->routed);
     if (inlet->input) {
         /* The publisher learns how far it got, and so what it has to send again. */
@@ -188,7 +200,7 @@ static void route(struct rb_inlet *inlet)
     enum rb_step step;
     while ((step = route_some(inlet)) == RB_LARGE && !inlet->overdraft)
         continue;
-    tell_taken(inlet);
+    rb_inlet_tell_taken(inlet);
     press(inlet);
     if (step == RB_MALFORMED) {
         if (inlet->input)
@@ -259,7 +271,7 @@ static void on_fault(struct rb_source *source, const char *fault)
 static void on_committed(struct rb_source *source)
 {
     struct rb_inlet *inlet = RB_CONTAINER(source, struct rb_inlet, source);
-    tell_taken(inlet);
+    rb_inlet_tell_taken(inlet);
     if (inlet->cursor && !source->appends.first)
         on_arrived(inlet);
 }
@@ -439,6 +451,8 @@ void rb_inlet_destroy(struct rb_inlet *inlet)
     if (inlet->ring && inlet->ring->holds.first)
         free_ring(inlet);
     finish(inlet);
+    rb_trunks_forget(inlet);
+    rb_arrival_end(inlet);
     rb_fifo_free(&inlet->debts);
     rb_notice_unbind(&inlet->notice);
     inlet->router->inlets--;

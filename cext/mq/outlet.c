@@ -8,7 +8,7 @@ void rb_outlet_on_changed(struct rb_writer *writer)
 {
     struct rb_outlet *outlet = RB_CONTAINER(writer, struct rb_outlet, writer);
     if (!writer->subscription) {
-        if (!outlet->terms.resumes || !rb_link_is_over(&writer->conn->link))
+        if (!outlet->trunk && (!outlet->terms.resumes || !rb_link_is_over(&writer->conn->link)))
             rb_outlet_cut_off(outlet, RB_END_UNSUBSCRIBED);
         return;
     }
@@ -17,6 +17,10 @@ void rb_outlet_on_changed(struct rb_writer *writer)
     if (outlet->terms.policy == RB_READS_LOG)
         return;
     rb_stream_hear(outlet);
+    if (outlet->trunk) {
+        rb_trunk_hear(outlet->trunk);
+        return;
+    }
     /* Otherwise a gap would be told only by the next message, which may never come. */
     if (outlet->consumed == outlet->end)
         rb_outlet_tell_drops(outlet);
@@ -69,6 +73,7 @@ struct rb_interest *rb_outlet_add_interest(struct rb_outlet *outlet, struct rb_b
     rb_lock();
     rb_interest_enter(outlet->router, rb_outlet_trie(outlet), interest, pattern, filter);
     rb_list_append(&outlet->interests, &interest->in_outlet);
+    rb_member_reconsider(outlet);
     rb_fifo_clear(&outlet->last_topic);
     if (outlet->cursor)
         rb_cursor_wake(outlet->cursor);
@@ -95,6 +100,7 @@ void rb_outlet_remove_interest(struct rb_interest *interest)
     if (outlet->over)
         rb_hand_take_back(outlet);
     remove_interest(interest);
+    rb_member_reconsider(outlet);
     /* It may never read again, and so must not go on holding the publishers of that pattern. */
     if (outlet->terms.policy == RB_BLOCK)
         rb_stream_set_aside(outlet, rb_outlet_wants_any);
@@ -141,6 +147,14 @@ struct rb_outlet_stats rb_outlet_read_stats(struct rb_outlet *outlet, bool close
     }
     rb_leave(RB_OK);
     return stats;
+}
+
+void rb_outlet_tell_absence(struct rb_outlet *outlet)
+{
+    rb_lock();
+    rb_outlet_tell_drops(outlet);
+    rb_outlet_queue_gap(outlet, RB_UNKNOWN_COUNT, "away");
+    rb_leave(RB_OK);
 }
 
 void rb_outlet_evict(struct rb_outlet *outlet)

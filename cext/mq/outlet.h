@@ -63,6 +63,8 @@ struct rb_outlet {
     struct rb_list interests;
     struct rb_map memberships; /* by the id of a group, how many it has in that */
     uint64_t share;            /* what it adds to their capacity */
+    size_t joined;             /* how many of its interests are memberships */
+    bool is_mixed;             /* it is in a group, and has a pattern outside that */
     struct rb_hand hand;
     struct rb_list deposits; /* a vault's parcels */
     struct rb_node retiring;
@@ -70,6 +72,8 @@ struct rb_outlet {
     struct rb_fifo deferred;
     uint64_t deferred_size;
     struct rb_node deferring;
+
+    struct rb_trunk *trunk; /* if it leads to another broker */
 
     /* For the reader of a log: its patterns, the last topic that it met, and what that matched. */
     struct rb_cursor *cursor;
@@ -179,6 +183,7 @@ void rb_outlet_set_aside(struct rb_outlet *outlet, struct rb_bytes records, stru
                          struct rb_hold *pledge);
 /* Applies its policy to messages that it has no room for. */
 void rb_outlet_overflow(struct rb_outlet *outlet, uint64_t messages);
+void rb_outlet_queue_gap(struct rb_outlet *outlet, uint64_t messages, const char *reason);
 /* Queues a note for the messages that it has dropped since the last one, if any. */
 void rb_outlet_tell_drops(struct rb_outlet *outlet);
 /* Appends the deferred records that no group's backlog is older than. */
@@ -215,6 +220,8 @@ enum rb_status rb_outlet_read_log(struct rb_outlet *outlet, struct rb_log *log,
 uint64_t rb_outlet_follow(struct rb_outlet *outlet, uint64_t offset);
 /* Ends its reading, after what it has read. */
 void rb_outlet_stop_reading(struct rb_outlet *outlet, const char *reason);
+/* Tells the subscriber that it may have missed messages of another broker's. */
+void rb_outlet_tell_absence(struct rb_outlet *outlet);
 /* Ends its stream at once, telling the subscriber that it has stalled. */
 void rb_outlet_evict(struct rb_outlet *outlet);
 void rb_outlet_destroy(struct rb_outlet *outlet);

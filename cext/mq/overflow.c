@@ -129,18 +129,23 @@ void rb_outlet_set_aside(struct rb_outlet *outlet, struct rb_bytes records, stru
 
 /* ---- No room ---- */
 
-void rb_outlet_tell_drops(struct rb_outlet *outlet)
+void rb_outlet_queue_gap(struct rb_outlet *outlet, uint64_t messages, const char *reason)
 {
-    static const char reason[] = "dropped";
-    struct rb_envelope count = {.token = outlet->dropped - outlet->dropped_told};
-    if (!count.token || !outlet->terms.hears_gaps)
-        return;
-    outlet->dropped_told = outlet->dropped;
-    struct rb_bytes text = {(const uint8_t *)reason, sizeof reason - 1};
+    struct rb_envelope count = {.token = messages};
+    struct rb_bytes text = {(const uint8_t *)reason, strlen(reason)};
     struct rb_range note = rb_stream_make_note(outlet, RB_GAP, count, text, 0);
     if (note.hold)
         rb_outlet_queue(outlet, (struct rb_load){.range = note}, false);
     rb_hold_unref(note.hold);
+}
+
+void rb_outlet_tell_drops(struct rb_outlet *outlet)
+{
+    uint64_t messages = outlet->dropped - outlet->dropped_told;
+    if (!messages || !outlet->terms.hears_gaps)
+        return;
+    outlet->dropped_told = outlet->dropped;
+    rb_outlet_queue_gap(outlet, messages, "dropped");
 }
 
 void rb_outlet_cut_off(struct rb_outlet *outlet, enum rb_end_reason reason)

@@ -24,6 +24,7 @@ struct pass {
     bool has_filters;                 /* some of those patterns have filters */
     struct rb_hold *hold, *overdraft; /* each made when it is first needed */
     uint64_t overdrawn_bytes, overdrawn_runs;
+    struct rb_inquiry *inquiry; /* for the request that is being queued, or NULL */
 };
 
 static enum rb_step malformed(const char *what, const char *fault)
@@ -87,6 +88,12 @@ static bool may_send(const struct rb_terms *terms, uint8_t kind)
     return kind == RB_RETURNED && terms->resumes && !terms->stage;
 }
 
+static bool is_note(const struct rb_inlet *inlet, uint8_t kind)
+{
+    return inlet->arrival.is_trunk &&
+           kind == (inlet->arrival.has_parcels ? RB_HANDED : RB_FOR_GROUP);
+}
+
 /* Reads and checks the record at `next`, and leaves its matches in the router. */
 static inline enum rb_step look(struct pass *pass)
 {
@@ -94,7 +101,7 @@ static inline enum rb_step look(struct pass *pass)
     if (!rb_record_read(pass->next, pass->end - pass->position, record))
         return record->size <= pass->ring->capacity ? RB_INCOMPLETE : RB_LARGE;
     if (!may_send(&pass->inlet->terms, record->kind))
-        return record->kind == RB_PADDING
+        return record->kind == RB_PADDING || is_note(pass->inlet, record->kind)
                    ? RB_OTHER_MATCHES
                    : malformed("a record", "is of a kind that this client may not send");
     if (record->payload.size - rb_record_wrapping(record) > pass->router->max_payload)
@@ -154,6 +161,12 @@ static void note_strays(struct rb_router *router, uint64_t messages)
     rb_notice_post(&router->notice);
 }
 
+static struct rb_origin origin_of(const struct rb_inlet *inlet)
+{
+    return (struct rb_origin){inlet->terms.vault,
+                              inlet->terms.of_replies || inlet->arrival.is_restricted};
+}
+
 /* Takes over the reference to `copy`, which is of the `size` bytes before `next`. */
 static void add_to_backlog(struct pass *pass, struct rb_cohort *cohort, struct rb_range copy,
                            uint64_t size, struct rb_traffic traffic)
@@ -165,7 +178,7 @@ static void add_to_backlog(struct pass *pass, struct rb_cohort *cohort, struct r
     }
     /* A flush by a client that does not resume would wait for the pledge. */
     struct rb_load load = {copy, .pledge = terms->resumes ? hold_on(pass, size, false) : NULL};
-    rb_cohort_add(cohort, load, traffic, (struct rb_origin){terms->vault, terms->of_replies});
+    rb_cohort_add(cohort, load, traffic, origin_of(pass->inlet));
     rb_hold_unref(copy.hold);
 }
 
@@ -190,7 +203,7 @@ static void queue_in_backlog(struct pass *pass, struct rb_cohort *cohort, uint64
     }
     struct rb_hold *hold = hold_on(pass, size, false);
     struct rb_load load = {{hold, pass->position - size, size}, hold, .lent = true};
-    rb_cohort_add(cohort, load, traffic, (struct rb_origin){.vault = terms->vault});
+    rb_cohort_add(cohort, load, traffic, origin_of(pass->inlet));
 }
 
 /* The hold keeps the publisher's credit back until the records are committed. */
@@ -198,10 +211,31 @@ static void queue_in_log(struct pass *pass, struct rb_keeper *keeper, uint64_t s
 {
     struct rb_inlet *inlet = pass->inlet;
     uint64_t start = pass->position - size;
+    bool blocks;
     struct rb_run run = {{hold_on(pass, size, false), start, size},
                          inlet->resumption.key,
                          inlet->resumption.base + pass->origin + start};
-    rb_keeper_append(keeper, &inlet->source, run);
+    if (pass->inquiry && rb_audience_is_abroad(pass->router, &blocks) && blocks)
+        rb_inquiry_defer_logging(pass->inquiry, inlet, run, hold_on(pass, size, true));
+    else
+        rb_keeper_append(keeper, &inlet->source, run);
+}
+
+static void queue_across(struct pass *pass, struct rb_seat seat, uint64_t size,
+                         struct rb_traffic traffic)
+{
+    uint64_t start = pass->position - size;
+    if (seat.way == RB_ACROSS) {
+        struct rb_range range = {hold_on(pass, size, false), start, size};
+        rb_trunk_carry(seat.outlet->trunk,
+                       (struct rb_consignment){pass->inlet, pass->origin + start, range, traffic,
+                                               pass->inquiry});
+    } else if (seat.way == RB_MISSED) {
+        rb_peer_miss(seat.outlet->trunk->peer, traffic.messages);
+    } else if (seat.way == RB_ORPHANED) {
+        uint64_t user = pass->inlet->arrival.user;
+        queue_in_backlog(pass, rb_orphan_cohort(pass->router, seat.group, user), size, traffic);
+    }
 }
 
 /* Queues the `size` bytes before `next`. */
@@ -211,7 +245,9 @@ static void queue_run(struct pass *pass, uint64_t size, struct rb_traffic traffi
     size_t count = RB_COUNT(&router->audience, struct rb_seat);
     for (size_t i = 0; i < count; i++) {
         struct rb_seat seat = RB_ITEMS(&router->audience, struct rb_seat)[i];
-        if (seat.way == RB_OVERFLOW && !seat.outlet) {
+        if (seat.way >= RB_ACROSS) {
+            queue_across(pass, seat, size, traffic);
+        } else if (seat.way == RB_OVERFLOW && !seat.outlet) {
             note_strays(router, traffic.messages);
         } else if (seat.way == RB_OVERFLOW) {
             rb_outlet_overflow(seat.outlet, traffic.messages);
@@ -220,12 +256,14 @@ static void queue_run(struct pass *pass, uint64_t size, struct rb_traffic traffi
         } else if (seat.way == RB_OWED) {
             struct rb_range copy = copy_for(pass, seat.cohort, size);
             if (copy.hold)
-                rb_member_owe(seat.outlet, seat.cohort, copy, traffic);
+                rb_member_owe(seat.outlet, seat.cohort, (struct rb_load){.range = copy}, traffic,
+                              (struct rb_origin){0});
             rb_hold_unref(copy.hold);
         } else {
             (seat.way == RB_IN_LINE ? queue_in_line : set_aside)(pass, seat.outlet, size);
             rb_traffic_add(&seat.outlet->traffic, traffic);
-            rb_traffic_add(&router->stats.out, traffic);
+            rb_traffic_add(seat.outlet->trunk ? &router->stats.crossed : &router->stats.out,
+                           traffic);
         }
     }
 }
@@ -271,17 +309,22 @@ static enum rb_step route_to_log(struct pass *pass, uint64_t room)
     return step;
 }
 
-static void say_no_responders(struct pass *pass)
+/* For a request. Returns whether it may have a responder. */
+static bool inquire(struct pass *pass)
 {
-    struct rb_envelope envelope = pass->record.envelope;
-    struct rb_bytes topic = {pass->topic, pass->topic_size}, nothing = {0};
-    struct rb_outlet *outlet = rb_find_requester(pass->router, envelope.address, topic);
-    uint64_t size = rb_record_size(topic.size, 0, 0) + sizeof envelope;
-    if (!outlet || !rb_outlet_fits(outlet, size))
-        return;
-    uint8_t record[sizeof(struct rb_prefix) + sizeof envelope + RB_MAX_TOPIC + 1];
-    rb_record_write_as(record, RB_NO_RESPONDERS, envelope, topic, nothing, nothing);
-    rb_outlet_set_aside(outlet, (struct rb_bytes){record, size}, NULL, NULL);
+    struct rb_router *router = pass->router;
+    const struct rb_record *record = &pass->record;
+    struct rb_bytes topic = {pass->topic, pass->topic_size};
+    bool blocks;
+    if (rb_audience_is_abroad(router, &blocks))
+        pass->inquiry = rb_inquiry_create(router, record->envelope, topic);
+    if (rb_fifo_size(&router->audience))
+        return true;
+    if (pass->inlet->arrival.is_trunk)
+        rb_arrival_refuse(pass->inlet, pass->origin + pass->position + record->size);
+    else
+        rb_say_no_responders(router, record->envelope, topic);
+    return false;
 }
 
 static struct rb_reach find_audience(struct pass *pass)
@@ -290,16 +333,20 @@ static struct rb_reach find_audience(struct pass *pass)
     const struct rb_record *record = &pass->record;
     const struct rb_terms *terms = &pass->inlet->terms;
     if (record->kind == RB_REPLY)
-        return rb_audience_of_reply(router, record,
+        return rb_audience_of_reply(pass->inlet, record,
                                     (struct rb_bytes){pass->topic, pass->topic_size});
     /* A subscriber may not publish, so what it returns is only for those who are its equals. */
     if (record->kind == RB_RETURNED)
         return rb_audience_of_returned(router, record, terms->of_replies ? &terms->user : NULL);
-    return rb_audience_of_matches(router, record);
+    return pass->inlet->arrival.has_parcels ? rb_audience_of_handed(pass->inlet, record)
+                                            : rb_audience_of_matches(pass->inlet, record);
 }
 
 static enum rb_step wait_for_room(struct pass *pass, struct rb_reach reach)
 {
+    const struct rb_inlet *inlet = pass->inlet;
+    if (reach.waits_for_peer && pass->router->closing && inlet->terms.resumes)
+        return RB_INCOMPLETE; /* Its client keeps it for the next broker. */
     note_debt(pass->inlet, reach.holder, UINT64_MAX);
     return RB_WAITING;
 }
@@ -348,10 +395,8 @@ static enum rb_step route_to_all(struct pass *pass)
     if (reach.waits)
         return wait_for_room(pass, reach);
     /* A call that fails must have no effect, or a retry would double it. */
-    if (record->kind == RB_REQUEST && !rb_fifo_size(&router->audience)) {
-        say_no_responders(pass);
+    if (record->kind == RB_REQUEST && !inquire(pass))
         reach.keeper = NULL;
-    }
     uint64_t start = pass->position;
     bool overdraws = record->size > reach.in_line;
     uint64_t room = overdraws ? OVERDRAFT_BYTES - pass->overdrawn_bytes : reach.in_line;
@@ -362,9 +407,12 @@ static enum rb_step route_to_all(struct pass *pass)
     if (reach.keeper && (!pass->inlet->cursor || pass->inlet->resumption.key))
         queue_in_log(pass, reach.keeper, pass->position - start);
     rb_traffic_add(&pass->inlet->traffic, traffic);
-    rb_traffic_add(&router->stats.in, traffic);
-    if (!reach.keeper && !rb_fifo_size(&router->audience))
-        router->stats.unmatched += traffic.messages;
+    pass->inquiry = NULL;
+    if (!pass->inlet->arrival.is_trunk) {
+        rb_traffic_add(&router->stats.in, traffic);
+        if (!reach.keeper && !rb_fifo_size(&router->audience))
+            router->stats.unmatched += traffic.messages;
+    }
     if (overdraws) {
         pass->overdrawn_bytes += pass->position - start;
         pass->overdrawn_runs++;
@@ -384,8 +432,11 @@ static enum rb_step route_next(struct pass *pass)
 {
     const struct rb_inlet *inlet = pass->inlet;
     uint64_t position = pass->origin + pass->position, repeats = inlet->resumption.repeats;
-    if (pass->record.kind == RB_PADDING)
+    if (pass->record.kind == RB_PADDING || (inlet->arrival.is_trunk && position < repeats))
         return skip(pass);
+    if (is_note(inlet, pass->record.kind))
+        return rb_arrival_heed(pass->inlet, &pass->record) ? skip(pass)
+                                                           : malformed("a note", "is malformed");
     if (inlet->terms.stage)
         return route_to_log(pass, UINT64_MAX);
     if (position < repeats)
@@ -417,9 +468,10 @@ enum rb_step rb_router_pass(struct rb_inlet *inlet, struct rb_ring *ring, uint64
     pass.position = *position;
     pass.origin = inlet->routed - *position;
     pass.next = rb_ring_at(ring, pass.position);
+    inlet->passes++;
     enum rb_step step = look(&pass);
     while (step < RB_INCOMPLETE && pass.overdrawn_bytes < OVERDRAFT_BYTES &&
-           pass.overdrawn_runs < OVERDRAFT_RUNS)
+           pass.overdrawn_runs < OVERDRAFT_RUNS && !inlet->inquiry)
         step = route_next(&pass);
     if (pass.overdraft)
         rb_inlet_park(inlet, pass.overdraft);

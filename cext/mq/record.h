@@ -51,6 +51,11 @@ enum rb_kind {
     /* From a client: a message for the group `address` alone. If `token` is RB_REQUEST, its payload
      * starts with the envelope of the request that it was. */
     RB_RETURNED,
+    /* Notes between brokers, about all the records up to the next such note. They are for plain
+     * subscribers, and with `token` 1 for the group `address` too; with 0, for no group again. */
+    RB_FOR_GROUP,
+    /* They are for the group `address` alone, and for its cohort `token` if that is still there. */
+    RB_HANDED,
 };
 
 #define RB_UNKNOWN_COUNT UINT64_MAX

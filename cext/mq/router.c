@@ -116,6 +116,8 @@ void rb_router_unref(struct rb_router *router)
     rb_map_free(&router->groups);
     rb_map_free(&router->cohorts);
     rb_map_free(&router->filter_sets);
+    rb_map_free(&router->requesters);
+    rb_fifo_free(&router->peers_met);
     rb_fifo_free(&router->matched_filter_sets);
     rb_fifo_free(&router->passed);
     rb_fifo_free(&router->next_passed);

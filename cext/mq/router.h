@@ -24,6 +24,10 @@
 
 #define RB_PLEDGE_TIME (50 * RB_MILLISECOND)
 
+enum {
+    RB_PUBLISHER_TRUNKS = 16 /* to each other broker; see peer.h */
+};
+
 struct rb_traffic {
     uint64_t messages, bytes; /* of payload */
 };
@@ -35,7 +39,8 @@ static inline void rb_traffic_add(struct rb_traffic *total, struct rb_traffic mo
 }
 
 struct rb_router_stats {
-    struct rb_traffic in, out;
+    struct rb_traffic in, out; /* from clients, and to them */
+    struct rb_traffic crossed; /* to other brokers */
     uint64_t unmatched, dropped;
     uint64_t held; /* nanoseconds, summed over the inlets */
 };
@@ -89,15 +94,20 @@ struct rb_router {
     struct rb_router_stats stats;
     uint64_t inlets_held, held_since; /* how many are now, and the sum of their `held_since` */
     struct rb_quota staged;
+    struct rb_list peers;
+    struct rb_map requesters;                  /* the peer that has each, by its address */
+    uint64_t trunk_loads[RB_PUBLISHER_TRUNKS]; /* how many passages each has, to all peers */
+    struct rb_list parcel_trunks;              /* inlets: one from each peer */
     /* Scratch space for one pass over an inlet, which does not yield. */
     struct rb_fifo matches, next_matches, audience, choices;
-    struct rb_fifo matched_filter_sets;
+    struct rb_fifo matched_filter_sets, peers_met;
     struct rb_fifo passed, next_passed; /* interests whose filter holds, each as a uint64_t */
     uint64_t stamp;
 };
 
-/* One pattern of an outlet, a cohort or a log. With a filter it is in a filter set, and not in the
- * trie. One with both an outlet and a cohort is a membership, and is in the cohort's list. */
+/* One pattern of an outlet, a cohort, a log or a peer. With a filter it is in a filter set, and not
+ * in the trie. One with both an outlet and a cohort is a membership, and is in the cohort's list.
+ */
 struct rb_interest {
     struct rb_node in_trie, in_outlet;
     struct rb_outlet *outlet;
@@ -105,6 +115,8 @@ struct rb_interest {
     struct rb_keeper *keeper;
     struct rb_filter_set *filter_set;
     struct rb_rule *rule;
+    struct rb_peer *peer;
+    bool blocks; /* a peer's may hold publishers back */
 };
 
 /* An outlet has yet to deliver its stream up to `end`. */
@@ -142,6 +154,16 @@ enum rb_assembly {
     RB_ASSEMBLED,
 };
 
+/* What the notes on a trunk from another broker have said of the records that follow. */
+struct rb_arrival {
+    bool is_trunk, has_parcels;
+    struct rb_fifo groups;
+    /* With `has_parcels`, these take the place of `groups`. */
+    uint64_t group, cohort, user;
+    bool is_restricted;
+    struct rb_node node;
+};
+
 /* It outlives its connection until all that arrived whole is routed, and nothing holds its ring. */
 struct rb_inlet {
     struct rb_router *router;
@@ -172,6 +194,12 @@ struct rb_inlet {
     struct rb_notice notice; /* it is held and not `watched`, or it is done */
     bool watched;
     struct rb_traffic traffic;
+    /* What it has sent to other brokers. */
+    uint32_t trunk;
+    uint64_t passes, passages;
+    struct rb_list untaken;     /* the passages that a flush waits for */
+    struct rb_inquiry *inquiry; /* for which it is parked */
+    struct rb_arrival arrival;
 };
 
 struct rb_inlet_stats {
@@ -211,6 +239,7 @@ void rb_router_stop_timers_if_idle(struct rb_router *router);
 void rb_router_unref(struct rb_router *router);
 
 void rb_inlet_park(struct rb_inlet *inlet, struct rb_hold *overdraft);
+void rb_inlet_tell_taken(struct rb_inlet *inlet);
 /* For a pressed one: notes who holds its ring. Returns whether to look again. */
 bool rb_inlet_review(struct rb_inlet *inlet);
 

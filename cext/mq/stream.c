@@ -1,5 +1,5 @@
 /* An outlet's bytes: how they are sent, kept until they have arrived, and sent again. */
-#include "mq/outlet.h"
+#include "mq/peer.h"
 
 /* A shorter run is copied, since a range costs the kernel more than copying that much. The copy
  * leaves within the worker's turn, so its ring can be small, and stay in the cache. */
@@ -44,6 +44,8 @@ void rb_streams_poll(struct rb_router *router)
         struct rb_outlet *outlet = RB_CONTAINER(node, struct rb_outlet, unpolled);
         if (outlet->writer.subscription)
             rb_subscription_poll(outlet->writer.subscription, outlet->end - outlet->base);
+        if (outlet->trunk)
+            rb_trunk_press(outlet->trunk);
     }
 }
 
@@ -139,11 +141,24 @@ static void note_arrived(struct rb_outlet *outlet, uint64_t position)
     }
 }
 
+/* A peer gives credit for a large record as it comes, and needs all of it again after a break. */
+static uint64_t end_of_whole_loads(const struct rb_outlet *outlet)
+{
+    uint64_t end = outlet->arrived;
+    EACH_LOAD (load, &outlet->kept) {
+        if (end + load->range.size > outlet->consumed)
+            break;
+        end += load->range.size;
+    }
+    return end;
+}
+
 void rb_stream_hear(struct rb_outlet *outlet)
 {
     const struct rb_subscription *subscription = outlet->writer.subscription;
     outlet->consumed = outlet->base + subscription->credit.consumed;
-    note_arrived(outlet, outlet->base + subscription->taken);
+    note_arrived(outlet,
+                 outlet->trunk ? end_of_whole_loads(outlet) : outlet->base + subscription->taken);
 }
 
 void rb_stream_clear(struct rb_outlet *outlet)

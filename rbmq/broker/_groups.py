@@ -16,6 +16,15 @@ _log = logging.getLogger("rbmq.broker")
 _SETTLING_TIME = 0.02
 
 
+def settle_backlogs(router: Router) -> float | None:
+    """Finds members for those that have none, or drops them. Returns how soon the next is due."""
+    dropped, next_due = router.expire()
+    for group, count in dropped:
+        whose = "a group" if group is None else f"the group {group!r}"
+        _log.warning("dropped %d messages: %s has no member left for them", count, whose)
+    return next_due
+
+
 class Groups:
     def __init__(self, router: Router, dispatcher: LoopDispatcher) -> None:
         self._router = router
@@ -38,6 +47,7 @@ class Groups:
         return [
             {"name": each.name, "members": each.members, "backlog": each.backlog}
             for each in sorted(self._router.groups())
+            if each.members or each.backlog  # Otherwise only other brokers have members.
         ]
 
     def close(self) -> None:
@@ -47,9 +57,5 @@ class Groups:
             _log.warning("closing with %d messages not received by the group %r", count, group)
 
     def _expire(self) -> None:
-        dropped, next_due = self._router.expire()
-        for group, count in dropped:
-            whose = "a group" if group is None else f"the group {group!r}"
-            _log.warning("dropped %d messages: %s has no member left for them", count, whose)
-        if next_due is not None:
+        if (next_due := settle_backlogs(self._router)) is not None:
             self._alarm.ring_within(next_due)

@@ -48,8 +48,14 @@ class Inlets:
     ) -> None:
         self._router = router
         self._dispatcher = dispatcher
-        self._name_of = name_of
-        self._on_held = on_held
+        self._name_of_client = name_of
+        self.on_held = on_held
+        self.on_flow: Callable[[], None] = lambda: None
+        """Hears that routing is no longer held."""
+        self.trunks: set[Inlet] = set()
+        """Those from other brokers, which belong to whoever adds them."""
+        self.names_abroad: dict[int, str] = {}
+        """Whom each trunk to another broker stands for, by its id."""
         self._peer_timeout = peer_timeout
         # For each inlet that lacks the rest of a large record: how far it has got, and when.
         self._starved: dict[int, tuple[int, float]] = {}
@@ -63,6 +69,7 @@ class Inlets:
         self._progress: dict[tuple[str, int], tuple[int, int]] = {}
         self._replays: set[Inlet] = set()
         self._stopped = False
+        self._holds: set[str] = set()
         self._flowing = asyncio.Event()
         self._flowing.set()
 
@@ -119,11 +126,21 @@ class Inlets:
         entry.client = client
         return safe, routed, elder
 
-    def hold(self, held: bool) -> None:
-        """While they are held, nothing is routed."""
-        (self._flowing.clear if held else self._flowing.set)()
+    @property
+    def is_flowing(self) -> bool:
+        return self._flowing.is_set()
+
+    def name_of(self, outlet: int) -> str | None:
+        return self.names_abroad.get(outlet) or self._name_of_client(outlet)
+
+    def hold(self, held: bool, awaited: str = "clients") -> None:
+        """While they are held for anybody, nothing from a client is routed."""
+        (self._holds.add if held else self._holds.discard)(awaited)
+        (self._flowing.clear if self._holds else self._flowing.set)()
         for entry in self._entries.values():
             self._pace(entry)
+        if not self._holds:
+            self.on_flow()
 
     def _pace(self, entry: _Entry) -> None:
         entry.inlet.pause(self._is_held(entry) or entry.elder in self._entries)
@@ -143,7 +160,7 @@ class Inlets:
             if inlet.stats().done:
                 done.set()
             else:
-                self._on_held()
+                self.on_held()
 
         token = self._dispatcher.add(watch)
         inlet.bind(self._dispatcher.mailbox, token)
@@ -183,7 +200,7 @@ class Inlets:
                     "dropping %d unacknowledged bytes from %r, which has gone: %r holds them back",
                     stats.backlog,
                     entry.client.label,
-                    self._name_of(stats.held_by),
+                    self.name_of(stats.held_by),
                 )
             self._remove(token)
 
@@ -199,8 +216,8 @@ class Inlets:
 
     def holders(self) -> set[int]:
         """The ids of the subscribers that hold something back."""
-        replays = (inlet.stats() for inlet in self._replays)
-        return {stats.held_by for stats in (*replays, *(stats for _, stats in self.busy()))}
+        others = (inlet.stats() for inlet in (*self._replays, *self.trunks))
+        return {stats.held_by for stats in (*others, *(stats for _, stats in self.busy()))}
 
     def stop(self) -> None:
         """Accept nothing more than has arrived."""
@@ -242,9 +259,9 @@ class Inlets:
         if stats.done:
             self._remove(token)
         elif stats.held_for:
-            self._on_held()
+            self.on_held()
             pause = _WARN_AFTER - stats.held_for
-            if pause <= 0 and (holder := self._name_of(stats.held_by)) is not None:
+            if pause <= 0 and (holder := self.name_of(stats.held_by)) is not None:
                 entry.client.tell(Held(holder, round(stats.held_for, 1)))
                 pause = _WARN_AGAIN_AFTER
             elif not stats.held_by:
@@ -271,4 +288,6 @@ class Inlets:
         """Whether some inlet is held, or could become so without a word."""
         now = asyncio.get_running_loop().time()
         timers = (entry.timer for entry in self._entries.values())
+        if any(trunk.stats().held_for for trunk in self.trunks):
+            return True
         return bool(self._replays) or any(timer and timer.when() > now for timer in timers)

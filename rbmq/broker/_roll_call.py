@@ -47,6 +47,16 @@ class RollCall:
         awaited = int(self._expected.digest, 16) - self._greeted_sum if self._expected else 0
         return Roster(self._version, f"{(self._present + awaited) % _DIGESTS:016x}")
 
+    @property
+    def is_calling(self) -> bool:
+        return self._expected is not None
+
+    def call_off(self) -> None:
+        """Other brokers of the cluster are at work, and know whom to wait for."""
+        self._has_called = True
+        if self._timer and not self._is_stopped:
+            self._release()
+
     def start(self, *, expects_clients: bool) -> None:
         self._started = time.monotonic()
         if expects_clients and self._resume_within:

@@ -72,6 +72,11 @@ cdef class Router(Handle):
     def begin_closing(self):
         rb_router_begin_closing(self.router)
 
+    @property
+    def messages_crossed(self):
+        """To other brokers, counted once for each."""
+        return rb_router_read_stats(self.router).crossed.messages
+
     def stats(self):
         cdef rb_router_stats stats = rb_router_read_stats(self.router)
         return {

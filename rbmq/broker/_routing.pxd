@@ -15,6 +15,7 @@ cdef class Outlet(Handle):
     cdef Permit permit
     cdef readonly uint64_t id
     cdef dict interests  # by pattern, and then by group and filter
+    cdef public object watcher
     cdef readonly Py_ssize_t subscriptions
     cdef readonly Py_ssize_t characters  # in their patterns and filters
 

@@ -1,4 +1,4 @@
-from typing import NamedTuple, Self, final
+from typing import NamedTuple, Protocol, Self, final, type_check_only
 
 from rbmq._filter.compiled import Filter
 from rbmq._wire.permit import Permit
@@ -42,6 +42,13 @@ class Membership(NamedTuple):
     user: int
     key: int
 
+@type_check_only
+class _Watcher(Protocol):
+    def count(
+        self, pattern: str, where: str | None, membership: Membership | None, change: int
+    ) -> None: ...
+    def end(self) -> None: ...
+
 @final
 class Inlet(Handle):
     @staticmethod
@@ -56,6 +63,16 @@ class Inlet(Handle):
         permit: Permit | None,
     ) -> Inlet: ...
     @staticmethod
+    def of_peer(
+        router: Router,
+        link: Link,
+        trunk: int,
+        size: int,
+        base: int,
+        repeats: int,
+        elder: Inlet | None,
+    ) -> Inlet: ...
+    @staticmethod
     def replay(router: Router, stage: Log, key: int) -> Inlet: ...
     def bind(self, mailbox: Mailbox, token: int) -> None: ...
     def stats(self, watch: bool = False) -> InletStats: ...
@@ -67,6 +84,7 @@ class Inlet(Handle):
 @final
 class Outlet(Handle):
     id: int
+    watcher: _Watcher | None
     subscriptions: int
     characters: int
     def __new__(
@@ -101,6 +119,7 @@ class Outlet(Handle):
     ) -> None: ...
     def follow(self, offset: int) -> int: ...
     def stop_reading(self, reason: str) -> None: ...
+    def tell_absence(self) -> None: ...
     def evict(self) -> None: ...
     def subscribe(
         self,

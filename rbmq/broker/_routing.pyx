@@ -11,12 +11,14 @@ from c_mq cimport (
     RB_DROP,
     RB_READS_LOG,
     RB_REPLIES,
+    RB_REPLY_TRUNK,
     RB_VAULT,
     rb_bytes,
     rb_inlet,
     rb_inlet_create,
     rb_inlet_create_replay,
     rb_inlet_destroy,
+    rb_inlet_make_trunk,
     rb_inlet_pause,
     rb_inlet_read_stats,
     rb_inlet_retire,
@@ -39,6 +41,7 @@ from c_mq cimport (
     rb_outlet_retire_vault,
     rb_outlet_stats,
     rb_outlet_stop_reading,
+    rb_outlet_tell_absence,
     rb_outlet_terms,
     rb_progress,
     rb_resumption,
@@ -113,6 +116,25 @@ cdef class Inlet(Handle):
             terms.stage = &stage.keeper
         self.router, self.stage, self.permit = router, stage, permit
         check(rb_inlet_create(router.router, link.conn, bid, size, terms, start, &self.inlet))
+        return self
+
+    @staticmethod
+    def of_peer(
+        Router router not None,
+        Link link not None,
+        uint32_t trunk,
+        uint64_t size,
+        uint64_t base,
+        uint64_t repeats,
+        Inlet elder,
+    ):
+        """Subscribes to another broker's trunk, where the retired `elder` left off, if any."""
+        cdef rb_inlet *last = NULL if elder is None else elder.core()
+        sender = Sender(trunk == RB_REPLY_TRUNK, True, 0, 0)
+        cdef Inlet self = Inlet.of_client(
+            router, link, trunk, size, sender, (0, base, repeats), None, None
+        )
+        rb_inlet_make_trunk(self.inlet, trunk, last)
         return self
 
     @staticmethod
@@ -245,16 +267,20 @@ cdef class Outlet(Handle):
             interest = rb_outlet_join(
                 outlet, rb_membership(group, membership.user, membership.key, name), encoded, filter
             )
-        variants[group, where] = <uintptr_t>interest
+        variants[group, where] = <uintptr_t>interest, membership
         self.subscriptions += 1
         self.characters += len(pattern) + len(where or "")
+        if self.watcher is not None:
+            self.watcher.count(pattern, where, membership, 1)
 
     def unsubscribe(self, str pattern not None):
         self.core()
-        for (_, where), interest in self.interests.pop(pattern, {}).items():
+        for (_, where), (interest, membership) in self.interests.pop(pattern, {}).items():
             rb_outlet_remove_interest(<rb_interest *><uintptr_t>interest)
             self.subscriptions -= 1
             self.characters -= len(pattern) + len(where or "")
+            if self.watcher is not None:
+                self.watcher.count(pattern, where, membership, -1)
 
     def stats(self, bint closely=False):
         cdef rb_outlet_stats stats = rb_outlet_read_stats(self.core(), closely)
@@ -291,8 +317,18 @@ cdef class Outlet(Handle):
     def stop_reading(self, str reason not None):
         rb_outlet_stop_reading(self.core(), reason.encode())
 
+    def tell_absence(self):
+        rb_outlet_tell_absence(self.core())
+
     def evict(self):
         rb_outlet_evict(self.core())
 
     def close(self):
         self.destroy()
+        watcher, self.watcher = self.watcher, None
+        if watcher is None:
+            return
+        for pattern, variants in self.interests.items():
+            for (_, where), (_, membership) in variants.items():
+                watcher.count(pattern, where, membership, -1)
+        watcher.end()

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from rbmq._wire.protocol import Attach, Closing, Hello, Ok, Waiting, Way
+from rbmq._wire.protocol import Attach, Closing, Hello, Ok, Waiting, Way, number_for
 from rbmq.broker._client import Client
 from rbmq.broker._dispatcher import LoopDispatcher
 from rbmq.broker._roll_call import RollCall
@@ -27,13 +27,14 @@ class _Session:
     client: Client
     """Its last connection, which has its outlets."""
     token: int
-    is_returning: bool
-    """It has come from another broker."""
+    last_broker: str | None
+    """If it has come from another."""
     id: str = field(default_factory=lambda: os.urandom(8).hex())
     missed: bool | None = None
     """None until it is ready."""
     in_roster: bool = True
     is_leaving: bool = False
+    has_moved: bool = False
     is_resuming: bool = False
     """It has come back, and not yet said that it knows how far its streams got."""
     expiry: asyncio.TimerHandle | None = None
@@ -59,7 +60,12 @@ class Sessions:
         self._roll_call = roll_call
         self._resume_within = settings.resume_within
         self._most_away = settings.max_connections
-        self._id = os.urandom(8).hex()
+        self.id = os.urandom(8).hex()
+        """New each time that a broker starts."""
+        self.on_ready: Callable[[int, str | None, bool], None] = lambda *_: None
+        """Hears a client's number, its last broker, and whether its `on_slow` is to block."""
+        self.on_leave: Callable[[int], None] = lambda _: None
+        self._by_number: dict[int, _Session] = {}
         self._by_identity: dict[str, _Session] = {}
         self._by_outlet: dict[int, _Session] = {}
         self._away: dict[str, _Session] = {}
@@ -104,7 +110,7 @@ class Sessions:
         asyncio.get_running_loop().call_soon(self._greet, session, client)
         roster = self._roll_call.roster
         return Ok(
-            session=session.id, broker=self._id, roster=roster, resume_within=self._resume_within
+            session=session.id, broker=self.id, roster=roster, resume_within=self._resume_within
         )
 
     def attach(self, client: Client, request: Attach) -> None:
@@ -119,13 +125,28 @@ class Sessions:
         session.is_resuming = False
         return Ok(missed=self._note_ready(session))
 
+    def is_preparing(self, client: Client) -> bool:
+        """Whether it has yet to say that it has sent all its patterns."""
+        session = self._by_identity.get(client.identity)
+        return session is not None and session.missed is None
+
+    def dismiss(self, number: int) -> None:
+        """The client has gone to another broker, and so will not be back for its session."""
+        if not (session := self._by_number.get(number)):
+            return
+        if session.expiry:
+            self._end(session)
+        else:
+            session.has_moved = True
+            session.client.link.close("it has moved to another broker")
+
     def leave(self, client: Client) -> None:
         """Its connection is over."""
         session = self._by_identity.get(client.identity)
         if session is None or session.client is not client:
             return
         has_left = client.role == "subscriber" and client.watch_outlet() and not client.evicted
-        if client.said_goodbye or has_left or not self._resume_within:
+        if client.said_goodbye or has_left or session.has_moved or not self._resume_within:
             self._end(session)
             return
         for outlet in session.outlets().values():
@@ -170,9 +191,11 @@ class Sessions:
     def _begin(
         self, client: Client, hello: Hello, make_outlet: Callable[[], Outlet | None]
     ) -> _Session:
-        is_returning = hello.broker not in (None, self._id) and hello.roster is not None
+        is_returning = hello.broker not in (None, self.id) and hello.roster is not None
         token = self._dispatcher.add(lambda _: self._watch(session))
-        session = _Session(hello.identity or "", client, token, is_returning)
+        session = _Session(
+            hello.identity or "", client, token, hello.broker if is_returning else None
+        )
         client.vault = Outlet(self._router, token, "vault", resumes=True)
         try:
             client.outlet = make_outlet()
@@ -185,6 +208,7 @@ class Sessions:
         if hello.role == "subscriber":
             self._by_outlet[client.id] = session
         self._by_identity[session.identity] = session
+        self._by_number[number_for(session.identity)] = session
         self._roll_call.enter(session.identity, hello.roster if is_returning else None)
         self._tell_roster_soon()
         if hello.role == "publisher":
@@ -214,8 +238,10 @@ class Sessions:
 
     def _note_ready(self, session: _Session) -> bool:
         if session.missed is None:
-            in_time = not session.is_returning or self._roll_call.note_ready(session.identity)
+            in_time = not session.last_broker or self._roll_call.note_ready(session.identity)
             session.missed = not in_time
+            blocks = session.client.on_slow in (None, "block")
+            self.on_ready(number_for(session.identity), session.last_broker, blocks)
         return session.missed
 
     def _watch(self, session: _Session) -> None:
@@ -244,6 +270,7 @@ class Sessions:
         if session.client.outlet:
             self._by_outlet.pop(session.client.outlet.id, None)
         del self._by_identity[session.identity]
+        self._by_number.pop(number_for(session.identity), None)
         self._away.pop(session.identity, None)
         self._dispatcher.remove(session.token)
         session.client.close_outlets()
@@ -254,6 +281,7 @@ class Sessions:
             session.in_roster = False
             self._note_ready(session)  # It need not be waited for any more.
             self._roll_call.leave(session.identity)
+            self.on_leave(number_for(session.identity))
             self._tell_roster_soon()
 
     def _tell_roster_soon(self) -> None:

@@ -1,0 +1,130 @@
+/* How a group's parcels change brokers: to where members are idle, and from where none is left.
+ *
+ * A cohort that has run dry asks every peer once. Its question stands until it is answered, by
+ * parcels or by an invitation to ask again, so an idle cluster sends nothing. */
+#include "mq/audience.h"
+
+/* ---- Asking ---- */
+
+void rb_cohort_ask_anew(struct rb_cohort *cohort)
+{
+    struct rb_group *group = cohort->group;
+    if (!group->router->parcel_trunks.first)
+        return;
+    if (cohort->draws)
+        rb_arrivals_ask(cohort, 0);
+    cohort->draws = false;
+    rb_list_append(&group->unasked, &cohort->unasked);
+    rb_task_defer(&group->dealing);
+}
+
+void rb_member_reconsider(struct rb_outlet *outlet)
+{
+    bool is_mixed = outlet->joined &&
+                    (outlet->memberships.count > 1 || outlet->interests.count > outlet->joined);
+    if (is_mixed == outlet->is_mixed)
+        return;
+    outlet->is_mixed = is_mixed;
+    if (!outlet->router->parcel_trunks.first)
+        return;
+    RB_EACH (node, &outlet->interests) {
+        struct rb_cohort *cohort = RB_CONTAINER(node, struct rb_interest, in_outlet)->cohort;
+        if (cohort)
+            rb_cohort_ask_anew(cohort);
+    }
+}
+
+/* A member with patterns outside the group may have had a parcel's messages through those, or a
+ * later message that must not overtake them. So its cohort draws nothing from other brokers. */
+static void ask(struct rb_cohort *cohort, uint64_t now)
+{
+    uint64_t appetite = 0;
+    RB_EACH (node, &cohort->members) {
+        const struct rb_outlet *member = rb_member_at(node)->outlet;
+        if (member->is_mixed) {
+            rb_list_remove(&cohort->unasked);
+            return;
+        }
+        if (member->terms.resumes && member->writer.subscription && !member->over)
+            appetite += rb_member_appetite(member, now);
+    }
+    if (appetite || !cohort->members.first)
+        rb_list_remove(&cohort->unasked);
+    if (appetite) {
+        cohort->draws = true;
+        rb_arrivals_ask(cohort, appetite);
+    }
+}
+
+/* ---- Giving ---- */
+
+void rb_cohort_set_appetite(struct rb_cohort *cohort, uint64_t messages)
+{
+    cohort->group->hungry += (size_t)(messages > 0) - (cohort->appetite > 0);
+    cohort->appetite = messages;
+    if (messages)
+        rb_task_defer(&cohort->group->dealing);
+}
+
+/* Returns whether a peer wanted the first messages of its backlog. */
+static bool give(struct rb_cohort *cohort)
+{
+    struct rb_parcel *parcel = rb_parcel_at(cohort->parcels.first);
+    uint64_t at = 0, messages = 1;
+    struct rb_cohort *taker = rb_hungry_cohort_for(parcel, &at);
+    if (!taker)
+        return false;
+    while (messages < taker->appetite && rb_hungry_cohort_for(parcel, &at) == taker)
+        messages++;
+    rb_cohort_set_appetite(taker, taker->appetite - messages);
+    taker->served = cohort->group->router->stamp;
+    rb_parcel_move(rb_parcel_split(parcel, messages, UINT64_MAX), taker);
+    return true;
+}
+
+static void announce(struct rb_cohort *cohort, bool is_restricted)
+{
+    struct rb_handed handed = {cohort->user, is_restricted};
+    rb_stream_note(cohort->peer->trunks[RB_PARCEL_TRUNK].outlet, RB_HANDED,
+                   (struct rb_envelope){cohort->group->id, cohort->key},
+                   (struct rb_bytes){(const uint8_t *)&handed, sizeof handed}, 0);
+}
+
+void rb_cohort_invite(struct rb_cohort *cohort)
+{
+    if (cohort->peer->state == RB_PEER_OPEN)
+        announce(cohort, false);
+}
+
+/* A parcel keeps its pledge or its deposit until the peer's credit says that it is safe there. */
+void rb_peer_hand_over(struct rb_peer *peer)
+{
+    struct rb_outlet *outlet = peer->trunks[RB_PARCEL_TRUNK].outlet;
+    while (peer->outbound.first && peer->state == RB_PEER_OPEN && rb_outlet_room(outlet)) {
+        struct rb_cohort *cohort = RB_CONTAINER(peer->outbound.first, struct rb_cohort, backlogged);
+        struct rb_parcel *parcel =
+            rb_parcel_split(rb_parcel_at(cohort->parcels.first), UINT64_MAX, UINT64_MAX);
+        rb_parcel_copy_lent(parcel);
+        announce(cohort, parcel->origin.is_member);
+        rb_stream_append(outlet, (struct rb_load){.range = parcel->load.range}, false);
+        rb_traffic_add(&peer->router->stats.crossed, parcel->traffic);
+        parcel->owed_until = outlet->end;
+        rb_list_append(&outlet->hand.owed, &parcel->node);
+    }
+}
+
+void rb_group_share(struct rb_group *group)
+{
+    struct rb_router *router = group->router;
+    for (struct rb_node *refused = NULL, *node;
+         group->hungry && (node = refused ? refused->next : group->backlogged.first);)
+        if (!give(RB_CONTAINER(node, struct rb_cohort, backlogged)))
+            refused = node;
+    RB_EACH (node, &router->peers)
+        rb_peer_hand_over(rb_peer_at(node));
+    RB_EACH (node, &group->unasked) {
+        struct rb_cohort *cohort = RB_CONTAINER(node, struct rb_cohort, unasked);
+        if (!cohort->parcels.first && !router->closing)
+            ask(cohort, rb_now());
+    }
+}

@@ -1,0 +1,224 @@
+"""The origin's side: another broker, as a subscriber of this one.
+
+It outlasts a connection as a client's session does. While the other broker is cut off or stopping,
+what its blocking subscribers want waits in the publishers' buffers. That ends when it is back, when
+its clients have all turned up elsewhere, or after `resume_within`.
+"""
+
+import asyncio
+import contextlib
+import logging
+import os
+from typing import TypeVar
+
+from rbmq.broker._cluster.live.home import Home
+from rbmq.broker._cluster.live.messages import (
+    Attendee,
+    Changes,
+    Emptied,
+    Fact,
+    Farewell,
+    Missed,
+    Move,
+    Noted,
+    Pattern,
+    Positions,
+    Requester,
+    Status,
+    Strength,
+    Welcome,
+)
+from rbmq.broker._cluster.live.peer import TRUNKS, Peer
+from rbmq.broker._cluster.wire import Wire
+from rbmq.broker._routing import Membership
+from rocketbufs import ConnectionLost
+
+_log = logging.getLogger("rbmq.broker")
+_T = TypeVar("_T")
+_POLL = 0.005
+# Losses that follow each other this closely are told as one.
+_LOSS_INTERVAL = 0.5
+
+
+class Downstream:
+    def __init__(self, home: Home, broker: str, max_payload: int) -> None:
+        self.broker, self.pairing = broker, os.urandom(8).hex()
+        self.status: Status | None = None
+        """None until the other broker has said all that it wants."""
+        self.is_closed = False
+        self._home, self._name = home, home.name_of(broker)
+        self._peer = Peer(home.router, home.dispatcher.new_token, max_payload)
+        self._wire: Wire | None = None
+        self._attendees: set[int] = set()
+        self._has_died = self._has_lost_clients = False
+        self._told = 0, 0
+        self._news = asyncio.Event()
+        self._expiry: asyncio.TimerHandle | None = None
+        self._token = home.dispatcher.add(lambda _: self._news.set())
+        self._peer.bind(home.dispatcher.mailbox, self._token)
+        for trunk in self._peer.trunks:
+            home.inlets.names_abroad[trunk.id] = self._name
+
+    @property
+    def awaits(self) -> bool:
+        """Whether it holds messages for clients that may turn up at any broker."""
+        return bool(self._attendees) and (self._wire is None or self._is_stopping)
+
+    @property
+    def owes(self) -> bool:
+        return self._peer.stats().owes
+
+    @property
+    def _is_stopping(self) -> bool:
+        return self.status is not None and self.status.stage != "serving"
+
+    @property
+    def _has_parted(self) -> bool:
+        return self.status is not None and self.status.stage == "parted"
+
+    async def serve(self, wire: Wire) -> None:
+        self._cut_off("the broker has connected again")
+        self._wire, self._has_died = wire, False
+        reporting = None
+        try:
+            await wire.send(
+                Welcome(self._home.incarnation, self.pairing, self._home.status.is_open)
+            )
+            self._attach(wire, await self._hear(wire, Positions))
+            reporting = asyncio.create_task(self._report(wire))
+            while True:
+                await wire.send(self._apply(await self._hear(wire, Changes)))
+                self._close_if_done()
+                self._home.review()
+        finally:
+            if reporting:
+                reporting.cancel()
+            if self._wire is wire:
+                self._cut_off(None)
+                self._close_if_done()
+                self._home.review()
+
+    async def say_farewell(self) -> None:
+        with contextlib.suppress(ConnectionLost):
+            if self._wire and not self.owes:
+                await self._wire.send(Farewell())
+
+    def is_late(self, move: Move) -> bool:
+        """Only a broker that has stopped in good order is known to have delivered all it had."""
+        stats = self._peer.stats()
+        has_missed = stats.missed_blocking > self._told[1] or (
+            not move.blocks and stats.missed > self._told[0]
+        )
+        is_safe = move.number in self._attendees and self._has_parted and not stats.owes
+        self._attendees.discard(move.number)
+        self._has_lost_clients |= self._wire is None
+        self._close_if_done()
+        return has_missed or not is_safe
+
+    def note_death(self, *, is_certain: bool) -> None:
+        """A broker that refuses new connections may still be using this one, to stop."""
+        if is_certain and self._wire:
+            self._cut_off("the broker has been restarted")
+        self._has_died = True
+        self._close_if_done()
+
+    def close(self) -> None:
+        if self.is_closed:
+            return
+        self.is_closed = True
+        wire, self._wire = self._wire, None
+        if wire:
+            wire.close()
+        if self._expiry:
+            self._expiry.cancel()
+        self._home.dispatcher.remove(self._token)
+        for trunk in self._peer.trunks:
+            del self._home.inlets.names_abroad[trunk.id]
+        self._peer.close()
+
+    # A connection
+
+    async def _hear(self, wire: Wire, kind: type[_T]) -> _T:
+        message = await wire.receive(kind)
+        if self._wire is not wire:
+            raise ConnectionLost("the broker has connected again")
+        return message
+
+    def _attach(self, wire: Wire, message: Positions) -> None:
+        if len(message.positions) != TRUNKS:
+            raise ConnectionLost(f"protocol error: a broker has {TRUNKS} trunks")
+        for index, trunk in enumerate(self._peer.trunks):
+            trunk.attach(wire.link, index, message.positions[index])
+        if self._expiry:
+            self._expiry.cancel()
+        self._expiry, self._has_lost_clients = None, False
+        self._peer.set_state("parted" if self._is_stopping else "open")
+
+    def _cut_off(self, reason: str | None) -> None:
+        if self._wire and reason:
+            self._wire.close(reason)
+        self._wire = None
+        self._peer.set_state("parted" if self._is_stopping else "cut off")
+        for trunk in self._peer.trunks:
+            trunk.detach()
+        if self._expiry is None:
+            # A new connection has until then to get as far as its trunks.
+            patience = max(self._home.resume_within, self._home.membership.lease * bool(reason))
+            self._expiry = asyncio.get_running_loop().call_later(patience, self._give_up)
+
+    def _close_if_done(self) -> None:
+        is_gone = self._wire is None and (self._has_died or self._has_lost_clients)
+        if not self._attendees and (self._has_parted or is_gone):
+            self.close()
+
+    def _give_up(self) -> None:
+        if self._has_died or self._is_stopping:
+            _log.info("going on without some clients of %s, which are not back", self._name)
+        else:
+            _log.warning("gave up on the subscribers of %s: it is not back in time", self._name)
+        self.close()
+        self._home.review()
+
+    # What the other broker says, and is told
+
+    def _apply(self, changes: Changes) -> Noted:
+        late = []
+        for fact, strength in changes.facts:
+            if not isinstance(fact, Move):
+                self._note(fact, strength)
+            elif strength and self._home.is_late(fact):
+                late.append(fact.number)
+        for index, name in changes.holders.items():
+            self._home.inlets.names_abroad[self._peer.trunks[index % TRUNKS].id] = name
+        was_stopping, self.status = self._is_stopping, changes.status or self.status
+        if self._is_stopping and not was_stopping:
+            self._peer.set_state("parted")
+            self._news.set()
+        return Noted(late)
+
+    def _note(self, fact: Fact, strength: Strength) -> None:
+        match fact:
+            case Pattern(pattern, where, fields):
+                membership = Membership(*fields) if fields else None
+                if strength:
+                    self._peer.subscribe(pattern, where, membership, strength == 2)
+                else:
+                    self._peer.unsubscribe(pattern, where, membership)
+            case Requester(address):
+                self._peer.set_requester(address, bool(strength))
+            case Attendee(number):
+                (self._attendees.add if strength else self._attendees.discard)(number)
+
+    async def _report(self, wire: Wire) -> None:
+        with contextlib.suppress(ConnectionLost):
+            while self._wire is wire and not self._is_stopping:
+                self._news.clear()
+                if (missed := self._peer.stats()[:2]) == self._told:
+                    await self._news.wait()
+                    continue
+                await wire.send(Missed(missed[1] > self._told[1]))
+                self._told = missed
+                await asyncio.sleep(_LOSS_INTERVAL)
+            while self._wire is wire and self.owes:
+                await asyncio.sleep(_POLL)
+            await wire.send(Emptied())
