@@ -23,7 +23,7 @@ void rb_arrivals_ask(const struct rb_cohort *cohort, uint64_t messages)
 
 static bool heed_handed(struct rb_inlet *inlet, const struct rb_record *note)
 {
-    struct rb_arrival *arrival = &inlet->arrival;
+    struct rb_trunk_end *arrival = &inlet->arrival;
     struct rb_handed handed;
     if (note->payload.size != sizeof handed)
         return false;
@@ -54,7 +54,7 @@ bool rb_arrival_heed(struct rb_inlet *inlet, const struct rb_record *note)
 
 void rb_inlet_make_trunk(struct rb_inlet *inlet, uint32_t index, const struct rb_inlet *elder)
 {
-    struct rb_arrival *arrival = &inlet->arrival;
+    struct rb_trunk_end *arrival = &inlet->arrival;
     rb_lock();
     if (elder) {
         const struct rb_fifo *groups = &elder->arrival.groups;

@@ -155,7 +155,7 @@ enum rb_assembly {
 };
 
 /* What the notes on a trunk from another broker have said of the records that follow. */
-struct rb_arrival {
+struct rb_trunk_end {
     bool is_trunk, has_parcels;
     struct rb_fifo groups;
     /* With `has_parcels`, these take the place of `groups`. */
@@ -199,7 +199,7 @@ struct rb_inlet {
     uint64_t passes, passages;
     struct rb_list untaken;     /* the passages that a flush waits for */
     struct rb_inquiry *inquiry; /* for which it is parked */
-    struct rb_arrival arrival;
+    struct rb_trunk_end arrival;
 };
 
 struct rb_inlet_stats {

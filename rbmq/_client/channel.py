@@ -15,6 +15,7 @@ from rbmq._wire.protocol import (
     Closing,
     Held,
     Hello,
+    Members,
     More,
     Ok,
     Refused,
@@ -171,6 +172,8 @@ class Channel:
                 self.roster = answer
             case Waiting():
                 self.waiting.add(answer.stream)
+            case Members():
+                self.addresses = answer.addresses
             case Closing():
                 self.is_closing = True
         self.mailbox.post(0)  # It may have come during a call, after the client last looked.

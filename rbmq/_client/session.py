@@ -315,7 +315,9 @@ class Session:
     def _choose_next(self, was_connected: bool, has_lasted: bool) -> bool:
         """Turns to the broker for the next try. Returns whether that is due at once."""
         brokers, channel = self.brokers, self._channel
-        if not (was_connected and channel):
+        if was_connected and channel:
+            brokers.learn(channel.addresses)
+        else:
             if brokers.move_on():
                 return True
             brokers.start_round(stays=False)

@@ -5,7 +5,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 
 from rbmq.broker._client import Client
@@ -32,12 +32,22 @@ class Drain:
         self._deadline = time.monotonic() + PATIENCE
 
     async def run(
-        self, clients: Collection[Client], tasks: Collection[object], *, routes: bool
+        self,
+        clients: Collection[Client],
+        tasks: Collection[object],
+        part: Callable[[], Awaitable[None]] | None,
+        *,
+        routes: bool,
     ) -> None:
-        """A broker that has yet to route has acknowledged nothing, and leaves all to the next."""
+        """A broker that has yet to route has acknowledged nothing, and leaves all to the next.
+
+        `part` settles all that is between this broker and the others of its cluster.
+        """
         self._inlets.stop()
         self._router.begin_closing()
         self._sessions.begin_closing()
+        if part:
+            await part()
         await self._until(partial(self._is_delivered, tasks if routes else ()))
         for client, stats in self._inlets.busy() if routes else ():
             if stats.backlog:

@@ -66,13 +66,15 @@ class Requests:
             case Attach() if client.vault:
                 self._sessions.attach(client, request)
             case Ready() if client.vault:
-                return self._sessions.note_ready(client)
+                return self._settled(client, self._sessions.note_ready(client))
             case Subscribe() if outlet and not (client.reads and request.group is not None):
                 self._subscribe(client, outlet, request)
+                return self._settled(client, Ok())
             case Where() if outlet:
                 client.where = (client.where + request.text)[: protocol.MAX_WHERE + 1]
             case Unsubscribe() if outlet:
                 outlet.unsubscribe(request.pattern)
+                return self._settled(client, Ok())
             case Epochs() if client.log:
                 return client.announce(client.log.history)
             case Join() if kept and outlet:
@@ -93,6 +95,9 @@ class Requests:
                 who = f"this {client.role}" if client.role else "a client that has not said hello"
                 raise UsageError(f"{who} cannot ask for {type(request).__name__.lower()!r}")
         return None
+
+    def _settled(self, client: Client, answer: Ok) -> Ok | Later:
+        return self._node.crossing.settled(client, answer) if self._node else answer
 
     def _subscribe(self, client: Client, outlet: Outlet, request: Subscribe) -> None:
         start, client.where = client.where, ""

@@ -10,12 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from rbmq._wire import protocol
 from rbmq._wire.errors import BROKER_IS_CLOSING
-from rbmq._wire.protocol import (
-    AnyRequest,
-    Hello,
-    Ok,
-    Refused,
-)
+from rbmq._wire.protocol import AnyRequest, Hello, Ok, Refused
 from rbmq.broker._access.limits import check_connections
 from rbmq.broker._access.listeners import BrokerListener
 from rbmq.broker._access.pending import PendingClients
@@ -85,8 +80,9 @@ class Server:
         if cluster_settings_of(config).etcd:
             from rbmq.broker._cluster import node  # A lone broker does without its imports.
 
-            parts = self._router, self._dispatcher, self._inlets, self._clients.values
-            self._storage = self._node = node.Node(config, node.Host(*parts, self._adopt))
+            parts = self._router, self._dispatcher, self._inlets, self._sessions, self._roll_call
+            host = node.Host(*parts, self._clients.values, self._adopt)
+            self._storage = self._node = node.Node(config, host)
         else:
             if settings.data_dir is not None:
                 refuse_if_clustered(settings.data_dir)
@@ -375,7 +371,9 @@ class Server:
         if client.may_send.permit:
             welcome.size = client.announce(client.may_send.patterns).size
         welcome.capabilities = protocol.CAPABILITIES
-        welcome.addresses = self._node.addresses if self._node else ()
+        if self._node:
+            welcome.addresses = self._node.addresses
+            self._node.crossing.note(client)
         return welcome
 
     def _make_outlet(self, client: Client, hello: Hello, *, resumes: bool) -> Outlet | None:
@@ -401,7 +399,8 @@ class Server:
         elif not self._sessions:  # Otherwise a client that is cut off must be able to come back.
             self._stop_listening()
         drain = Drain(self._router, self._inlets, self._sessions, self._name_of)
-        await drain.run(self._clients.values(), self._tasks, routes=self._roll_call.stop())
+        part = self._node.crossing.drain if self._node else None
+        await drain.run(self._clients.values(), self._tasks, part, routes=self._roll_call.stop())
 
     def shut_down(self) -> None:
         self._stop_listening()

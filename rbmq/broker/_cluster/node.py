@@ -12,6 +12,7 @@ from rbmq.broker._cluster.adoption import find_brought
 from rbmq.broker._cluster.backups import ClusterBackups
 from rbmq.broker._cluster.blocking import in_thread
 from rbmq.broker._cluster.exile import Exile
+from rbmq.broker._cluster.live import Crossing
 from rbmq.broker._cluster.logs import ClusterLogs
 from rbmq.broker._cluster.members import remove_broker, status_of
 from rbmq.broker._cluster.membership import Membership
@@ -28,7 +29,9 @@ from rbmq.broker._inlets import Inlets
 from rbmq.broker._logs.disk import DataDir
 from rbmq.broker._logs.logs import check_configured
 from rbmq.broker._logs.queues.group import Surroundings
+from rbmq.broker._roll_call import RollCall
 from rbmq.broker._router import Router
+from rbmq.broker._sessions import Sessions
 from rbmq.broker._settings import settings_of
 from rocketbufs import Config, ConfigError, Connection
 
@@ -41,6 +44,8 @@ class Host(NamedTuple):
     router: Router
     dispatcher: LoopDispatcher
     inlets: Inlets
+    sessions: Sessions
+    roll_call: RollCall
     clients: Callable[[], Iterable[Client]]
     adopt: Callable[[Connection], None]
 
@@ -94,6 +99,8 @@ class Node:
         self.stages.start()
         later.push_async_callback(self.stages.close)
         later.callback(self.readers.close)
+        self.crossing.start(self._host.inlets, self._host.sessions, self._host.roll_call)
+        later.push_async_callback(self.crossing.close)
         membership.members.on_change(self._tell_members)
 
     async def hand_over(self) -> None:
@@ -117,7 +124,7 @@ class Node:
             "id": self._membership.id,
             "etcd_reachable": self._membership.registry.is_reachable,
             "bytes_fed": self._replicas.bytes_fed,
-            "messages_crossed": 0,
+            "messages_crossed": self._host.router.messages_crossed,
         }
 
     def faults(self) -> list[str]:
@@ -125,7 +132,7 @@ class Node:
 
     def _assemble(self, disk: DataDir) -> Context:
         config, membership = self._config, self._membership
-        router, dispatcher, inlets, clients, adopt = self._host
+        router, dispatcher, inlets, _, _, clients, adopt = self._host
         self.peers = peers = Peers(config, membership, dispatcher)
         self._closing.push_async_callback(peers.close)
         self._directory = directory = Directory(membership, peers)
@@ -137,6 +144,7 @@ class Node:
         self.logs = logs = ClusterLogs(context, replicas, self._routes, self._configured)
         self.readers = Readers(dispatcher, peers, directory, replicas, adopt)
         self.backups = ClusterBackups(disk, peers, directory, replicas)
+        self.crossing = Crossing(router, dispatcher, membership, peers, config)
         self.stages = Staging(
             config, router, dispatcher, disk, inlets, peers, directory, replicas, logs
         )

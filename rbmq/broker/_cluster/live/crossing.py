@@ -82,9 +82,6 @@ class Crossing:
             self._subscribe_at(broker)
         self._review()
 
-    def stats(self) -> dict[str, int]:
-        return {"messages_crossed": self._router.messages_crossed}
-
     def note(self, client: Client) -> None:
         """It has been admitted."""
         self._wants.watch(client)

@@ -111,7 +111,10 @@ cdef class Peer(Handle):
 
     def set_requester(self, address, bint is_there):
         rb_peer_set_requester(self.core(), address, is_there)
-        (self.requesters.add if is_there else self.requesters.discard)(address)
+        if is_there:
+            self.requesters.add(address)
+        else:
+            self.requesters.discard(address)
 
     def stats(self):
         """Also asks the peer for all the credit that it can give."""
