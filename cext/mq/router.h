@@ -24,8 +24,9 @@
 
 #define RB_PLEDGE_TIME (50 * RB_MILLISECOND)
 
+/* To each other broker; see peer.h. With the other two, as many as a connection may have. */
 enum {
-    RB_PUBLISHER_TRUNKS = 16 /* to each other broker; see peer.h */
+    RB_PUBLISHER_TRUNKS = 14
 };
 
 struct rb_traffic {

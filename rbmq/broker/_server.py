@@ -19,7 +19,6 @@ from rbmq.broker._administration import Later
 from rbmq.broker._client import Client
 from rbmq.broker._cluster.identity import refuse_if_clustered
 from rbmq.broker._cluster.settings import cluster_settings_of
-from rbmq.broker._requests import Requests
 from rbmq.broker._dispatcher import LoopDispatcher
 from rbmq.broker._drain import Drain
 from rbmq.broker._groups import Groups
@@ -27,6 +26,7 @@ from rbmq.broker._inlets import Inlets
 from rbmq.broker._logs.storage import Storage
 from rbmq.broker._monitoring.drops import Drops
 from rbmq.broker._monitoring.stats import entries_of
+from rbmq.broker._requests import Requests
 from rbmq.broker._roll_call import RollCall
 from rbmq.broker._router import Router
 from rbmq.broker._routing import Outlet

@@ -114,11 +114,9 @@ class ClusterBackups:
                 part.wire.detach()
 
     async def _terms_by_leader(self) -> dict[str, list[Term]]:
-        if self._directory.registry.is_reachable:  # Otherwise no log can have been made lately.
-            with contextlib.suppress(ConnectionLost):
-                await self._directory.registry.refresh()
+        await self._directory.refresh()
         terms: dict[str, list[Term]] = {}
-        for key in [each for each in self._directory.keys() if not each[0].startswith(HIDDEN)]:  # noqa: SIM118
+        for key in [key for key in self._directory.all_shards() if not key[0].startswith(HIDDEN)]:
             leadership = await self._leaders.await_leader(key)
             terms.setdefault(leadership.leader, []).append(self._leaders.term(Term, leadership))
         return terms

@@ -91,13 +91,20 @@ def test_a_file_sets_every_key(save):
                     "max_age": 604_800,
                     "max_size": 10 << 30,
                     "until_done": True,
-"copies": 2,
-"shards": 4,
+                    "copies": 2,
+                    "shards": 4,
                 },
             ),
             (
                 "orders.v2",
-                {"topics": ("orders",), "max_age": None, "max_size": None, "until_done": False, "copies": None, "shards": 1},
+                {
+                    "topics": ("orders",),
+                    "max_age": None,
+                    "max_size": None,
+                    "until_done": False,
+                    "copies": None,
+                    "shards": 1,
+                },
             ),
         ),
     }

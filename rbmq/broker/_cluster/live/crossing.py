@@ -60,7 +60,7 @@ class Crossing:
         self._is_running = self._is_holding = False
 
     def start(self, inlets: Inlets, sessions: Sessions, roll_call: RollCall) -> None:
-        """Nothing that clients publish is routed until the other brokers have said what they want."""
+        """Nothing that clients publish is routed until the others have said what they want."""
         self._sessions, self._roll_call = sessions, roll_call
         self._home = self._make_home(
             inlets=inlets,

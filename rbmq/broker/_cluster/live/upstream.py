@@ -19,6 +19,7 @@ from rbmq.broker._cluster.live.messages import (
     Pattern,
     Positions,
     Status,
+    Strength,
     Welcome,
 )
 from rbmq.broker._cluster.wire import Wire
@@ -220,7 +221,8 @@ class Upstream:
         self._news.set()
 
     def _next_changes(self) -> Changes | None:
-        facts, characters = [], 0
+        facts: list[tuple[Fact, Strength]] = []
+        characters = 0
         while self._waiting and len(facts) < _MOST_FACTS and characters < _MOST_CHARACTERS:
             self._is_waiting.remove(fact := self._waiting.popleft())
             facts.append((fact, self._home.wants.strength(fact)))

@@ -130,7 +130,8 @@ class Staging:
             try:
                 if STAGES_LOG not in self._directory.logs:
                     await self._logs.ensure_hidden(STAGES_LOG, 1)
-                return await self._directory.ask_leader(STAGES_LOG, 0, question, answer_kind)
+                answer: _T = await self._directory.ask_leader(STAGES_LOG, 0, question, answer_kind)
+                return answer
             except (ConnectionLost, Timeout) as error:
                 if time.monotonic() > deadline:
                     raise ConnectionLost(str(error)) from None

@@ -1,0 +1,105 @@
+"""Live messages, while the brokers of their clients stop and die."""
+
+import signal
+import threading
+
+import pytest
+
+from tests.support.brokers import numbered
+from tests.support.replicas import SIZE, number_of
+from tests.support.waiting import WAIT, background, until
+
+pytestmark = pytest.mark.tcp_only
+
+
+class Traffic:
+    """Each broker has a publisher, a subscriber, a member of a group and a requester at first."""
+
+    def __init__(self, cluster):
+        self.gaps, self.plain, self.shared = [], [[] for _ in cluster.brokers], []
+        self._stop, self._readers = threading.Event(), []
+        for broker, received in zip(cluster.brokers, self.plain, strict=True):
+            self._read(broker.subscriber("t.*", on_gap=self.gaps.append), received)
+            self._read(broker.subscriber("t.*", group="g", on_gap=self.gaps.append), self.shared)
+        self._publishing = [
+            background(self._publish, broker.publisher(), f"t.{n}")
+            for n, broker in enumerate(cluster.brokers)
+        ]
+
+    def await_more(self):
+        """From every publisher, at every subscriber."""
+        for received in self.plain:
+            start = len(received)
+            until(lambda r=received, s=start: len({topic for topic, _ in r[s + 100 :]}) == 3)
+
+    def finish(self):
+        """Returns all that was published, once that has arrived everywhere."""
+        self._stop.set()
+        counts = [each.result(WAIT) for each in self._publishing]
+        sent = [(f"t.{n}", number) for n, count in enumerate(counts) for number in range(count)]
+        for received in (*self.plain, self.shared):
+            until(lambda received=received: len(set(received)) == len(sent))
+        return sent
+
+    def _publish(self, pub, topic):
+        count = 0
+        while not self._stop.wait(0.003 * (count % 5 == 0)):
+            pub.publish(topic, numbered(count, SIZE))
+            count += 1
+        pub.flush(WAIT)
+        return count
+
+    def _read(self, sub, received):
+        def read():
+            for message in sub:
+                received.append((message.topic, number_of(message.data)))
+
+        self._readers.append(background(read))
+
+
+def by_publisher(received):
+    return sorted(received, key=lambda each: each[0])
+
+
+def test_a_rolling_restart_loses_and_repeats_no_live_message(make_cluster):
+    cluster = make_cluster(in_process=True)
+    traffic = Traffic(cluster)
+    for broker in cluster.brokers:
+        traffic.await_more()
+        broker.stop()
+        traffic.await_more()
+        broker.start()
+    traffic.await_more()
+    sent = traffic.finish()
+    assert [by_publisher(each) for each in traffic.plain] == [sent] * 3
+    assert sorted(traffic.shared) == sent
+    assert not traffic.gaps
+
+
+@pytest.mark.slow
+def test_brokers_that_are_killed_in_turn_lose_no_live_message(make_cluster):
+    cluster = make_cluster()
+    traffic = Traffic(cluster)
+    for broker in cluster.brokers:
+        traffic.await_more()
+        broker.kill()
+        traffic.await_more()
+        broker.start()
+    traffic.await_more()
+    sent = traffic.finish()
+    assert [sorted(set(each)) for each in (*traffic.plain, traffic.shared)] == [sent] * 4
+
+
+@pytest.mark.slow
+def test_a_subscriber_that_comes_back_too_late_is_told_of_a_gap(make_cluster):
+    cluster = make_cluster(2, broker={"resume_within": 0.5}, peer_timeout=2, cluster={"lease": 2})
+    frozen, other = cluster.brokers
+    gaps = []
+    sub, pub = frozen.subscriber("t", on_gap=gaps.append), other.publisher()
+    frozen.send(signal.SIGSTOP)
+    pub.publish("t", b"missed")
+    pub.flush(WAIT)
+    until(lambda: sub.reconnects)
+    pub.publish("t", b"next")
+    received = [sub.receive(timeout=WAIT).data]
+    assert received == [b"missed"] or [gap.reason for gap in gaps] == ["away"]
