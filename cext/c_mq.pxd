@@ -263,6 +263,7 @@ cdef extern from "mq/group.h" nogil:
         uint64_t starved_at
         bint busy
         bint done
+        bint is_recalled
 
     cdef struct rb_outlet_stats:
         rb_traffic traffic
@@ -339,5 +340,6 @@ cdef extern from "mq/peer.h" nogil:
     void rb_peer_remove_interest(rb_interest *)
     void rb_peer_set_requester(rb_peer *, uint64_t address, bint is_there)
     rb_peer_stats rb_peer_read_stats(rb_peer *)
+    bint rb_peer_recall(rb_peer *)
     void rb_peer_destroy(rb_peer *)
     void rb_inlet_make_trunk(rb_inlet *, uint32_t index, const rb_inlet *elder)

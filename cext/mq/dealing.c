@@ -80,7 +80,8 @@ static bool continues(const struct rb_parcel *last, struct rb_load load, struct 
     const struct rb_hold *pledge = last->load.pledge;
     return range.hold == load.range.hold && range.start + range.size == load.range.start &&
            range.size + load.range.size <= MOST_MERGED && last->origin.vault == origin.vault &&
-           last->origin.is_member == origin.is_member && !last->vault &&
+           last->origin.is_member == origin.is_member &&
+           last->origin.is_handed == origin.is_handed && !last->vault &&
            (pledge ? load.pledge && load.pledge->ring == pledge->ring : !load.pledge) &&
            last->load.stamp > last->cohort->group->router->barrier;
 }

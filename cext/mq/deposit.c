@@ -95,6 +95,8 @@ static bool find_place(struct rb_router *router, struct rb_parcel *parcel)
     }
     rb_hold_unref(parcel->load.pledge);
     parcel->load.pledge = NULL;
+    if (parcel->cohort->group->hungry)
+        rb_task_defer(&parcel->cohort->group->dealing); /* Other brokers may have it now. */
     return true;
 }
 

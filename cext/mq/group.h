@@ -59,6 +59,7 @@ struct rb_cohort {
 struct rb_origin {
     uint64_t vault; /* its id, or 0 */
     bool is_member; /* it may not publish, so only its own user's members may get the parcel */
+    bool is_handed; /* it is another broker, which has handed the parcel over */
 };
 
 /* Whole records. While it has a pledge, they may still lie in their publisher's ring. */

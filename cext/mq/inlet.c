@@ -379,7 +379,8 @@ struct rb_inlet_stats rb_inlet_read_stats(struct rb_inlet *inlet, bool watch)
 {
     rb_lock();
     struct rb_ring *ring = inlet->ring, *large = inlet->large;
-    struct rb_inlet_stats stats = {.traffic = inlet->traffic, .done = !ring};
+    struct rb_inlet_stats stats = {
+        .traffic = inlet->traffic, .done = !ring, .is_recalled = inlet->is_recalled};
     if (ring) {
         uint64_t end = rb_inlet_accepted(inlet);
         stats.busy = is_stopped(inlet) || inlet->task.node.list || inlet->replaying ||

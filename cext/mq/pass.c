@@ -164,7 +164,8 @@ static void note_strays(struct rb_router *router, uint64_t messages)
 static struct rb_origin origin_of(const struct rb_inlet *inlet)
 {
     return (struct rb_origin){inlet->terms.vault,
-                              inlet->terms.of_replies || inlet->arrival.is_restricted};
+                              inlet->terms.of_replies || inlet->arrival.is_restricted,
+                              inlet->arrival.has_parcels};
 }
 
 /* Takes over the reference to `copy`, which is of the `size` bytes before `next`. */

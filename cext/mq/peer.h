@@ -163,6 +163,9 @@ struct rb_peer_stats {
 };
 
 struct rb_peer_stats rb_peer_read_stats(struct rb_peer *peer);
+/* Marks the inlets whose records the peer has not confirmed, so that their publishers can be made
+ * to send those again. Returns whether that covers all of them. */
+bool rb_peer_recall(struct rb_peer *peer);
 /* What its groups have not confirmed goes to other members, once its outlets are destroyed too. */
 void rb_peer_destroy(struct rb_peer *peer);
 

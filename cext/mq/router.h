@@ -200,6 +200,7 @@ struct rb_inlet {
     uint64_t passes, passages;
     struct rb_list untaken;     /* the passages that a flush waits for */
     struct rb_inquiry *inquiry; /* for which it is parked */
+    bool is_recalled;
     struct rb_trunk_end arrival;
 };
 
@@ -208,7 +209,7 @@ struct rb_inlet_stats {
     uint64_t backlog, held_for, held_by;
     uint64_t starved_at; /* its position within a large record whose sender could send more; or 0 */
     bool busy;           /* it has whole records that are not yet delivered, or synced */
-    bool done;
+    bool done, is_recalled;
 };
 
 /* ---- Between the router's own files ---- */

@@ -66,12 +66,19 @@ void rb_cohort_set_appetite(struct rb_cohort *cohort, uint64_t messages)
         rb_task_defer(&cohort->group->dealing);
 }
 
+/* A trunk's credit covers all before a position. So two brokers that each handed on what the other
+ * still keeps could wait for each other's credit for ever. */
+static bool is_kept_by_peer(const struct rb_parcel *parcel)
+{
+    return parcel->origin.is_handed && parcel->load.pledge;
+}
+
 /* Returns whether a peer wanted the first messages of its backlog. */
 static bool give(struct rb_cohort *cohort)
 {
     struct rb_parcel *parcel = rb_parcel_at(cohort->parcels.first);
     uint64_t at = 0, messages = 1;
-    struct rb_cohort *taker = rb_hungry_cohort_for(parcel, &at);
+    struct rb_cohort *taker = is_kept_by_peer(parcel) ? NULL : rb_hungry_cohort_for(parcel, &at);
     if (!taker)
         return false;
     while (messages < taker->appetite && rb_hungry_cohort_for(parcel, &at) == taker)
@@ -105,6 +112,11 @@ void rb_peer_hand_over(struct rb_peer *peer)
         struct rb_parcel *parcel =
             rb_parcel_split(rb_parcel_at(cohort->parcels.first), UINT64_MAX, UINT64_MAX);
         rb_parcel_copy_lent(parcel);
+        /* The members that it was for have left, so it cannot wait here for a deposit. */
+        if (is_kept_by_peer(parcel)) {
+            rb_hold_unref(parcel->load.pledge);
+            parcel->load.pledge = NULL;
+        }
         announce(cohort, parcel->origin.is_member);
         rb_stream_append(outlet, (struct rb_load){.range = parcel->load.range}, false);
         rb_traffic_add(&peer->router->stats.crossed, parcel->traffic);

@@ -12,6 +12,7 @@ struct passage {
     uint64_t start, end;
     uint64_t pass;   /* the inlet's, in which it began */
     uint64_t copied; /* its bytes, if they hold nobody back */
+    bool is_recalled;
 };
 
 static struct passage *passage_at(struct rb_node *node)
@@ -185,6 +186,35 @@ uint64_t rb_trunks_taken(const struct rb_inlet *inlet)
 }
 
 /* ---- The end ---- */
+
+static bool recall(const struct rb_list *passages)
+{
+    bool is_whole = true;
+    RB_EACH (node, passages) {
+        struct passage *passage = passage_at(node);
+        struct rb_inlet *inlet = passage->inlet;
+        if (passage->copied || passage->is_recalled)
+            continue;
+        /* Only a publisher that is there is sure to come back with them. */
+        if (inlet && inlet->input)
+            passage->is_recalled = inlet->is_recalled = true;
+        else
+            is_whole = false;
+    }
+    return is_whole;
+}
+
+bool rb_peer_recall(struct rb_peer *peer)
+{
+    bool is_whole = true;
+    rb_lock();
+    for (size_t i = 0; i < RB_PUBLISHER_TRUNKS; i++) {
+        is_whole &= recall(&peer->trunks[i].untaken);
+        is_whole &= recall(&peer->trunks[i].uncredited);
+    }
+    rb_unlock();
+    return is_whole;
+}
 
 void rb_trunk_clear(struct rb_trunk *trunk)
 {

@@ -20,15 +20,8 @@ _POLL = 0.002
 
 
 class Drain:
-    def __init__(
-        self,
-        router: Router,
-        inlets: Inlets,
-        sessions: Sessions,
-        name_of: Callable[[int], str | None],
-    ) -> None:
+    def __init__(self, router: Router, inlets: Inlets, sessions: Sessions) -> None:
         self._router, self._inlets, self._sessions = router, inlets, sessions
-        self._name_of = name_of
         self._deadline = time.monotonic() + PATIENCE
 
     async def run(
@@ -55,7 +48,7 @@ class Drain:
                     "closing with %d bytes from %r not delivered: %r holds them back",
                     stats.backlog,
                     client.label,
-                    self._name_of(stats.held_by),
+                    self._inlets.name_of(stats.held_by),
                 )
         receivers = [each for each in clients if _may_lack_data(each)]
         for client, flush in [(client, client.link.start_flush()) for client in receivers]:

@@ -204,6 +204,19 @@ class Inlets:
                 )
             self._remove(token)
 
+    def recall(self, reason: str) -> None:
+        """Has those that are marked sent again from where they are safe, as after a crash."""
+        entries = self._entries.items()
+        marked = {token: each for token, each in entries if each.inlet.stats().is_recalled}
+        for token, entry in marked.items():
+            self._remove(token)
+            if entry.elder in self._entries:
+                self._remove(entry.elder)
+            safe, _ = self._progress[key := (entry.client.identity, entry.bid)]
+            self._progress[key] = safe, safe
+        for entry in marked.values():
+            entry.client.link.close(reason)
+
     def busy(self) -> Iterator[tuple[Client, InletStats]]:
         for entry in self._entries.values():
             if (stats := entry.inlet.stats()).busy:

@@ -16,6 +16,7 @@ class InletStats(NamedTuple):
     starved_at: int
     busy: bool
     done: bool
+    is_recalled: bool
 
 class OutletStats(NamedTuple):
     messages: int

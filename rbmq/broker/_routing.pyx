@@ -63,7 +63,7 @@ from collections import namedtuple
 from rocketbufs import Closed
 
 InletStats = namedtuple(
-    "InletStats", "messages bytes backlog held_for held_by starved_at busy done"
+    "InletStats", "messages bytes backlog held_for held_by starved_at busy done is_recalled"
 )
 OutletStats = namedtuple(
     "OutletStats",
@@ -173,6 +173,7 @@ cdef class Inlet(Handle):
             stats.starved_at,
             stats.busy,
             stats.done,
+            stats.is_recalled,
         )
 
     def stop(self):

@@ -127,7 +127,7 @@ class Server:
                 self.shut_down()
 
     def stats(self, most_consumers: int | None = None) -> dict[str, Any]:
-        clients = entries_of(self._clients.values(), self._owner_of)
+        clients = entries_of(self._clients.values(), self._inlets.name_of, self._owner_of)
         refused = dict(self._refused)
         refused["handshake"] += sum(listener.refusals for listener in self._listeners)
         more = {"connections": self._admitted(), "refused": refused}
@@ -398,7 +398,7 @@ class Server:
             await self._node.hand_over()
         elif not self._sessions:  # Otherwise a client that is cut off must be able to come back.
             self._stop_listening()
-        drain = Drain(self._router, self._inlets, self._sessions, self._name_of)
+        drain = Drain(self._router, self._inlets, self._sessions)
         part = self._node.crossing.drain if self._node else None
         await drain.run(self._clients.values(), self._tasks, part, routes=self._roll_call.stop())
 

@@ -1,11 +1,15 @@
 """A cluster of brokers, and its clients, for tests."""
 
+import contextlib
+import json
 import os
 import sys
 import tomllib
 
 import rbmq
 from examples.local_cluster import BrokerProcess, toml_lines
+from rbmq.broker._cluster.etcd import Etcd
+from rbmq.broker._cluster.settings import cluster_settings_of
 from tests.support.brokers import Clients
 from tests.support.waiting import WAIT, until
 
@@ -116,6 +120,13 @@ class Cluster(Clients):
     def shards(self, log=None):
         """The entries of `status` for the shards of one log, or of all."""
         return [each for each in self.status()["shards"] if log in (None, each["log"])]
+
+    def entry(self, log, shard=0):
+        """What etcd has for a shard. Unlike `status`, it hides nothing."""
+        settings = cluster_settings_of(rbmq.Config(cluster={"etcd": self.etcd.address}))
+        with contextlib.closing(Etcd(settings)) as etcd:
+            found = etcd.call("Range", WAIT, key=f"{self.name}/shards/{log}/{shard}".encode())
+        return json.loads(found.kvs[0].value)
 
     def leader_of(self, log, shard=0):
         """Waits until a broker that runs leads it, and returns that one of `brokers`."""

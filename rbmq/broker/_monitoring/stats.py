@@ -8,9 +8,11 @@ from rbmq.broker._client import Client
 
 
 def entries_of(
-    clients: Iterable[Client], owner_of: Callable[[int], Client | None]
+    clients: Iterable[Client],
+    name_of: Callable[[int], str | None],
+    owner_of: Callable[[int], Client | None],
 ) -> dict[str, Any]:
-    """`owner_of` finds the client that an outlet is for."""
+    """Both find whom an outlet is for. One on another broker has a name, and no owner here."""
     publishers, subscribers = [], []
     roles = dict.fromkeys(get_args(Role), 0)
     for client in clients:
@@ -22,10 +24,10 @@ def entries_of(
             entry["messages"] = sum(inlet.messages for inlet in inlets)
             entry["bytes"] = sum(inlet.bytes for inlet in inlets)
             entry["backlog"] = sum(inlet.backlog for inlet in inlets)
-            held = [each for each in inlets if each.held_for and owner_of(each.held_by)]
+            held = [each for each in inlets if each.held_for and name_of(each.held_by)]
             longest = max(held, key=lambda inlet: inlet.held_for, default=None)
             holder = longest and owner_of(longest.held_by)
-            entry["held_by"] = holder and holder.label
+            entry["held_by"] = longest and name_of(longest.held_by)
             entry["held_by_id"] = holder and holder.id
             publishers.append(entry | {"held_for": longest.held_for if longest else 0.0})
         elif client.outlet and not (stats := client.outlet.stats()).evicted:

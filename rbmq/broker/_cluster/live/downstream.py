@@ -104,12 +104,18 @@ class Downstream:
                 await self._wire.send(Farewell())
 
     def is_late(self, move: Move) -> bool:
-        """Only a broker that has stopped in good order is known to have delivered all it had."""
+        """What the other broker has not confirmed may not have reached the client.
+
+        One that is still in touch may have given the client up, and confirmed all the same.
+        """
         stats = self._peer.stats()
         has_missed = stats.missed_blocking > self._told[1] or (
             not move.blocks and stats.missed > self._told[0]
         )
-        is_safe = move.number in self._attendees and self._has_parted and not stats.owes
+        is_whole = not stats.owes or (move.blocks and self._recall())
+        is_lost = self._wire is None or self._wire.link.is_over
+        is_known = self._has_parted or (is_lost and move.blocks)
+        is_safe = move.number in self._attendees and is_whole and is_known
         self._attendees.discard(move.number)
         self._has_lost_clients |= self._wire is None
         self._close_if_done()
@@ -135,6 +141,11 @@ class Downstream:
         for trunk in self._peer.trunks:
             del self._home.inlets.names_abroad[trunk.id]
         self._peer.close()
+
+    def _recall(self) -> bool:
+        is_whole = self._peer.recall()
+        self._home.inlets.recall(f"it is to send again what was on its way to {self._name}")
+        return is_whole
 
     # A connection
 

@@ -19,6 +19,7 @@ from c_mq cimport (
     rb_peer_create,
     rb_peer_destroy,
     rb_peer_read_stats,
+    rb_peer_recall,
     rb_peer_remove_interest,
     rb_peer_set_blocks,
     rb_peer_set_requester,
@@ -120,6 +121,10 @@ cdef class Peer(Handle):
         """Also asks the peer for all the credit that it can give."""
         cdef rb_peer_stats stats = rb_peer_read_stats(self.core())
         return PeerStats(stats.missed[0], stats.missed[1], stats.owes)
+
+    def recall(self):
+        """Marks the inlets of what it has not confirmed. Returns whether that covers all."""
+        return rb_peer_recall(self.core())
 
     def close(self):
         self.destroy()

@@ -192,6 +192,7 @@ def test_an_admin_that_goes_frees_the_snapshots_on_all_leaders(mq, folder, held)
 def test_a_backup_is_refused_while_a_shard_has_no_leader(make_cluster, own, folder):
     mq = Vantages(make_cluster(2), own, copies=1)
     mq.brokers["leader"].stop()
-    with pytest.raises(rbmq.ConnectionLost, match="cannot take a backup now: the log 't' has 0"):
-        mq.at("outsider").admin().backup(folder)
+    admin = own(rbmq.Admin(mq.brokers["outsider"].address, config=mq.config, timeout=8))
+    with pytest.raises(TimeoutError, match="cannot take a backup now: the log 't' has 0"):
+        admin.backup(folder)
     assert not folder.exists()

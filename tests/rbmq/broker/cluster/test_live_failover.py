@@ -1,5 +1,6 @@
 """Live messages, while the brokers of their clients stop and die."""
 
+import contextlib
 import signal
 import threading
 
@@ -37,8 +38,9 @@ class Traffic:
         self._stop.set()
         counts = [each.result(WAIT) for each in self._publishing]
         sent = [(f"t.{n}", number) for n, count in enumerate(counts) for number in range(count)]
-        for received in (*self.plain, self.shared):
-            until(lambda received=received: len(set(received)) == len(sent))
+        everybody = *self.plain, self.shared
+        with contextlib.suppress(AssertionError):  # The test says what is missing.
+            until(lambda: all(len(set(received)) == len(sent) for received in everybody))
         return sent
 
     def _publish(self, pub, topic):
@@ -87,7 +89,8 @@ def test_brokers_that_are_killed_in_turn_lose_no_live_message(make_cluster):
         broker.start()
     traffic.await_more()
     sent = traffic.finish()
-    assert [sorted(set(each)) for each in (*traffic.plain, traffic.shared)] == [sent] * 4
+    lost = [sorted(set(sent) - set(each)) for each in (*traffic.plain, traffic.shared)]
+    assert (lost, traffic.gaps) == ([[]] * 4, [])
 
 
 @pytest.mark.slow

@@ -48,8 +48,12 @@ def create_log(cluster, name="t", shards=3):
 
 def decider_of(cluster):
     """The leader of the stages' log, once every copy could take over."""
-    cluster.await_in_sync()
-    return cluster.leader_of(STAGES)
+
+    def find():
+        entry = cluster.entry(STAGES)
+        return len(entry["in_sync"]) == len(cluster.brokers) and entry["leader"]
+
+    return cluster.broker(until(find))
 
 
 def staged_bytes(cluster):
