@@ -86,9 +86,9 @@ class Cluster(Clients):
     def address(self):
         return ",".join(broker.address for broker in self.brokers)
 
-    def make(self, host=None, prefix=(), **settings):
+    def make(self, host=None, prefix=(), in_process=True, **settings):
         """A broker that has not started, and is not among `brokers`."""
-        kind = EmbeddedClusterBroker if self._in_process else ClusterBroker
+        kind = EmbeddedClusterBroker if self._in_process and in_process else ClusterBroker
         folder, settings = (
             self.folder / f"broker-{len(self._made)}",
             merged(self.settings, settings),
@@ -121,12 +121,25 @@ class Cluster(Clients):
         """The entries of `status` for the shards of one log, or of all."""
         return [each for each in self.status()["shards"] if log in (None, each["log"])]
 
+    def keys(self):
+        """All that the cluster has in etcd."""
+        found = self._call(
+            "Range", key=f"{self.name}/".encode(), range_end=f"{self.name}0".encode()
+        )
+        return {each.key.decode().partition("/")[2]: each.value for each in found.kvs}
+
+    def put_keys(self, keys):
+        pairs = ({"key": f"{self.name}/{key}".encode(), "value": keys[key]} for key in keys)
+        self._call("Txn", success=[{"request_put": pair} for pair in pairs])
+
     def entry(self, log, shard=0):
         """What etcd has for a shard. Unlike `status`, it hides nothing."""
+        return json.loads(self.keys()[f"shards/{log}/{shard}"])
+
+    def _call(self, method, **fields):
         settings = cluster_settings_of(rbmq.Config(cluster={"etcd": self.etcd.address}))
         with contextlib.closing(Etcd(settings)) as etcd:
-            found = etcd.call("Range", WAIT, key=f"{self.name}/shards/{log}/{shard}".encode())
-        return json.loads(found.kvs[0].value)
+            return etcd.call(method, WAIT, **fields)
 
     def leader_of(self, log, shard=0):
         """Waits until a broker that runs leads it, and returns that one of `brokers`."""
@@ -137,13 +150,16 @@ class Cluster(Clients):
 
         return until(find)[0]
 
-    def await_in_sync(self, log=None):
-        """Waits until each shard has a leader that runs, and all its copies are in sync."""
+    def await_in_sync(self, log=None, copies=1):
+        """Waits until each shard has a leader that runs, and all its copies are in sync.
+
+        Each must have at least so many.
+        """
 
         def are_whole():
             running = {each.id for each in self.brokers if each.is_running}
             return all(
-                each["leader"] in running and set(each["in_sync"]) == set(each["copies"])
+                each["leader"] in running and len(each["in_sync"]) == len(each["copies"]) >= copies
                 for each in self.shards(log)
             )
 
@@ -151,6 +167,6 @@ class Cluster(Clients):
 
     def close(self):
         for broker in self._made:
-            (broker.stop if self._in_process else broker.kill)()
+            (broker.stop if isinstance(broker, EmbeddedClusterBroker) else broker.kill)()
             # pytest shows this with a failure.
             sys.stderr.write(f"--- {broker.folder.name} at {broker.address}\n{broker.output()}")

@@ -82,7 +82,7 @@ class Gateway:
     def __init__(self, target):
         self._target = endpoint(target)
         self._server = socket.create_server((self._target[0], 0))
-        self._passage = None
+        self._passage, self._passages = None, []
         self.address = address_of(self._server)
         self.is_open = True
         """While it is false, each new connection is hung up on."""
@@ -101,9 +101,10 @@ class Gateway:
         self._passage.unheard = senders
 
     def go_down(self):
-        """Cuts, and lets nobody in until `is_open` is set."""
+        """Cuts every connection, and lets nobody in until `is_open` is set."""
         self.is_open = False
-        self.cut()
+        for passage in self._passages:
+            passage.cut()
 
     def close(self):
         self._server.shutdown(socket.SHUT_RDWR)
@@ -114,7 +115,6 @@ class Gateway:
             return self.is_open and socket.create_connection(self._target)
 
     def _run(self):
-        passages = []
         with self._server, contextlib.suppress(OSError):
             while True:
                 client, _ = self._server.accept()
@@ -123,9 +123,10 @@ class Gateway:
                     client.close()
                     continue
                 self._passage = _Passage(client, server)
-                passages = [each for each in passages if not each.done.done()] + [self._passage]
+                running = [each for each in self._passages if not each.done.done()]
+                self._passages = [*running, self._passage]
                 self._passage.start()
-        for passage in passages:
+        for passage in self._passages:
             passage.cut()
             passage.done.result(WAIT)
 

@@ -1,7 +1,7 @@
 """A data directory in each version of the disk format, which every later release must open.
 
 Never write one again. A release with a new format adds its own beside the others, with
-`python -m tests.rbmq.broker.logs.test_fixture tests/rbmq/broker/logs/fixtures/v4`.
+`python -m tests.rbmq.broker.logs.test_fixture tests/rbmq/broker/logs/fixtures/v5`.
 """
 
 import datetime
@@ -24,7 +24,7 @@ from tests.support.waiting import WAIT
 pytestmark = pytest.mark.tcp_only
 
 FIXTURES = Path(__file__).with_name("fixtures")
-VERSIONS = sorted({"v1", "v2", "v3", *(path.name for path in FIXTURES.glob("v*"))})
+VERSIONS = sorted({"v1", "v2", "v3", "v4", *(path.name for path in FIXTURES.glob("v*"))})
 SETTINGS = {
     "events": {"topics": ["events", "events.>", "audit.*"], "max_age": None, "max_size": None},
     "orders": {"topics": ["orders.>"], "max_age": None, "max_size": 32 << 10},
@@ -47,6 +47,8 @@ MESSAGES = {
 }
 BATCH = 7
 COMMITTED = 9
+# A topic's shard is part of the format.
+SHARDS = {f"split.{number}": shard for number, shard in enumerate([0, 0, 0, 0, 1, 1, 1, 1])}
 WAITING = [b"staged, and", b"not committed"]
 
 
@@ -87,6 +89,9 @@ def write_fixture(folder):
         mq.reader(log="orders", consumer="billing").commit(COMMITTED)
         mq.reader(log="orders", consumer="idle")
         leave_jobs(mq)
+        admin.create_log("split", ["split.>"], shards=2)
+        pub.publish_batch((topic, b"") for topic in SHARDS)
+        pub.flush(WAIT)
         facts = {
             "ids": {entry["name"]: entry["id"] for entry in admin.logs()},
             "times": {log: [m.timestamp.isoformat() for m in mq.messages(log)] for log in MESSAGES},
@@ -164,6 +169,14 @@ def test_a_group_goes_on_where_it_was(mq):
     assert (dead.topic, dead.data, dead.attempt, dead.reason) == ("jobs.x", b"2", 1, "grüß")
     jobs = take(mq.worker(log="jobs"), 4)
     assert {int(job.data): job.attempt for job in jobs} == {0: 1, 3: 2, 4: 2, 5: 1}
+
+
+@pytest.mark.parametrize("fixture", VERSIONS[3:], indirect=True)
+def test_each_topic_stays_in_its_shard(mq):
+    with mq.publisher() as pub:
+        pub.publish_batch((topic, b"") for topic in SHARDS)
+    found = sorted((m.topic, m.shard) for m in mq.reader(log="split", end="latest"))
+    assert found == sorted([*SHARDS.items()] * 2)
 
 
 def test_a_restore_from_before_an_upgrade_is_noticed(mq, fixture, data_dir):

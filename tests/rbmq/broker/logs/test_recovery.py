@@ -287,11 +287,11 @@ def test_damaged_settings_or_consumers_stop_the_broker(stopped, folder, name):
 
 @pytest.mark.parametrize("name", [f"{0:020}.log", f"{24:020}.log", "log.json", "consumers.db"])
 def test_a_newer_format_asks_for_an_upgrade(stopped, folder, name):
-    path, known = folder / name, 1 if name.endswith(".log") else 2
+    path, known = folder / name, {"log.json": 3, "consumers.db": 2}.get(name, 1)
     if path.suffix == ".log":
         overwrite(path, 8, (2).to_bytes(4, "little"))
     elif path.suffix == ".json":
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 3, "new": True}))
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 4, "new": True}))
     else:
         with contextlib.closing(sqlite3.connect(path)) as database:
             database.execute("PRAGMA user_version = 3")
