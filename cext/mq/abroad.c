@@ -47,8 +47,10 @@ enum rank rb_rank_abroad(struct search *search, const struct rb_cohort *cohort)
         return UNREACHABLE;
     if (!search->inlet)
         return LAST_RESORT;
-    if (rb_outlet_room(rb_trunk_for(cohort->peer, search->inlet)->outlet))
+    struct rb_outlet *outlet = rb_trunk_for(cohort->peer, search->inlet)->outlet;
+    if (rb_outlet_room(outlet))
         return HAS_ROOM;
+    outlet->awaited = true;
     return cohort->interest.blocks ? WORTH_WAITING_FOR : OVERFLOWS;
 }
 
@@ -61,9 +63,12 @@ void rb_seat_abroad(struct search *search, struct rb_cohort *cohort)
         rb_meet_peer(search, peer, blocks);
         return;
     }
-    bool fits = !search->inlet || search->size <= rb_cohort_room(cohort);
+    /* An open peer takes whatever is handed to it, so that must not become a way round its limits.
+     */
+    bool fits =
+        !search->inlet || (peer->state != RB_PEER_OPEN && search->size <= rb_cohort_room(cohort));
     search->reach.copied = rb_min(search->reach.copied, SHARED_RUN);
-    add_seat(search, (struct rb_seat){.cohort = cohort, .way = fits ? RB_IN_BACKLOG : RB_OVERFLOW});
+    add_seat(search, (struct rb_seat){.cohort = cohort, .way = fits ? RB_IN_BACKLOG : RB_MISSED});
 }
 
 bool rb_audience_is_abroad(const struct rb_router *router, bool *blocks)

@@ -12,7 +12,7 @@ enum rb_way {
     RB_OWED,       /* the outlet, which has a seat before this, takes it for the cohort */
     RB_ACROSS,     /* the outlet is a trunk */
     RB_ABROAD,     /* the cohort is a peer's, whose trunk has a seat after this */
-    RB_MISSED,     /* by the peer that the outlet leads to */
+    RB_MISSED,     /* by the peer that has the cohort, or that the outlet leads to */
     RB_ORPHANED,   /* a peer has sent it for the group, which has no member for it */
 };
 

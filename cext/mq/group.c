@@ -150,6 +150,8 @@ struct rb_expiry rb_groups_expire(struct rb_router *router, bool at_once)
         if (cohort->rehomed_at != cohort->group->joins)
             rehome(cohort);
         cohort->rehomed_at = cohort->group->joins;
+        if (router->closing)
+            rb_cohort_bequeath(cohort);
         rb_cohort_settle(cohort);
     }
     rb_leave(RB_OK);

@@ -118,7 +118,8 @@ bool rb_inlet_review(struct rb_inlet *inlet)
     struct rb_outlet *holder = is_pressed && waits ? silent_holder(inlet) : NULL;
     const struct rb_outlet *vault = rb_map_get(&inlet->router->outlets, inlet->terms.vault);
     /* A client that is leaving cannot be kept for as long as a group's backlog takes. */
-    if (holder && holder->deferred_size && (!vault || vault->retiring.list)) {
+    bool is_leaving = !inlet->arrival.is_trunk && (!vault || vault->retiring.list);
+    if (holder && holder->deferred_size && is_leaving) {
         rb_stream_set_deferred_aside(holder);
     } else if (holder) {
         rb_fifo_clear(&inlet->debts);

@@ -19,12 +19,12 @@ void rb_outlet_on_changed(struct rb_writer *writer)
     rb_stream_hear(outlet);
     if (outlet->trunk) {
         rb_trunk_hear(outlet->trunk);
-        return;
+    } else {
+        /* Otherwise a gap would be told only by the next message, which may never come. */
+        if (outlet->consumed == outlet->end)
+            rb_outlet_tell_drops(outlet);
+        rb_member_hear(outlet);
     }
-    /* Otherwise a gap would be told only by the next message, which may never come. */
-    if (outlet->consumed == outlet->end)
-        rb_outlet_tell_drops(outlet);
-    rb_member_hear(outlet);
     if (outlet->awaited)
         rb_router_resume(outlet->router);
     outlet->awaited = false;

@@ -232,7 +232,8 @@ static void queue_across(struct pass *pass, struct rb_seat seat, uint64_t size,
                        (struct rb_consignment){pass->inlet, pass->origin + start, range, traffic,
                                                pass->inquiry});
     } else if (seat.way == RB_MISSED) {
-        rb_peer_miss(seat.outlet->trunk->peer, traffic.messages);
+        struct rb_peer *peer = seat.cohort ? seat.cohort->peer : seat.outlet->trunk->peer;
+        rb_peer_miss(peer, !seat.cohort && peer->blocks, traffic.messages);
     } else if (seat.way == RB_ORPHANED) {
         uint64_t user = pass->inlet->arrival.user;
         queue_in_backlog(pass, rb_orphan_cohort(pass->router, seat.group, user), size, traffic);
@@ -456,7 +457,7 @@ enum rb_step rb_router_preview(struct rb_inlet *inlet)
         return step;
     /* If it has changed its size, the pass will say so. */
     if (step >= RB_INCOMPLETE || pass.record.kind == RB_PADDING || inlet->terms.stage ||
-        inlet->routed < inlet->resumption.repeats)
+        is_note(inlet, pass.record.kind) || inlet->routed < inlet->resumption.repeats)
         return RB_LARGE;
     struct rb_reach reach = find_audience(&pass);
     return reach.waits ? wait_for_room(&pass, reach) : RB_LARGE;

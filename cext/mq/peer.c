@@ -11,9 +11,9 @@ uint64_t rb_peer_room_to_copy(const struct rb_peer *peer)
     return peer->state == RB_PEER_PARTED ? 0 : most - rb_min(most, peer->copied);
 }
 
-void rb_peer_miss(struct rb_peer *peer, uint64_t messages)
+void rb_peer_miss(struct rb_peer *peer, bool blocks, uint64_t messages)
 {
-    peer->missed[peer->blocks] += messages;
+    peer->missed[blocks] += messages;
     peer->router->stats.dropped += messages;
     rb_notice_post(&peer->notice);
 }

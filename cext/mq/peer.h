@@ -93,7 +93,7 @@ static inline struct rb_peer *rb_peer_at(struct rb_node *node)
 
 /* How many more bytes it takes for subscribers that may not hold a publisher back. */
 uint64_t rb_peer_room_to_copy(const struct rb_peer *peer);
-void rb_peer_miss(struct rb_peer *peer, uint64_t messages);
+void rb_peer_miss(struct rb_peer *peer, bool blocks, uint64_t messages);
 
 /* The same index for every peer, and for as long as any of the inlet's records is on its way. */
 struct rb_trunk *rb_trunk_for(struct rb_peer *peer, struct rb_inlet *inlet);
@@ -128,6 +128,8 @@ void rb_member_reconsider(struct rb_outlet *outlet);
 void rb_cohort_set_appetite(struct rb_cohort *cohort, uint64_t messages);
 void rb_cohort_invite(struct rb_cohort *cohort);
 void rb_peer_hand_over(struct rb_peer *peer);
+/* For a deserted cohort of a broker that is closing: hands a peer what no client would return. */
+void rb_cohort_bequeath(struct rb_cohort *cohort);
 
 struct rb_inquiry *rb_inquiry_create(struct rb_router *router, struct rb_envelope envelope,
                                      struct rb_bytes topic);

@@ -200,7 +200,7 @@ struct rb_inlet {
     uint64_t passes, passages;
     struct rb_list untaken;     /* the passages that a flush waits for */
     struct rb_inquiry *inquiry; /* for which it is parked */
-    bool is_recalled;
+    bool has_succeeded, is_recalled;
     struct rb_trunk_end arrival;
 };
 

@@ -89,39 +89,58 @@ static bool give(struct rb_cohort *cohort)
     return true;
 }
 
-static void announce(struct rb_cohort *cohort, bool is_restricted)
+static void announce(struct rb_peer *peer, const struct rb_cohort *cohort, bool is_restricted)
 {
     struct rb_handed handed = {cohort->user, is_restricted};
-    rb_stream_note(cohort->peer->trunks[RB_PARCEL_TRUNK].outlet, RB_HANDED,
-                   (struct rb_envelope){cohort->group->id, cohort->key},
+    rb_stream_note(peer->trunks[RB_PARCEL_TRUNK].outlet, RB_HANDED,
+                   (struct rb_envelope){cohort->group->id, cohort->peer ? cohort->key : 0},
                    (struct rb_bytes){(const uint8_t *)&handed, sizeof handed}, 0);
 }
 
 void rb_cohort_invite(struct rb_cohort *cohort)
 {
     if (cohort->peer->state == RB_PEER_OPEN)
-        announce(cohort, false);
+        announce(cohort->peer, cohort, false);
 }
 
 /* A parcel keeps its pledge or its deposit until the peer's credit says that it is safe there. */
-void rb_peer_hand_over(struct rb_peer *peer)
+static void hand_over(struct rb_peer *peer, struct rb_parcel *parcel)
 {
     struct rb_outlet *outlet = peer->trunks[RB_PARCEL_TRUNK].outlet;
-    while (peer->outbound.first && peer->state == RB_PEER_OPEN && rb_outlet_room(outlet)) {
+    rb_parcel_split(parcel, UINT64_MAX, UINT64_MAX);
+    rb_parcel_copy_lent(parcel);
+    /* The members that it was for have left, so it cannot wait here for a deposit. */
+    if (is_kept_by_peer(parcel)) {
+        rb_hold_unref(parcel->load.pledge);
+        parcel->load.pledge = NULL;
+    }
+    announce(peer, parcel->cohort, parcel->origin.is_member);
+    rb_stream_append(outlet, (struct rb_load){.range = parcel->load.range}, false);
+    rb_traffic_add(&peer->router->stats.crossed, parcel->traffic);
+    parcel->owed_until = outlet->end;
+    rb_list_append(&outlet->hand.owed, &parcel->node);
+}
+
+void rb_peer_hand_over(struct rb_peer *peer)
+{
+    while (peer->outbound.first && peer->state == RB_PEER_OPEN &&
+           rb_outlet_room(peer->trunks[RB_PARCEL_TRUNK].outlet)) {
         struct rb_cohort *cohort = RB_CONTAINER(peer->outbound.first, struct rb_cohort, backlogged);
-        struct rb_parcel *parcel =
-            rb_parcel_split(rb_parcel_at(cohort->parcels.first), UINT64_MAX, UINT64_MAX);
-        rb_parcel_copy_lent(parcel);
-        /* The members that it was for have left, so it cannot wait here for a deposit. */
-        if (is_kept_by_peer(parcel)) {
-            rb_hold_unref(parcel->load.pledge);
-            parcel->load.pledge = NULL;
+        hand_over(peer, rb_parcel_at(cohort->parcels.first));
+    }
+}
+
+void rb_cohort_bequeath(struct rb_cohort *cohort)
+{
+    RB_EACH (other, &cohort->group->router->peers) {
+        if (rb_peer_at(other)->state != RB_PEER_OPEN)
+            continue;
+        RB_EACH (node, &cohort->parcels) {
+            struct rb_parcel *parcel = rb_parcel_at(node);
+            if (!parcel->vault && !parcel->origin.vault)
+                hand_over(rb_peer_at(other), parcel);
         }
-        announce(cohort, parcel->origin.is_member);
-        rb_stream_append(outlet, (struct rb_load){.range = parcel->load.range}, false);
-        rb_traffic_add(&peer->router->stats.crossed, parcel->traffic);
-        parcel->owed_until = outlet->end;
-        rb_list_append(&outlet->hand.owed, &parcel->node);
+        return;
     }
 }
 

@@ -9,7 +9,7 @@ struct passage {
     struct rb_node in_inlet; /* while a flush has to wait for it */
     struct rb_inlet *inlet;  /* NULL once that is gone */
     struct rb_inquiry *inquiry;
-    uint64_t start, end;
+    uint64_t key, start, end;
     uint64_t pass;   /* the inlet's, in which it began */
     uint64_t copied; /* its bytes, if they hold nobody back */
     bool is_recalled;
@@ -27,8 +27,34 @@ static size_t index_of(const struct rb_trunk *trunk)
 
 /* ---- Sending ---- */
 
+static void adopt(struct rb_inlet *inlet, const struct rb_list *passages, uint32_t trunk)
+{
+    RB_EACH (node, passages) {
+        struct passage *passage = passage_at(node);
+        if (passage->copied && !passage->inlet && passage->key == inlet->resumption.key &&
+            (!inlet->passages || inlet->trunk == trunk)) {
+            passage->inlet = inlet;
+            inlet->passages++;
+            inlet->trunk = trunk;
+        }
+    }
+}
+
+/* Copies from its publisher's last connection may still be on their way, and must stay ahead. */
+static void succeed(struct rb_inlet *inlet)
+{
+    inlet->has_succeeded = true;
+    RB_EACH (node, &inlet->router->peers) {
+        const struct rb_peer *peer = rb_peer_at(node);
+        for (uint32_t i = 0; peer->copied && inlet->resumption.key && i < RB_PUBLISHER_TRUNKS; i++)
+            adopt(inlet, &peer->trunks[i].untaken, i);
+    }
+}
+
 struct rb_trunk *rb_trunk_for(struct rb_peer *peer, struct rb_inlet *inlet)
 {
+    if (!inlet->has_succeeded)
+        succeed(inlet);
     const uint64_t *loads = peer->router->trunk_loads;
     /* With nothing on its way, it can change trunks and not overtake itself. */
     for (uint32_t i = 0; !inlet->passages && loads[inlet->trunk] && i < RB_PUBLISHER_TRUNKS; i++)
@@ -75,6 +101,7 @@ static void note_passage(struct rb_trunk *trunk, struct rb_consignment consignme
         passage = rb_alloc(sizeof *passage);
         *passage = (struct passage){.inlet = inlet,
                                     .inquiry = consignment.inquiry,
+                                    .key = inlet->resumption.key,
                                     .start = consignment.position,
                                     .pass = inlet->passes};
         rb_list_append(&trunk->untaken, &passage->in_trunk);

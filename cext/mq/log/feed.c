@@ -37,6 +37,9 @@ static void add_news(struct rb_log_feed *feed)
                                    .time = rb_log_horizon(log),
                                    .synced = rb_log_file(log, 0)->first_offset};
     uint64_t now = rb_now();
+    /* For a follower that takes nothing in, they would pile up. */
+    if (!rb_ring_room(feed->writer.ring))
+        return;
     if (!log->copies.is_agreed || (now < feed->news_due && news.offset == feed->news.offset))
         return;
     feed->news_due = now + NEWS_EVERY;
@@ -126,7 +129,7 @@ static void serve(struct rb_errand *errand, struct rb_fifo *chunk)
     else if (!status && rb_ring_room(feed->writer.ring) &&
              (rb_fifo_size(&feed->unsent) || lacks_batches(feed)))
         rb_errand_wake(log, errand);
-    else if (log->copies.is_agreed)
+    else if (log->copies.is_agreed && rb_ring_room(feed->writer.ring))
         rb_log_set_alarm(log, rb_max(feed->news_due, rb_now() + RB_MILLISECOND));
 }
 
@@ -140,7 +143,8 @@ static void on_freed(void *owner)
 {
     struct rb_log_feed *feed = owner;
     /* While it is busy, `unsent` is the reading thread's. */
-    if (!feed->is_busy && (rb_fifo_size(&feed->unsent) || lacks_batches(feed)))
+    if (!feed->is_busy && (rb_fifo_size(&feed->unsent) || lacks_batches(feed) ||
+                           feed->news.offset != feed->log->copies.agreed))
         rb_errand_wake(feed->log, &feed->errand);
 }
 

@@ -112,10 +112,11 @@ class Downstream:
         has_missed = stats.missed_blocking > self._told[1] or (
             not move.blocks and stats.missed > self._told[0]
         )
-        is_whole = not stats.owes or (move.blocks and self._recall())
         is_lost = self._wire is None or self._wire.link.is_over
-        is_known = self._has_parted or (is_lost and move.blocks)
-        is_safe = move.number in self._attendees and is_whole and is_known
+        is_known = move.number in self._attendees and (
+            self._has_parted or (is_lost and move.blocks)
+        )
+        is_safe = is_known and (not stats.owes or (move.blocks and self._recall()))
         self._attendees.discard(move.number)
         self._has_lost_clients |= self._wire is None
         self._close_if_done()

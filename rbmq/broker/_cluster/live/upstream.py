@@ -185,7 +185,8 @@ class Upstream:
             self._forget()
             self._release(self._queued)
             self._on_death()
-        elif self._has_said_farewell:
+        # A publisher on shared memory can spoil a record, which the origin would send for ever.
+        elif self._has_said_farewell or "protocol error" in str(error):
             self._forget()
         elif self._welcome and not self._absence and self._home.status.stage != "parted":
             _log.warning("live messages from %s have stopped: %s", self._name, error)

@@ -57,12 +57,9 @@ def expect_whole(clients, version, own):
 def test_its_logs_are_copied_and_outlive_it(make_cluster, own, version):
     cluster = make_cluster(2, in_process=True)
     broker = bring(cluster, version).start()
-    assert {(each["leader"], *each["copies"]) for each in cluster.shards()} <= {
-        (broker.id, broker.id),
-        (None, broker.id),
-    }
     admin = expect_whole(cluster.brokers[0], version, own).admin()
     for entry in admin.logs():
+        assert entry["copies"] == 1
         admin.update_log(entry["name"], copies=3)
     cluster.await_in_sync(copies=3)
     broker.stop()

@@ -3,12 +3,20 @@
 import contextlib
 import signal
 import threading
+import time
 
 import pytest
 
-from tests.support.brokers import numbered
+from tests.support.brokers import (
+    Clients,
+    expect_numbered,
+    numbered,
+    publish_numbered,
+    receive_until,
+)
+from tests.support.proxy import Gateway
 from tests.support.replicas import SIZE, number_of
-from tests.support.waiting import WAIT, background, until
+from tests.support.waiting import BRIEF, WAIT, background, until
 
 pytestmark = pytest.mark.tcp_only
 
@@ -106,3 +114,50 @@ def test_a_subscriber_that_comes_back_too_late_is_told_of_a_gap(make_cluster):
     pub.publish("t", b"next")
     received = [sub.receive(timeout=WAIT).data]
     assert received == [b"missed"] or [gap.reason for gap in gaps] == ["away"]
+
+
+def test_a_backlog_without_members_outlives_the_stop_of_its_broker(make_cluster):
+    origin, other = make_cluster(2, in_process=True, broker={"resume_within": WAIT}).brokers
+    with other.subscriber("t", group="g"), origin.publisher() as pub:
+        publish_numbered(pub, range(20))
+    until(lambda: [each["members"] for each in other.broker.stats()["groups"]] == [0])
+    other.stop()
+    expect_numbered(origin.subscriber("t", group="g"), range(20))
+
+
+@pytest.mark.slow
+def test_a_message_that_waits_behind_a_groups_backlog_outlives_its_broker(make_cluster):
+    origin, other = make_cluster(2).brokers
+    member, pub = other.subscriber("jobs", group="g"), origin.publisher()
+    member.subscribe("stop")
+    publish_numbered(pub, range(20), "jobs")
+    pub.publish("stop", b"")
+    pub.flush(WAIT)
+    time.sleep(5 * BRIEF)
+    other.kill()
+    receive_until(member, "stop")
+
+
+@pytest.mark.slow
+def test_those_who_drop_behind_a_frozen_broker_keep_their_order_and_hear_of_the_gap(
+    make_cluster, own
+):
+    cluster = make_cluster(2, peer_timeout=WAIT, cluster={"lease": WAIT}, buffer_size="128MiB")
+    origin, frozen = cluster.brokers
+    gaps, way = [], own(Gateway(origin.address))
+    member = frozen.subscriber("t", group="g", on_slow="drop", on_gap=gaps.append)
+    pub = Clients(way.address, cluster.config, own).publisher()
+    frozen.send(signal.SIGSTOP)
+    for start in (0, 400):
+        publish_numbered(pub, range(start, start + 400), size=100_000)
+        pub.flush(WAIT)
+        way.cut()
+    frozen.send(signal.SIGCONT)
+    expect_numbered(member, range(600), size=100_000)
+
+    def is_told():
+        with contextlib.suppress(TimeoutError):
+            member.receive_many(timeout=BRIEF)
+        return "away" in [gap.reason for gap in gaps]
+
+    until(is_told)
