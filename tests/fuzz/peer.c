@@ -129,6 +129,19 @@ void peer_send_frame(struct peer *peer, struct rb_frame frame)
     peer_send(peer, (struct rb_bytes){(const uint8_t *)&frame, sizeof frame});
 }
 
+void peer_reconnect(struct peer *peer)
+{
+    peer_destroy(peer);
+    peer_connect(peer, peer->transport.carries_data);
+    peer_greet(peer);
+}
+
+void peer_subscribe(struct peer *peer, uint32_t bid, uint64_t capacity)
+{
+    peer_send_frame(peer, (struct rb_frame){RB_FRAME_SUBSCRIBE, RB_SUBSCRIBE_STREAM, .bid = bid,
+                                            .value = capacity});
+}
+
 void peer_write(struct peer *peer, uint32_t bid, uint64_t back, struct rb_bytes bytes)
 {
     const struct rb_input *input = rb_map_get(&peer->conn->inputs, bid);

@@ -23,12 +23,22 @@ struct scene {
     void (*act)(uint8_t action, uint16_t amount);
     void (*check)(void); /* optional */
     void (*finish)(void);
+    void (*send_data)(struct peer *peer, uint32_t bid, struct rb_bytes bytes); /* optional */
 };
 
 extern const struct scene buffers_scene, streams_scene, broker_scene;
+extern const struct scene follower_scene, leader_scene, trunks_scene, relay_scene;
+
+/* The input's first byte chooses the scene. */
+void play(const struct scene *const *scenes, size_t count, struct rb_bytes input);
+/* False at the end of the input. For a scene whose `start` runs code that waits for the peers. */
+bool play_step(void);
 
 void peer_connect(struct peer *peer, bool carries_data);
 void peer_greet(struct peer *peer);
+/* Nothing may be using its old connection. */
+void peer_reconnect(struct peer *peer);
+void peer_subscribe(struct peer *peer, uint32_t bid, uint64_t capacity);
 void peer_send(struct peer *peer, struct rb_bytes bytes);
 void peer_send_frame(struct peer *peer, struct rb_frame frame);
 void peer_send_data(struct peer *peer, uint32_t bid, struct rb_bytes bytes);

@@ -117,4 +117,4 @@ static void finish(void)
     router = NULL, interest = NULL;
 }
 
-const struct scene broker_scene = {start, act, check, finish};
+const struct scene broker_scene = {.start = start, .act = act, .check = check, .finish = finish};

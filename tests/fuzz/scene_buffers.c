@@ -115,4 +115,4 @@ static void finish(void)
     in = NULL, out = NULL;
 }
 
-const struct scene buffers_scene = {start, act, check, finish};
+const struct scene buffers_scene = {.start = start, .act = act, .check = check, .finish = finish};

@@ -88,4 +88,4 @@ static void finish(void)
     reader = NULL, writer = NULL;
 }
 
-const struct scene streams_scene = {start, act, check, finish};
+const struct scene streams_scene = {.start = start, .act = act, .check = check, .finish = finish};

@@ -8,7 +8,7 @@ from pathlib import Path
 from struct import pack
 
 BYE, DATA, SUBSCRIBE, SUBSCRIBED, UNSUBSCRIBE, END, CREDIT, ASK, LOSSY = range(2, 11)
-SYNC, SYNCED, MESSAGE, HANDLED, DETACH, SKIPPED, FAULT = range(11, 18)
+SYNC, SYNCED, MESSAGE, HANDLED, DETACH, SKIPPED, FAULT, POLL, TAKEN, WANT = range(11, 21)
 
 HEADERS = b"\1\1s\2\0hi" + b"\2\1b\0\0" + b"\3\1n" + pack("<q", 75) + b"\5\1t\1"
 
@@ -17,34 +17,42 @@ def padded(data):
     return data + bytes(-len(data) % 8)
 
 
-def record(topic, payload=b"", headers=b"", kind=0):
+def record(topic, payload=b"", headers=b"", kind=0, envelope=(1, 7)):
     prefix = pack("<IHBB", len(payload), len(headers), len(topic), kind)
-    return prefix + (pack("<QQ", 1, 7) if kind else b"") + padded(topic + headers) + padded(payload)
+    body = padded(topic + headers) + padded(payload)
+    return prefix + (pack("<QQ", *envelope) if kind else b"") + body
+
+
+def step(kind, first=0, rest=b"", peer=0):
+    return bytes([kind | peer << 7, first]) + rest
+
+
+def whole(kind, flags=0, bid=0, value=0, body=b"", peer=0):
+    data = pack("<BBHIQ", kind, flags, len(body), bid, value) + body
+    return step(0, len(data), data, peer)
+
+
+def frame(kind, flags=0, bid=0, value=0, peer=0):
+    return step(1, kind, pack("<BBH", flags, bid, value), peer)
+
+
+def data(content, bid=0, peer=0):
+    return step(2, bid, bytes([len(content)]) + content, peer)
+
+
+def zeros(size, bid=0, peer=0):
+    return step(3, bid, pack("<H", size), peer)
+
+
+def consume(size, bid=0, peer=0):
+    return step(4, bid, pack("<H", size), peer)
+
+
+def act(action, amount=0, bid=0):
+    return step(10, action | bid << 6, pack("<H", amount))
 
 
 def frames():
-    def step(kind, first, rest=b"", peer=0):
-        return bytes([kind | peer << 7, first]) + rest
-
-    def whole(kind, flags=0, bid=0, value=0, body=b""):
-        data = pack("<BBHIQ", kind, flags, len(body), bid, value) + body
-        return step(0, len(data), data)
-
-    def frame(kind, flags=0, bid=0, value=0, peer=0):
-        return step(1, kind, pack("<BBH", flags, bid, value), peer)
-
-    def data(content, bid=0, peer=0):
-        return step(2, bid, bytes([len(content)]) + content, peer)
-
-    def zeros(size, bid=0):
-        return step(3, bid, pack("<H", size))
-
-    def consume(size, bid=0, peer=0):
-        return step(4, bid, pack("<H", size), peer)
-
-    def act(action, amount=0, bid=0):
-        return step(10, action | bid << 6, pack("<H", amount))
-
     short_reads, block, unblock = step(6, 7), step(7, 1), step(7, 0)
     send_message, flush, take_message = step(9, 0), step(9, 2), step(9, 9)
     hello = b"RKTBUFS\n" + pack("<HHIII", 1, 1, 10_000, 65_536, 1 << 30)
@@ -137,17 +145,14 @@ def logs():
 def answers():
     hold, ack, retry, reject = range(4)
 
-    def step(kind, first=0, rest=b"", worker=0):
-        return bytes([kind | worker << 7, first]) + rest
-
     def receive(count, appetite=8, worker=0):
-        return step(1, count | appetite << 3, worker=worker)
+        return step(1, count | appetite << 3, peer=worker)
 
     def answer(job, verdict, attempt=1):
         return step(2, job + 1, bytes([verdict | attempt - 1 << 2]))
 
     raw = pack("<IQIIHHI", 0, 1008, 1, 0, 2, 3, 1 + reject) + b"why"
-    start = [step(6, 1), step(6, 1, worker=1), receive(0), receive(0, worker=1), receive(3)]
+    start = [step(6, 1), step(6, 1, peer=1), receive(0), receive(0, worker=1), receive(3)]
     save, reconnect, die = step(5), step(7), step(8, 1)
     for variant in 4, 5:
         start_as = [bytes([variant]), *start]
@@ -158,7 +163,101 @@ def answers():
     yield "restart", [b"\7", step(4), answer(4, hold, 2), answer(0, ack), *start, step(4, 1)]
 
 
-TARGETS = {"frames": frames, "records": records, "logs": logs, "answers": answers}
+def want(value, appetite=0, bid=0, peer=0):
+    return whole(WANT, 2, bid, value, pack("<II", appetite, 0), peer)
+
+
+def follower():
+    def batch(*records, offset=0, time=1, synced=0, flags=0, more=0, repair=7):
+        body = b"".join(records)
+        sizes = len(body) + more, len(records) + more // 8
+        header = pack("<4I3Q2I4Q", 0, 0, *sizes, offset, time, synced, flags, 0, 1, 16, 0, 0)
+        return data(header + body + b"BATCHEND" * (not more and flags != 2), bid=repair)
+
+    one, stall, go = record(b"a.b", b"hi"), act(0, 1), act(0)
+    news = batch(offset=2, time=5, synced=2, flags=2, repair=1)
+    yield "batches", [b"\0\0\0", batch(one), batch(one, one, time=2), news, act(1), frame(END, 3)]
+    yield "commit", [b"\0\0\0", batch(one, flags=1), news, batch(one, flags=1), batch(), news]
+    yield "older", [b"\0\0\1", stall, batch(one, time=9), batch(one, offset=1, repair=3), go, news]
+    yield "files", [b"\0\1\0", *[batch(one, one)] * 4, news, act(1)]
+    yield "long", [b"\0\0\0", batch(one, more=1600), zeros(800), zeros(808), batch(one, repair=5)]
+
+
+def leader():
+    def run(*records, key=1, position=0, more=0):
+        body = b"".join(records)
+        return data(pack("<3Q", key, position, len(body) + more) + body)
+
+    one, credit = record(b"a.b", b"hi", HEADERS), consume(999, peer=1)
+    runs = [run(one), run(one, one), run(record(b"b", kind=1), key=2)]
+    for variant in 0, 3, 4:
+        yield f"runs-{variant}", [
+            *(bytes([1, variant, 0]), *runs, *[credit] * 3, want(2, peer=1), act(3, 1), credit),
+            *(want(3, peer=1), act(2, 0), act(4, 1), act(5), *runs, act(1), want(99, peer=1)),
+        ]  # fmt: skip
+    files = [run(record(b"a", bytes(200)), key=key) for key in range(8)]
+    yield "retention", [b"\1\1\0", *files, want(8, peer=1), act(1), act(3, 0)]
+    size = 65 * 65_000
+    large = [run(pack("<IHBB", size, 0, 0, 0), more=size), *[zeros(65_000)] * 65]
+    yield "large", [b"\1\4\0", *large, act(1), credit, want(1, peer=1)]
+
+
+def trunks():
+    replies, parcels, courier = 14, 15, 16
+
+    def for_group(group, payload=b""):
+        return record(b"", payload, kind=13, envelope=(group, bool(group)))
+
+    def handed(group, cohort):
+        return record(b"", pack("<QQ", 0, 0), kind=14, envelope=(group, cohort))
+
+    def publish(*records):
+        return data(b"".join(records), peer=1)
+
+    job, hungry, timers = record(b"g.a", b"hi"), want(0, 4, bid=1, peer=1), [step(8, 1), step(8, 2)]
+    reply = data(record(b"b", kind=2, envelope=(9, 1)), bid=1, peer=1)
+    credit = [consume(999, bid) for bid in (0, 1, replies, parcels, courier)]
+    for variant in 0, 3, 12:
+        start = bytes([2, variant, 0])
+        yield f"arrivals-{variant}", [
+            *(start, data(record(b"a.b", b"hi", HEADERS) + for_group(1) + job), hungry),
+            *(data(for_group(9) + job + for_group(0) + record(b"z", kind=1)), frame(POLL, value=8)),
+            *(data(record(b"a.b", kind=2), replies), data(handed(1, 1) + job, parcels), *timers),
+            *(data(handed(1, 8) + job, parcels), consume(999, peer=1), act(0), data(job), act(5)),
+        ]  # fmt: skip
+        yield f"departures-{variant}", [
+            *(start, publish(record(b"p", kind=1)), want(32), publish(record(b"p"), job, job)),
+            *(frame(POLL, value=64, peer=1), frame(TAKEN, value=40), want(2, 3, parcels), *credit),
+            *(publish(record(b"l", kind=1), job), reply),
+            *(*timers, act(0), *credit, act(4), act(8), publish(job), act(1), act(2), act(3)),
+        ]  # fmt: skip
+    yield "handing", [b"\2\0\0", act(4), publish(job, job), act(4), want(2, 3, parcels), *credit]
+    logged = [publish(record(b"l", bytes(200))), publish(record(b"l", kind=1)), want(248)] * 3
+    yield "courier", [b"\2\1\0", *logged, publish(record(b"l")), act(9), *credit * 3]
+    for key in 0, 1:
+        yield f"publishers-{key}", [
+            *(b"\2\0\0", publish(record(b"a.b")), act(10, key), data(record(b"a.b"), 2, peer=1)),
+            *(act(11), data(job, 2, peer=1), hungry, act(11), *credit),
+        ]  # fmt: skip
+    large = record(b"l", bytes(17_000))[:16]
+    yield "large", [b"\2\3\0", publish(large), *[zeros(3400, peer=1)] * 5, *credit, act(9), act(0)]
+
+
+def relay():
+    for variant in 0, 1:
+        yield f"both-ways-{variant}", [
+            *(bytes([3, variant, 0]), data(record(b"a")), frame(ASK, value=16), want(1, 2, peer=1)),
+            *(consume(16, peer=1), frame(END, 3) if variant else frame(UNSUBSCRIBE, peer=1)),
+        ]  # fmt: skip
+
+
+def cluster():
+    for scene in follower, leader, trunks, relay:
+        for name, parts in scene():
+            yield f"{scene.__name__}-{name}", parts
+
+
+TARGETS = {target.__name__: target for target in (frames, records, logs, answers, cluster)}
 
 
 def write(target, folder):
