@@ -31,7 +31,7 @@ help:
 	@echo 'make format        format the Python and C sources'
 	@echo 'make bench         measure RBMQ beside its peers, and its logs, filters and Spark (QUICK=1)'
 	@echo 'make soak          cut connections under load for ten minutes, and check counts and memory'
-	@echo 'make fuzz          fuzz frames, records, logs and answers for ten minutes (FUZZ_SECONDS=n)'
+	@echo 'make fuzz          fuzz the parsers of frames, records and logs for ten minutes (FUZZ_SECONDS=n)'
 	@echo 'make clean         remove .venv and all that was built'
 
 # The shell reads CONFIG and FILE from its environment, so that a file's name stays one word.
