@@ -392,15 +392,14 @@ static void seat_requester_abroad(struct search *search, uint64_t address)
             seat_reply_trunk(search, rb_peer_at(node));
 }
 
-struct rb_reach rb_audience_of_reply(struct rb_inlet *inlet, const struct rb_record *record,
-                                     struct rb_bytes topic)
+struct rb_reach rb_audience_of_reply(struct rb_router *router, const struct rb_record *record,
+                                     struct rb_bytes topic, bool may_cross)
 {
-    struct rb_router *router = inlet->router;
     struct search search = start(router, record);
     struct rb_outlet *outlet = rb_find_requester(router, record->envelope.address, topic);
     if (outlet)
         seat(&search, outlet, false);
-    else if (router->peers.first && !inlet->arrival.is_trunk)
+    else if (router->peers.first && may_cross)
         seat_requester_abroad(&search, record->envelope.address);
     return search.reach;
 }

@@ -43,8 +43,8 @@ struct rb_reach rb_audience_of_returned(struct rb_router *router, const struct r
                                         const uint64_t *user);
 /* The same, less every outlet and group. */
 struct rb_reach rb_audience_of_logs(struct rb_router *router);
-struct rb_reach rb_audience_of_reply(struct rb_inlet *inlet, const struct rb_record *record,
-                                     struct rb_bytes topic);
+struct rb_reach rb_audience_of_reply(struct rb_router *router, const struct rb_record *record,
+                                     struct rb_bytes topic, bool may_cross);
 /* The outlet for replies at that address, if it is there and could have asked on `topic`. */
 struct rb_outlet *rb_find_requester(struct rb_router *router, uint64_t address,
                                     struct rb_bytes topic);

@@ -335,8 +335,9 @@ static struct rb_reach find_audience(struct pass *pass)
     const struct rb_record *record = &pass->record;
     const struct rb_terms *terms = &pass->inlet->terms;
     if (record->kind == RB_REPLY)
-        return rb_audience_of_reply(pass->inlet, record,
-                                    (struct rb_bytes){pass->topic, pass->topic_size});
+        return rb_audience_of_reply(router, record,
+                                    (struct rb_bytes){pass->topic, pass->topic_size},
+                                    !pass->inlet->arrival.is_trunk);
     /* A subscriber may not publish, so what it returns is only for those who are its equals. */
     if (record->kind == RB_RETURNED)
         return rb_audience_of_returned(router, record, terms->of_replies ? &terms->user : NULL);

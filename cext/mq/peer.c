@@ -1,7 +1,7 @@
 /* A peer's life, and what it wants. */
-#include "mq/peer.h"
-
 #include <stdlib.h>
+
+#include "mq/audience.h"
 
 #define MOST_COPIED (64 << 20)
 
@@ -152,10 +152,36 @@ struct rb_peer_stats rb_peer_read_stats(struct rb_peer *peer)
     return stats;
 }
 
+static void forward_reply(struct rb_router *router, const struct rb_record *record,
+                          struct rb_bytes bytes)
+{
+    rb_audience_of_reply(router, record, record->topic, true);
+    for (size_t i = 0; i < RB_COUNT(&router->audience, struct rb_seat); i++) {
+        struct rb_seat seat = RB_ITEMS(&router->audience, struct rb_seat)[i];
+        if (seat.way == RB_SET_ASIDE)
+            rb_outlet_set_aside(seat.outlet, bytes, NULL, NULL);
+    }
+}
+
+/* Their requesters have moved by now, and discard any that they have had. */
+static void forward_replies(struct rb_peer *peer)
+{
+    const struct rb_fifo *kept = &peer->trunks[RB_REPLY_TRUNK].outlet->kept;
+    struct rb_record record;
+    for (size_t i = 0; i < RB_COUNT(kept, struct rb_load); i++) {
+        struct rb_range range = RB_ITEMS(kept, struct rb_load)[i].range;
+        const uint8_t *next = rb_range_bytes(range), *end = next + range.size;
+        for (; rb_record_read(next, (uint64_t)(end - next), &record); next += record.size)
+            if (record.kind == RB_REPLY)
+                forward_reply(peer->router, &record, (struct rb_bytes){next, record.size});
+    }
+}
+
 void rb_peer_destroy(struct rb_peer *peer)
 {
     rb_lock();
     rb_list_remove(&peer->node);
+    forward_replies(peer);
     RB_EACH (node, &peer->interests)
         remove_interest(RB_CONTAINER(node, struct rb_interest, in_outlet));
     for (size_t i = 0; i < RB_TRUNKS; i++)

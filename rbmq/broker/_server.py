@@ -282,7 +282,7 @@ class Server:
                 f"the client speaks RBMQ version {hello.version} and the broker version "
                 f"{protocol.VERSION}; upgrade the older side"
             )
-        refusal = self._node.refusal if self._node else None
+        refusal = self._node.refusal_of(hello) if self._node else None
         if refusal or hello.role == "broker":
             client.gone = True
             raise ConnectionLost(refusal or "this broker is in no cluster")

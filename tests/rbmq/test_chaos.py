@@ -56,7 +56,7 @@ class Actor:
 
     def __init__(self, world):
         self.world = world
-        self.remote = Remote(world.mq, world.own)
+        self.remote = world.way_in()
         self.stopping = threading.Event()
 
     def start(self):
@@ -166,9 +166,20 @@ class World:
         self.caller = Caller(self).start()
         self.publishers = [Source(self).start() for _ in range(2)]
 
+    def way_in(self):
+        return Remote(self.mq, self.own)
+
     def actors(self):
         lasting = [*self.listeners, self.service, self.caller]
         return [*lasting, self.visitor, *self.workers, *self.publishers]
+
+    def endure(self, weights, count):
+        deck = [event for event, weight in weights.items() for _ in range(weight)]
+        events = (deck * count)[:count]
+        self.chance.shuffle(events)
+        for event in events:
+            self.befall(event)
+        self.check()
 
     def befall(self, event):
         self.events[event] += 1
@@ -260,14 +271,7 @@ WITHOUT_DEATHS = {event: weight for event, weight in ROUGH.items() if event != "
     ],
 )
 def test_those_who_live_on_miss_nothing(listen, make_config, spawn, own, weights, count):
-    chance = random.Random(SEED)
     # The default, unless the machine is known to be slow.
     config = make_config(buffer_size=BUFFER, broker={"resume_within": WAIT / 6})
     mq = Restartable(listen, config, own, spawn)
-    world = World(mq, own, spawn, chance)
-    deck = [event for event, weight in weights.items() for _ in range(weight)]
-    events = (deck * count)[:count]
-    chance.shuffle(events)
-    for event in events:
-        world.befall(event)
-    world.check()
+    World(mq, own, spawn, random.Random(SEED)).endure(weights, count)

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rbmq._wire.protocol import Members
+from rbmq._wire.protocol import Hello, Members
 from rbmq.broker._client import Client
 from rbmq.broker._cluster.adoption import find_brought
 from rbmq.broker._cluster.backups import ClusterBackups
@@ -70,6 +70,9 @@ class Node:
     def refusal(self) -> str | None:
         """Why clients are to go to another broker."""
         return self._exile.reason if self._exile else "the broker is joining its cluster"
+
+    def refusal_of(self, hello: Hello) -> str | None:
+        return self.refusal or self.crossing.reason_to_send_back(hello)
 
     @property
     def addresses(self) -> tuple[str, ...]:

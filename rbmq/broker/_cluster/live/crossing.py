@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from rbmq._wire.protocol import Ok, number_for
+from rbmq._wire.protocol import Hello, Ok, number_for
 from rbmq.broker._client import Client
 from rbmq.broker._cluster.live.downstream import Downstream
 from rbmq.broker._cluster.live.home import Home
@@ -81,6 +81,13 @@ class Crossing:
         for broker in self._membership.present:
             self._subscribe_at(broker)
         self._review()
+
+    def reason_to_send_back(self, hello: Hello) -> str | None:
+        """Only the broker that has a client's session knows what that has yet to receive."""
+        downstream = self._downstreams.get(hello.broker or "")
+        if downstream and downstream.waits_for(number_for(hello.identity or "")):
+            return f"{self._home.name_of(downstream.broker)} is still waiting for this client"
+        return None
 
     def note(self, client: Client) -> None:
         """It has been admitted."""

@@ -76,6 +76,12 @@ class Downstream:
     def _has_parted(self) -> bool:
         return self.status is not None and self.status.stage == "parted"
 
+    def waits_for(self, number: int) -> bool:
+        """Whether the other broker keeps that client's session, for all that is known."""
+        is_gone = self._has_died or self._has_parted
+        runs = self.broker in self._home.membership.present and not is_gone
+        return runs and number in self._attendees
+
     async def serve(self, wire: Wire) -> None:
         self._cut_off("the broker has connected again")
         self._wire, self._has_died = wire, False
@@ -113,9 +119,8 @@ class Downstream:
             not move.blocks and stats.missed > self._told[0]
         )
         is_lost = self._wire is None or self._wire.link.is_over
-        is_known = move.number in self._attendees and (
-            self._has_parted or (is_lost and move.blocks)
-        )
+        is_over = self._has_parted or (is_lost and move.blocks)
+        is_known = move.number in self._attendees and is_over
         is_safe = is_known and (not stats.owes or (move.blocks and self._recall()))
         self._attendees.discard(move.number)
         self._has_lost_clients |= self._wire is None

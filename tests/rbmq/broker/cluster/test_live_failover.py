@@ -161,3 +161,19 @@ def test_those_who_drop_behind_a_frozen_broker_keep_their_order_and_hear_of_the_
         return "away" in [gap.reason for gap in gaps]
 
     until(is_told)
+
+
+def test_a_client_that_is_cut_off_goes_back_to_its_broker_and_misses_nothing(make_cluster, own):
+    cluster = make_cluster(0, in_process=True, broker={"resume_within": WAIT})
+    origin, home = cluster.add(), cluster.make()
+    way = own(Gateway(home.address))
+    home.settings["cluster"]["advertise"] = way.address
+    home.start()
+    sub, pub = Clients(way.address, cluster.config, own).subscriber("t"), origin.publisher()
+    way.is_open = False
+    way.cut()
+    publish_numbered(pub, range(3))
+    tries = len(way.dialled_at)
+    until(lambda: len(way.dialled_at) > tries + 2 or sub.reconnects)
+    way.is_open = True
+    expect_numbered(sub, range(3))

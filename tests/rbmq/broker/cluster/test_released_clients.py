@@ -3,10 +3,19 @@
 import pytest
 
 import rbmq
+from tests.support.brokers import SMALL_BUFFER
 from tests.support.children import pause, say
 from tests.support.vantages import Vantages, away_from_the_leader
 from tests.support.waiting import WAIT
-from tests.test_released import released, run_as, say_which_build  # noqa: F401
+from tests.test_released import (  # noqa: F401
+    HEADERS,
+    SIZES,
+    publisher,
+    released,
+    run_as,
+    say_which_build,
+    subscriber,
+)
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("released")]
 
@@ -40,3 +49,26 @@ def test_they_miss_and_repeat_nothing_when_the_leader_dies(run_as, make_cluster,
     script.resume()
     assert [script.hear() for _ in range(3)] == [list(range(1000)), list(range(1000)), 900]
     script.ends_cleanly()
+
+
+def members(address):
+    say_which_build()
+    with (
+        rbmq.Subscriber(address, "jobs", group="g", where="n > 0", timeout=WAIT) as one,
+        rbmq.Subscriber(address, "jobs", group="g", where="n < 0", timeout=WAIT) as other,
+    ):
+        say("subscribed")
+        say([each.receive(timeout=WAIT).headers["n"] for each in (one, other)])
+
+
+def test_their_live_messages_requests_and_groups_cross_between_brokers(run_as, make_cluster):  # noqa: F811
+    cluster = make_cluster(2, buffer_size=SMALL_BUFFER)
+    near, far = cluster.brokers
+    sub = run_as("released", subscriber, far.address, config=cluster.config)
+    group = run_as("released", members, far.address, config=cluster.config)
+    assert (sub.hear(), group.hear()) == ("subscribed", "subscribed")
+    pub = run_as("released", publisher, near.address, config=cluster.config)
+    assert [sub.hear() for _ in SIZES] == [(f"live.{size}", True, HEADERS) for size in SIZES]
+    assert pub.hear() == b"pong"
+    near.publisher().publish_batch(("jobs", b"", {"n": n}) for n in (0, -1, 1))
+    assert group.hear() == [1, -1]
