@@ -79,9 +79,9 @@ class Proxy:
 class Gateway:
     """A proxy for a client that reconnects. A mishap befalls the connection of the moment alone."""
 
-    def __init__(self, target):
+    def __init__(self, target, port=0):
         self._target = endpoint(target)
-        self._server = socket.create_server((self._target[0], 0))
+        self._server = socket.create_server((self._target[0], port))
         self._passage, self._passages = None, []
         self.address = address_of(self._server)
         self.is_open = True
@@ -107,7 +107,8 @@ class Gateway:
             passage.cut()
 
     def close(self):
-        self._server.shutdown(socket.SHUT_RDWR)
+        if not self._done.done():
+            self._server.shutdown(socket.SHUT_RDWR)
         self._done.result(WAIT)
 
     def _dial(self):

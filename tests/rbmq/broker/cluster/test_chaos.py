@@ -8,7 +8,7 @@ import pytest
 
 from tests.rbmq.test_chaos import BUFFER, GENTLE, ROUGH, SEED, World
 from tests.support.brokers import Clients
-from tests.support.proxy import Gateway
+from tests.support.proxy import Gateway, endpoint
 from tests.support.waiting import WAIT, until
 
 pytestmark = [pytest.mark.tcp_only, pytest.mark.slow]
@@ -33,11 +33,13 @@ class ClusterWorld(World):
     def kill_the_broker(self):
         self._calm_down()
         (broker := self._any_broker()).kill()
-        broker.start()
+        broker.gateway.close()  # A dead broker's port refuses connections.
         self._calm_down()
+        broker.gateway = self.own(Gateway(broker.address, endpoint(broker.gateway.address)[1]))
+        broker.start()
 
     def _are_all_there(self):
-        return sum(map(subscribers_of, self.mq.brokers)) == 7
+        return sum(subscribers_of(each) for each in self.mq.brokers if each.is_running) == 7
 
     def _calm_down(self):
         """A death amid other faults may make a gap."""
