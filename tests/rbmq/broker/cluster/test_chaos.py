@@ -26,7 +26,8 @@ class ClusterWorld(World):
         threading.Timer(self.chance.uniform(0, 0.3), setattr, [gateway, "is_open", True]).start()
 
     def stop_the_broker(self):
-        assert (broker := self._any_broker()).stop() == 0
+        broker = self._any_broker()
+        assert broker.stop() == 0
         broker.start()
         until(self._are_all_there)
 
