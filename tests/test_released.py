@@ -6,7 +6,6 @@ A script that runs on either build uses only what the release's manual shows.
 import asyncio
 import contextlib
 import hashlib
-import os
 from pathlib import Path
 
 import pytest
@@ -14,6 +13,7 @@ import pytest
 import rbmq
 import rocketbufs
 from benchmarks import release
+from tests.support.builds import say_which_build
 from tests.support.children import pause, say
 from tests.support.logs import config_with_logs
 from tests.support.outages import await_reconnect
@@ -66,10 +66,6 @@ def clients(builds, run_as, listen, logged):
         return run_as(builds[0], script, address, config=config)
 
     return run
-
-
-def say_which_build():
-    say(os.path.dirname(os.path.dirname(rocketbufs.__file__)))
 
 
 def payload(size):

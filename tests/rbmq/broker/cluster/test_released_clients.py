@@ -4,18 +4,11 @@ import pytest
 
 import rbmq
 from tests.support.brokers import SMALL_BUFFER
+from tests.support.builds import say_which_build
 from tests.support.children import pause, say
 from tests.support.vantages import Vantages, away_from_the_leader
 from tests.support.waiting import WAIT
-from tests.test_released import (  # noqa: F401
-    HEADERS,
-    SIZES,
-    publisher,
-    released,
-    run_as,
-    say_which_build,
-    subscriber,
-)
+from tests.test_released import HEADERS, SIZES, publisher, released, run_as, subscriber  # noqa: F401
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("released")]
 
@@ -48,7 +41,7 @@ def test_they_miss_and_repeat_nothing_when_the_leader_dies(run_as, make_cluster,
     mq.brokers["leader"].kill()
     script.resume()
     assert [script.hear() for _ in range(3)] == [list(range(1000)), list(range(1000)), 900]
-    script.ends_cleanly()
+    assert script.wait() == 0  # It has warned of the wait, and of its reconnects.
 
 
 def members(address):
