@@ -10,7 +10,8 @@ from tests.support.waiting import WAIT, until
 
 pytestmark = [pytest.mark.slow, pytest.mark.tcp_only]
 
-ROWS, PARTITIONS = 20_000, 2
+# Spark passes rows from one step to the next in parts of 10,000, and holds back the last of them.
+ROWS, PARTITIONS, PARTS_BEFORE_THE_PAUSE = 100_000, 2, 4
 
 
 @pytest.mark.timeout(20 * WAIT)
@@ -28,12 +29,11 @@ def test_a_query_goes_on_and_writes_each_row_once_as_each_broker_dies_under_its_
     def pause_midway(parts):
         import time  # This function travels to the tasks without its module.
 
-        for part in parts:
-            yield part.slice(0, half := part.num_rows // 2)
+        for count, part in enumerate(parts):
             batch = int(part["value"][0].as_py()) // ROWS
-            while not (tmp_path / f"killed {batch}").exists():
+            while count == PARTS_BEFORE_THE_PAUSE and not (tmp_path / f"killed {batch}").exists():
                 time.sleep(0.01)
-            yield part.slice(half)
+            yield part
 
     def is_staging():
         for broker in cluster.brokers:
