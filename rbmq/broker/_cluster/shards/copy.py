@@ -42,6 +42,7 @@ class Copy:
         self.changed = Bell()
         self._context = context
         self._damaged: int | None = None
+        self._unmended_since: float | None = None
         self._has_aside = False
         self._awaited: list[int] = []
         self._tokens: list[int] = []
@@ -60,6 +61,14 @@ class Copy:
                 _log.error("%s is damaged", self.place.folder / f"{file:020}.log")
             self._damaged = min(file, file if self._damaged is None else self._damaged)
         return self._damaged is not None
+
+    def note_unmended(self) -> None:
+        """Readers that meet the damage wait for a sound copy, but are told if none comes."""
+        now = asyncio.get_running_loop().time()
+        self._unmended_since = since = self._unmended_since or now
+        patience = 2 * self._context.membership.lease if self.log_entry.settings.copies != 1 else 0
+        if self.shared and now - since >= patience:
+            self.shared.bear_damage()
 
     async def on_disk(self, work: Callable[[], _T]) -> _T:
         with explained(f"keep a copy of the log {self.place.name!r}"):
@@ -170,7 +179,7 @@ class Copy:
 
     async def _close(self, shared: Shared, closing: Callable[[], None]) -> None:
         _ = self.is_damaged  # which remembers it
-        self.shared = None
+        self.shared = self._unmended_since = None
         self.changed.ring()
         while self._tokens:
             self._context.surroundings.dispatcher.remove(self._tokens.pop())

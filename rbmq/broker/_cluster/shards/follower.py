@@ -17,6 +17,7 @@ from rocketbufs import Error
 
 # A reader that this copy would keep waiting for longer is passed on to the leader.
 _PATIENCE = 1.0
+_LOOK_EVERY, _LOOK_WHILE_BEHIND = 1.0, 0.01
 
 
 class Following:
@@ -84,8 +85,8 @@ class Following:
             if copy.is_damaged and offer.is_sound:
                 return
             if copy.is_damaged:
-                shared.bear_damage()
-            await copy.changed.wait(None if has_caught_up else 0.01)
+                copy.note_unmended()
+            await copy.changed.wait(_LOOK_EVERY if has_caught_up else _LOOK_WHILE_BEHIND)
 
     async def _stop(self, wire: Wire, tasks: list[asyncio.Task[None]]) -> None:
         shown, self.shown = self.shown, None

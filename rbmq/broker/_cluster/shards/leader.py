@@ -141,7 +141,7 @@ class Leader:
             self.note_entry(entry)
         reason = self._reason_to_resign() if self._directory.registry.is_reachable else None
         if reason is None and self._copy.is_damaged:
-            self._shared.bear_damage()
+            self._copy.note_unmended()
         return reason
 
     def _reason_to_resign(self) -> str | None:

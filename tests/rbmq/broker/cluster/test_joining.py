@@ -47,7 +47,7 @@ def refusal_of(cluster, broker):
     return line
 
 
-def copy_of(cluster, **settings):
+def copy_of(cluster, /, **settings):
     twin = cluster.make(**settings)
     shutil.copytree(cluster.brokers[0].data_dir, twin.data_dir)
     return twin

@@ -315,6 +315,33 @@ def test_a_copy_that_comes_back_harmed_is_mended_and_harms_no_other(make_cluster
     cluster.await_in_sync()
 
 
+def meet_damage_alone(cluster):
+    """Returns a read that has met damage in the leader's copy, and the dead followers."""
+    leader, *followers = create(cluster, max_size="64KiB")
+    for number in range(22):
+        append(leader, [number], size=1000)
+    damage_oldest(folder_of(leader))
+    for broker in followers:
+        broker.kill()
+    reading = background(read, leader)
+    until(lambda: "is damaged" in leader.output())
+    return reading, followers
+
+
+@pytest.mark.slow
+def test_a_reader_that_meets_damage_waits_for_a_sound_copy(make_cluster):
+    reading, followers = meet_damage_alone(make_cluster(cluster={"lease": 5}))
+    restart(followers)
+    assert reading.result(WAIT) == [*range(22)]
+
+
+@pytest.mark.slow
+def test_a_reader_is_told_of_damage_that_no_copy_comes_to_mend(make_cluster):
+    reading, _ = meet_damage_alone(make_cluster(**SHORT_LEASE))
+    with pytest.raises(rbmq.LogError, match="is damaged"):
+        reading.result(WAIT)
+
+
 # Resend marks, consumers' places and queues' answers are replicated. test_stages.py has commits.
 
 
