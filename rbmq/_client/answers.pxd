@@ -34,6 +34,8 @@ cdef class JobHand(Hand):
     cdef bint is_slow  # it has been at that one for long
     cdef bint is_busy  # it wants none until the program asks
     cdef bint is_one_of_many  # the program has one for each shard, and a `Desk` knows its pace
+    cdef bint is_aside  # the program has turned to another shard, and all its answers are sent
+    cdef list stirred  # the desk's hands that have been answered since they were set aside
     cdef bint is_watched  # `tend` will be called soon
     cdef uint64_t ignored_since, patience  # of a job that waits for a program that is not working
 

@@ -103,7 +103,7 @@ cdef class JobHand(Hand):
 
     cdef void set_aside(self) noexcept:
         """The program turns to another shard. If a job there kills it, none here is to blame."""
-        self.is_working = False
+        self.is_working, self.is_aside = False, True
         if self.last.count or self.sent < rb_fifo_size(&self.answers) or (
             self.received != self.reported
         ):
@@ -136,7 +136,7 @@ cdef class JobHand(Hand):
     cdef int hold(self, uint64_t offset, uint32_t ticket, bint is_suspect) except -1:
         rb_map_put(&self.held, offset, <void *><uintptr_t>ticket)
         self.reach = max(self.reach, offset + 1)
-        self.is_wary = is_suspect
+        self.is_wary, self.is_aside = is_suspect, False
         self.is_working, self.is_busy, self.is_slow, self.is_idle = True, self.is_slow, False, False
         self.ignored_since, self.patience = 0, SLOW
         return 0
@@ -158,6 +158,9 @@ cdef class JobHand(Hand):
             answer.reason_size = len(reason)
             rb_fifo_append(&self.answers, &answer, sizeof(answer))
             rb_fifo_append(&self.answers, <const char *>reason, answer.reason_size)
+        if self.is_aside:
+            self.is_aside = False
+            self.stirred.append(self)
         # The other half is kept for telling what it receives. A frame for each job of a batch
         # would fill the socket, and hold up the next report.
         if self.credit > BURST / 2 and not (self.held.count and self.has_just_sent()):

@@ -16,7 +16,7 @@ cdef uint64_t PART_TO_WAIT = 20, LONGEST_WAIT = 50 * RB_MILLISECOND
 
 @cython.final
 cdef class Desk(Merge):
-    cdef list hands
+    cdef list hands, stirred
     cdef JobHand last  # the hand that gave the last job
     cdef uint64_t taken_at
     cdef bint is_working  # the program's last call for a job got one
@@ -27,8 +27,9 @@ cdef class Desk(Merge):
         cdef Receiving reader
         cdef JobHand hand
         self.hands = [reader._hand for reader in [first, *others]]
+        self.stirred = []
         for hand in self.hands:
-            hand.is_one_of_many = True
+            hand.is_one_of_many, hand.stirred = True, self.stirred
         Merge.__init__(self, first, others)
 
     cdef Receiving choose(self, Receiving first, rb_record *record, bint passes_gaps):
@@ -47,6 +48,8 @@ cdef class Desk(Merge):
     cdef void take_from(self, JobHand hand, uint64_t now) noexcept:
         if hand is not self.last and self.last is not None:
             self.last.set_aside()
+        while self.stirred:
+            (<JobHand>self.stirred.pop()).set_aside()
         if self.is_slow:
             self.give_back(hand)
         hand.is_slow = self.is_slow

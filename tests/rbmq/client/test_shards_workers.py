@@ -138,3 +138,23 @@ def test_a_job_that_kills_its_worker_takes_no_job_of_another_shard_with_it(shard
     assert child.wait() == 3
     until(lambda: sharded.group()["workers"] == 0)
     assert sharded.group()["done"] == 19
+
+
+def answer_both_shards_and_die(address):
+    worker = rbmq.Worker(address, ">", log="t", group="g")
+    jobs = take(worker, 19)
+    kept = {job.shard: job for job in jobs}  # so that it sends its answers to each in batches
+    for job in jobs:
+        if job is not kept[job.shard]:
+            job.ack()
+    worker.receive(WAIT)
+    os._exit(0)
+
+
+def test_answers_to_a_shard_that_it_has_turned_from_are_sent_before_the_next_job(sharded, spawn):
+    topics = sharded.topic_of_each_shard()
+    sharded.worker(start="latest").close()
+    sharded.fill(range(20), [topics[0], topics[1]])
+    assert spawn(answer_both_shards_and_die, sharded.address, config=sharded.config).wait() == 0
+    await_group(sharded, workers=0)
+    assert sharded.group()["done"] == 17
