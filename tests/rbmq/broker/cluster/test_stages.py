@@ -1,5 +1,6 @@
 """Exactly-once batches in a cluster, whichever broker takes them, and whichever dies."""
 
+import contextlib
 import itertools
 import random
 import signal
@@ -158,6 +159,8 @@ def test_max_staged_stops_a_publisher_and_commits_free_every_disk(shared, mq, lo
     publish_rows(pub, range(LARGE // 2), log)
     with pytest.raises(rbmq.LogError, match="raise max_staged"):
         until(lambda: publish_rows(pub, [0], log) or pub.flush(WAIT))
+    with contextlib.suppress(rbmq.LogError):  # if the refusal overtook its last row
+        pub.close(WAIT)
     with pytest.raises(rbmq.LogError, match="raise max_staged"):
         mq.commit(1, Staged(pub.stage, LARGE // 2, f"{log}.0"), writer=OTHER)
     assert mq.commit(0, first, writer=writer)
