@@ -149,6 +149,7 @@ class Etcd(_Process):
     def start(self, wait: bool = True) -> Self:
         if (program := shutil.which("etcd")) is None:
             raise StartFailed("etcd is not on the path; install it (Debian: etcd-server)")
+        self.env["LD_PRELOAD"] = ""  # Go's runtime can hang under a sanitizer that is meant for us.
         if platform.machine() == "aarch64":  # Before 3.5, it asks for that.
             self.env["ETCD_UNSUPPORTED_ARCH"] = "arm64"
         self._launch([program, *(f"--{key}={value}" for key, value in self.options.items())])
