@@ -26,7 +26,7 @@ help:
 	@echo 'make demo-video    serve live video, and say where to watch (CONFIG, FILE=video, DURATION=s)'
 	@echo 'make demo-market   replay an exchange feed to subscribers, and price bars on Spark (CONFIG)'
 	@echo 'make test          run the linters and the quick tests, in a few minutes (WORKERS=n)'
-	@echo 'make test-all      run those and all the others, in half an hour; see docs/development.md'
+	@echo 'make test-all      run those and all the others, in about an hour; see docs/development.md'
 	@echo 'make lint          run the linters alone'
 	@echo 'make format        format the Python and C sources'
 	@echo 'make bench         measure RBMQ beside its peers, and its logs, filters and Spark (QUICK=1)'
