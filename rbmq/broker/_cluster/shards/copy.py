@@ -57,9 +57,7 @@ class Copy:
     @property
     def is_damaged(self) -> bool:
         if self.shared and (file := self.shared.stats().damaged) is not None:
-            if self._damaged is None:
-                _log.error("%s is damaged", self.place.folder / f"{file:020}.log")
-            self._damaged = min(file, file if self._damaged is None else self._damaged)
+            self._note_damage(file)
         return self._damaged is not None
 
     def note_unmended(self) -> None:
@@ -133,6 +131,11 @@ class Copy:
         await self.close()
         await self.on_disk(self._remove)
 
+    def _note_damage(self, file: int) -> None:
+        if self._damaged is None:
+            _log.error("%s is damaged, or missing", self.place.folder / f"{file:020}.log")
+        self._damaged = min(file, file if self._damaged is None else self._damaged)
+
     async def _common_end(self, shared: Shared, offer: Offer) -> int | None:
         """None if it cannot go on from there."""
         mine = await self.on_disk(partial(read_epochs, shared.log, self.place.folder))
@@ -160,12 +163,14 @@ class Copy:
     async def _open(self) -> None:
         dispatcher = self._context.surroundings.dispatcher
         try:
-            shared = await self.on_disk(self._open_folder)
+            shared, missing = await self.on_disk(self._open_folder)
         except LogError as error:
             if self.fault is None:
                 _log.error("cannot open the copy of %r: %s", self.place.folder.name, error)
             self.fault, self.is_trusted = str(error), False
             return
+        if missing is not None:
+            self._note_damage(missing)
         end = shared.log.stats().synced_offset
         if end < self.end:
             _log.error("the copy of %r has lost offsets from %d on", self.place.folder.name, end)
@@ -188,20 +193,20 @@ class Copy:
 
     # These wait for the disk.
 
-    def _open_folder(self) -> Shared:
+    def _open_folder(self) -> tuple[Shared, int | None]:
         router, folder = self._context.surroundings.router, self.place.folder
         settings = self.log_entry.settings
         if not folder.exists():
             make_shard(router, self._context.disk, self.place, settings, self.id)
         self._has_aside = files.has_aside(folder)
-        stored = None
+        missing, stored = files.first_missing(folder), None
         with contextlib.suppress(LogError):  # etcd has the settings, and the files have the id.
             stored = read_stored(folder)
         shared = Shared(open_shard(router, self.place, settings, self.id))
         if stored != (settings, self.id):
             with contextlib.suppress(OSError):  # A log opens on a full disk.
                 write_settings(folder, settings, self.id)
-        return shared
+        return shared, missing
 
     def _start_anew(self, clear: Callable[[Path, int], None], offer: Offer) -> None:
         clear(self.place.folder, 0)

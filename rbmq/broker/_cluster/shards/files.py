@@ -36,6 +36,11 @@ def first_offsets(folder: Path) -> list[int]:
     return sorted({int(at) for at, _, kind in names if at.isdecimal() and kind in ("log", "index")})
 
 
+def first_missing(folder: Path) -> int | None:
+    """A file that has left its index behind, which retention never does."""
+    return next((at for at in first_offsets(folder) if not _path(folder, at, "log").exists()), None)
+
+
 def cut(folder: Path, file: int, position: int) -> None:
     """The log then ends at that position in that file."""
     remove_from(folder, file + 1)

@@ -294,8 +294,12 @@ def lose_a_file(folder):
     files_of(folder)[1].unlink()
 
 
+def lose_oldest(folder):
+    files_of(folder)[0].unlink()
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("harm", [shorten, damage_newest, damage_oldest, lose_a_file])
+@pytest.mark.parametrize("harm", [shorten, damage_newest, damage_oldest, lose_a_file, lose_oldest])
 @pytest.mark.parametrize("role", [0, 1], ids=["leader", "follower"])
 def test_a_copy_that_comes_back_harmed_is_mended_and_harms_no_other(make_cluster, harm, role):
     cluster = make_cluster(**SHORT_LEASE)
@@ -311,6 +315,13 @@ def test_a_copy_that_comes_back_harmed_is_mended_and_harms_no_other(make_cluster
     restart(brokers)
     assert [read(each) for each in brokers] == [[*range(22)]] * 3
     append(cluster, [22])
+
+    def is_mended():
+        # A reader finds the damage, but the first ones may have been relayed to another copy.
+        assert read(brokers[role]) == [*range(23)]
+        return stored(brokers[role]) == [*range(23)]
+
+    until(is_mended)
     await_stored(brokers, range(23))
     cluster.await_in_sync()
 
