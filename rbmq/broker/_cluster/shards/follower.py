@@ -17,7 +17,7 @@ from rocketbufs import Error
 
 # A reader that this copy would keep waiting for longer is passed on to the leader.
 _PATIENCE = 1.0
-_LOOK_EVERY, _LOOK_WHILE_BEHIND = 1.0, 0.01
+_LOOK_WHILE_DAMAGED, _LOOK_WHILE_BEHIND = 1.0, 0.01
 
 
 class Following:
@@ -86,7 +86,8 @@ class Following:
                 return
             if copy.is_damaged:
                 copy.note_unmended()
-            await copy.changed.wait(_LOOK_EVERY if has_caught_up else _LOOK_WHILE_BEHIND)
+            pause = _LOOK_WHILE_DAMAGED if copy.is_damaged else None
+            await copy.changed.wait(pause if has_caught_up else _LOOK_WHILE_BEHIND)
 
     async def _stop(self, wire: Wire, tasks: list[asyncio.Task[None]]) -> None:
         shown, self.shown = self.shown, None
