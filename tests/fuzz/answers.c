@@ -100,8 +100,7 @@ static void connect_worker(struct worker *worker)
 {
     peer_connect(&worker->peer, true);
     peer_greet(&worker->peer);
-    peer_send_frame(&worker->peer, (struct rb_frame){RB_FRAME_SUBSCRIBE, RB_SUBSCRIBE_STREAM,
-                                                     .value = INBOX_SIZE});
+    peer_subscribe(&worker->peer, 0, INBOX_SIZE);
     worker->outlet = make_outlet();
     worker->body = (struct rb_want_body){.appetite = 1};
     worker->received = 0;

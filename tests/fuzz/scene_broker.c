@@ -29,8 +29,7 @@ static void start(struct peer both[2], uint8_t variant)
     uint64_t inlet_size = variant & 4 ? 4096 : 256, outlet_size = variant & 8 ? 32768 : 128;
     for (int i = 0; i < 2; i++) {
         struct rb_conn *conn = peers[i].conn;
-        peer_send_frame(&peers[i], (struct rb_frame){RB_FRAME_SUBSCRIBE, RB_SUBSCRIBE_STREAM,
-                                                     .value = outlet_size});
+        peer_subscribe(&peers[i], 0, outlet_size);
         struct rb_outlet_terms terms = {policies[i], resumes, resumes, .permit = &permit};
         CHECK(!rb_outlet_create(router, 1 + i, outlet_size, terms, &outlets[i]));
         CHECK(!rb_outlet_attach(outlets[i], conn, 0, 0));

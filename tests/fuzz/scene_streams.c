@@ -47,8 +47,7 @@ static void start(struct peer peers[2], uint8_t variant)
     written = checked = 0;
     rb_reader_create(broker->conn, 0, SIZE, variant & 1 ? RB_ON_REQUESTS : RB_ON_SKIPS, &reader);
     uint64_t capacity = variant & 2 ? 64 : SIZE;
-    peer_send_frame(broker,
-                    (struct rb_frame){RB_FRAME_SUBSCRIBE, RB_SUBSCRIBE_STREAM, .value = capacity});
+    peer_subscribe(broker, 0, capacity);
     CHECK(!rb_writer_create(broker->conn, 0, SIZE, variant & 4, &writer));
     write_bytes(200);
 }
