@@ -22,3 +22,9 @@ class Journal:
     async def change(self, work: Callable[[], _T]) -> _T:
         """Returns once no crash can undo what `work` has changed in the databases."""
         return await self.disk.wait_for(work)
+
+    async def settle(self) -> None:
+        """Returns once no crash can undo what the databases have now.
+
+        An answer that rests on them needs this, even if it has changed nothing.
+        """

@@ -164,6 +164,8 @@ class KeptLog(ShownLog):
             after = self._placed(after, max(start, lowest))
         if self._consumers.by_name.get(name) != after:
             await self._save(name, after)
+        elif request.log_id is None:
+            await self._journal.settle()
         self._evict(name, client.key)
         if client in self._readers:
             self._holders[name] = client
@@ -210,6 +212,7 @@ class KeptLog(ShownLog):
                 case _:
                     return await self.queues.administer(request)
         except Missing as error:
+            await self._journal.settle()
             return Reply(missing=str(error))
         return Reply()
 

@@ -47,7 +47,6 @@ class SharedJournal(Journal):
         return result
 
     async def settle(self) -> None:
-        """Returns once the copies have all its changes so far."""
         count = self.count
         await self.changed.until(lambda: self._is_over or self._is_copied(count))
         self._check()

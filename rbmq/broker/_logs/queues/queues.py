@@ -44,7 +44,7 @@ class Queues:
         self, name: str, log: Log, history: History, journal: Journal, on_saved: Callable[[], None]
     ) -> None:
         self._name, self._log, self._history, self._disk = name, log, history, journal.disk
-        self._on_saved, self._change = on_saved, journal.change
+        self._on_saved, self._journal = on_saved, journal
         self._store = Store(journal.databases)
         self._groups: dict[str, Group] = {}
         self._turn = asyncio.Lock()
@@ -100,6 +100,8 @@ class Queues:
         # Workers must be able to empty a queue that has filled its disk.
         with contextlib.suppress(LogError):
             await self._save()
+        if request.group_id is None:
+            await self._journal.settle()
         return Ok(group_id=group.record.id, warning=warning)
 
     def resume(self, client: Client) -> None:
@@ -125,6 +127,7 @@ class Queues:
                 raise LogError(group.news.fault)
             await asyncio.sleep(0.001)
             await self._save()
+        await self._journal.settle()
         self._check_leading()
 
     def _has(self, group: Group) -> bool:
@@ -153,7 +156,7 @@ class Queues:
         with contextlib.suppress(LogError):  # so that it has those that have just died
             await self._save()
         async with self._turn:
-            group, store, change = self._named(request.group), self._store, self._change
+            group, store, change = self._named(request.group), self._store, self._journal.change
             match request:
                 case DeadJobs(limit=limit, after=after):
                     most = min(limit, _PORTION)
@@ -312,7 +315,7 @@ class Queues:
 
     async def _write(self) -> None:
         if saves := self._store.unwritten:
-            await self._change(self._store.write)
+            await self._journal.change(self._store.write)
             self._on_saved()
         for save in saves:
             group = self._groups[save.terms.name]
