@@ -64,11 +64,13 @@ class Directory:
         for table in (self.logs, self.shards, membership.present, membership.members):
             table.on_change(self.changed.ring)
 
-    async def refresh(self) -> None:
-        """The mirror then has all that came before the call, unless etcd is away."""
+    async def refresh(self) -> bool:
+        """The mirror then has all that came before the call. False if etcd is away."""
         if self.registry.is_reachable:
             with contextlib.suppress(ConnectionLost):
                 await self.registry.refresh()
+                return True
+        return False
 
     def all_shards(self) -> Iterator[Key]:
         for name in sorted(self.logs):

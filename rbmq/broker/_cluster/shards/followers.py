@@ -5,6 +5,7 @@ member of the set has all that is committed.
 """
 
 import asyncio
+import contextlib
 import logging
 from dataclasses import dataclass
 
@@ -15,9 +16,10 @@ from rbmq.broker._cluster.shards.copy import Copy
 from rbmq.broker._cluster.shards.copying import Feed, Shared
 from rbmq.broker._cluster.shards.directory import ShardEntry
 from rbmq.broker._cluster.shards.journal import SharedJournal
-from rbmq.broker._cluster.shards.messages import STREAM, Applied, Start
+from rbmq.broker._cluster.shards.messages import STREAM, Applied, GoesOn, Start
 from rbmq.broker._cluster.waiting import end_all
 from rbmq.broker._cluster.wire import Wire
+from rocketbufs import Error
 
 _log = logging.getLogger("rbmq.broker")
 
@@ -78,7 +80,7 @@ class Followers:
     def note_entry(self, entry: ShardEntry) -> None:
         self.entry = entry
         self._shared.set_quorate(False)
-        for id in {*entry.in_sync, *self._proposed} - {self._me, *self._by_id}:
+        for id in self._members() - self._by_id.keys():
             feed = Feed(self._shared.log, None, STREAM, 0, True)
             self._by_id[id] = Follower(feed, self._clock(), self._clock())
         for id, each in list(self._by_id.items()):
@@ -133,6 +135,17 @@ class Followers:
         # Won or lost, the entry has changed, and no earlier swap can take effect any more.
         self._proposed.clear()
 
+    async def agree(self) -> bool:
+        """Whether no other broker had been elected before the call. Only a member can have been."""
+        question = self._context.term(GoesOn, self._copy.key)
+
+        async def ask(id: str) -> bool:
+            with contextlib.suppress(Error):
+                return await self._context.peers.ask(id, question, bool, self._lease)
+            return False
+
+        return all(await asyncio.gather(*map(ask, self._members())))
+
     def close(self) -> None:
         self._shared.set_quorate(False)
         self.journal.end()
@@ -144,6 +157,9 @@ class Followers:
 
     def _committed(self) -> int:
         return self._shared.stats().committed or 0
+
+    def _members(self) -> set[str]:
+        return {*self.entry.in_sync, *self._proposed} - {self._me}
 
     def _is_member(self, id: str) -> bool:
         return id in self.entry.in_sync or id in self._proposed

@@ -22,6 +22,7 @@ from rocketbufs import ConnectionLost
 
 _log = logging.getLogger("rbmq.broker")
 _LOOK_EVERY, _LOOK_AT_JOINER_EVERY = 0.5, 0.02
+_ASK_ETCD_AFTER = 0.05
 _OVER = "the broker no longer leads this shard"
 
 
@@ -65,6 +66,19 @@ class Leader:
     def note_entry(self, entry: ShardEntry) -> None:
         if entry.epoch == self.epoch and not self._is_over:
             self.followers.note_entry(entry)
+
+    async def confirm(self) -> bool:
+        """Whether this broker would know of any leader that had replaced it before the call.
+
+        Its followers can vouch for that, and so can etcd, which is asked if they are slow to.
+        """
+        asking = asyncio.create_task(self.followers.agree())
+        try:
+            await asyncio.wait([asking], timeout=_ASK_ETCD_AFTER)
+            is_agreed = asking.done() and asking.result()
+            return is_agreed or await self._directory.refresh() or await asking
+        finally:
+            asking.cancel()
 
     async def serve_follower(self, wire: Wire) -> None:
         kept, copy = self._check(), self._copy

@@ -90,5 +90,9 @@ class Standing(msgspec.Struct):
     session: str
 
 
+class GoesOn(Term):
+    """A leader's question to a member of the in-sync set: whether it knows of no later epoch."""
+
+
 class CommitPoint(Term):
     """A question to the leader, which answers with an offset."""

@@ -73,7 +73,9 @@ class Replica:
 
     async def serving(self) -> KeptLog | None:
         await self._changed.until(lambda: self.led or self._wanted().name != "lead", _PATIENCE)
-        return self.led
+        leader = self.leader
+        is_confirmed = leader and self.led and await leader.confirm()
+        return self.led if is_confirmed and leader is self.leader else None
 
     async def leader_in(self, term: Term) -> Leader:
         def find() -> Leader | None:

@@ -9,7 +9,15 @@ from functools import partial
 from rbmq._wire.errors import LogError
 from rbmq.broker._cluster.shards.context import Context
 from rbmq.broker._cluster.shards.directory import Key
-from rbmq.broker._cluster.shards.messages import Carry, CommitPoint, Follow, Poll, Standing, Term
+from rbmq.broker._cluster.shards.messages import (
+    Carry,
+    CommitPoint,
+    Follow,
+    GoesOn,
+    Poll,
+    Standing,
+    Term,
+)
 from rbmq.broker._cluster.shards.replica import Replica
 from rbmq.broker._cluster.waiting import end_all
 from rbmq.broker._cluster.wire import Wire
@@ -32,6 +40,7 @@ class Replicas:
         context.peers.serve(Follow, self._serve_follower)
         context.peers.serve(Carry, self._serve_courier)
         context.peers.answer(Poll, self._answer_poll)
+        context.peers.answer(GoesOn, self._answer_goes_on)
         context.peers.answer(CommitPoint, self._tell_commit_point)
         self._directory.on_change(self._note_change)
 
@@ -75,7 +84,10 @@ class Replicas:
         return replica.led if (replica := self._replicas.get((name, shard))) else None
 
     async def serving(self, name: str, shard: int) -> KeptLog:
-        """As `led`, for a question to the leader. It waits a moment for one that is starting."""
+        """As `led`, for a question to the leader: it has all that was committed before the call.
+
+        It waits a moment for one that is starting.
+        """
         replica = self._replicas.get((name, shard))
         if replica is None or (kept := await replica.serving()) is None:
             raise ConnectionLost(self._directory.trouble_with(name, shard))
@@ -140,6 +152,11 @@ class Replicas:
 
     async def _answer_poll(self, poll: Poll) -> Standing:
         return await (await self._replica_for(poll)).standing(poll)
+
+    async def _answer_goes_on(self, term: GoesOn) -> bool:
+        """A mirror that is behind will do: no broker leads before its own mirror says so."""
+        entry = self._directory.shard(term.log, term.shard)
+        return entry is not None and entry.id == term.id and entry.epoch <= term.epoch
 
     async def _tell_commit_point(self, term: CommitPoint) -> int:
         await (await self._replica_for(term)).leader_in(term)

@@ -18,6 +18,8 @@ from rbmq._client.brokers import Brokers
 from rbmq.broker._cluster.exile import Exile
 from rbmq.broker._cluster.shards.directory import Directory
 from rbmq.broker._cluster.shards.files import common_end
+from rbmq.broker._logs.database import Databases
+from rbmq.broker._logs.kept_log import KeptLog
 from tests.support.brokers import Clients, numbered
 from tests.support.disks import Disk, build_shim
 from tests.support.log_files import files_of, parse
@@ -34,7 +36,7 @@ from tests.support.replicas import (
     read,
     stored,
 )
-from tests.support.waiting import BRIEF, WAIT, background, until
+from tests.support.waiting import BRIEF, WAIT, background, blocked, until
 
 pytestmark = pytest.mark.tcp_only
 
@@ -206,18 +208,24 @@ def test_epochs_find_the_end_of_what_any_two_copies_share(terms):
 # A leader with an old epoch acknowledges nothing, and a reader resumes by epoch.
 
 
-@pytest.mark.slow
-def test_a_leader_that_has_not_heard_of_its_successor_acknowledges_nothing(
-    make_cluster, etcd, own, monkeypatch
-):
+@pytest.fixture
+def with_ways(make_cluster, etcd, own, monkeypatch):
+    """A cluster, and each broker's way to etcd. One that loses that keeps its clients."""
+
     async def no_reason(self):
         return None
 
-    monkeypatch.setattr(Exile, "_find_reason", no_reason)  # It would send its clients away.
+    monkeypatch.setattr(Exile, "_find_reason", no_reason)
     cluster, ways = make_cluster(0, in_process=True, **SHORT_LEASE), {}
     for _ in range(3):
         way = own(Gateway(etcd.address))
         ways[cluster.add(cluster={"etcd": way.address})] = way
+    return cluster, ways
+
+
+@pytest.mark.slow
+def test_a_leader_that_has_not_heard_of_its_successor_acknowledges_nothing(with_ways):
+    cluster, ways = with_ways
     old, other, _ = create(cluster)
     append(old, [0])
     reader = old.subscriber("t", log="t", start="latest")
@@ -230,6 +238,26 @@ def test_a_leader_that_has_not_heard_of_its_successor_acknowledges_nothing(
     pub.flush(WAIT)
     await_stored(cluster.brokers, [0, 1, 2])
     expect_next([reader], 1)
+
+
+@pytest.mark.slow
+def test_a_leader_that_has_not_heard_of_its_successor_tells_nobody_where_the_log_ends(
+    with_ways, monkeypatch
+):
+    monkeypatch.setattr(Brokers, "learn", lambda *_: None)
+    cluster, ways = with_ways
+    old, other, _ = create(cluster)
+    append(old, [0])
+    admin = old.admin()
+    ways[old].go_down()
+    until(lambda: cluster.entry("t")["leader"] not in (old.id, None))
+    append(other, [1, 2])
+    reads = [background(read, old, start=start, timeout=2 * LEASE) for start in (0, 2)]
+    assert "waits for its leader" in admin.logs()[0]["error"]
+    for each in reads:
+        assert isinstance(each.exception(WAIT), TimeoutError | rbmq.ConnectionLost)
+    ways[old].is_open = True
+    assert read(old) == [0, 1, 2]
 
 
 def test_a_reader_notices_other_messages_at_its_offset(make_cluster, own, tmp_path, monkeypatch):
@@ -397,6 +425,44 @@ def test_a_commit_and_an_answer_wait_for_every_copy_and_outlive_the_leader(with_
     assert read(followers[0], consumer="c") == [2]
     with rbmq.Worker(followers[0].address, "t", log="t", group="g", config=leader.config) as worker:
         assert worker.receive(timeout=WAIT).offset == 1
+
+
+def test_a_leader_that_leaves_confirms_no_answer_that_only_it_has(make_cluster, own, monkeypatch):
+    monkeypatch.setattr("rbmq._client.worker._CONFIRM_EVERY", 10 * WAIT)
+    cluster = make_cluster(in_process=True, cluster={"lease": 60})
+    leader, *_ = create(cluster)
+    append(leader, [0])
+    worker = own(rbmq.Worker(leader.address, "t", log="t", group="g", config=leader.config))
+    worker.receive(timeout=WAIT).ack()
+    worker.flush(WAIT)
+    append(leader, [1])
+    job = worker.receive(timeout=WAIT)
+    time.sleep(BRIEF)  # That is saved too.
+    struck, released, retiring = (threading.Event() for _ in range(3))
+    repeat, retire = Databases.repeat, KeptLog.retire
+
+    def repeat_late(self, change):
+        struck.set()
+        released.wait(WAIT)
+        repeat(self, change)
+
+    async def retire_late(self):
+        await asyncio.sleep(BRIEF)
+        retiring.set()
+        await retire(self)
+
+    monkeypatch.setattr(Databases, "repeat", repeat_late)
+    monkeypatch.setattr(KeptLog, "retire", retire_late)
+    job.ack()
+    assert struck.wait(WAIT)
+    flush = blocked(worker.flush)  # It waits behind that save, and then has nothing to write.
+    stopping = background(leader.stop)
+    assert retiring.wait(WAIT)
+    is_confirmed = flush.done()
+    released.set()
+    assert not is_confirmed
+    flush.result(WAIT)
+    stopping.result(WAIT)
 
 
 # etcd is not on the data path.
