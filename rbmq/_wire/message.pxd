@@ -1,8 +1,10 @@
+cimport cython
 from libc.stdint cimport uint8_t, uint64_t
 
 from c_mq cimport rb_envelope
 
 
+@cython.no_gc
 cdef class Message:
     cdef readonly str topic
     cdef readonly object data
