@@ -107,7 +107,8 @@ class Crossing:
             return
         home, deadline = self._home, time.monotonic() + PATIENCE
         self._set_status(replace(home.status, stage="parting"))
-        is_done = await _until(self._has_handed_over, deadline)
+        waits_until = time.monotonic() + min(home.resume_within, PATIENCE / 2)
+        is_done = await _until(partial(self._has_handed_over, waits_until), deadline)
         for downstream in list(self._downstreams.values()):
             await downstream.say_farewell()
         if is_done:
@@ -206,13 +207,28 @@ class Crossing:
         is_informed = self._first_wait is None or all(id in statuses for id in running)
         return is_informed and not any(status.awaits for status in statuses.values())
 
-    def _has_handed_over(self) -> bool:
+    def _open_downstreams(self) -> list[Downstream]:
+        return [each for each in self._downstreams.values() if not each.is_closed]
+
+    def _is_in_touch(self) -> bool:
+        """A broker that is cut off would take this one's stop for a death."""
+        away = [id for id, each in self._upstreams.items() if not each.is_connected]
+        away += [each.broker for each in self._open_downstreams() if each.is_cut_off]
+        return not any(map(self._is_working, away))
+
+    def _is_working(self, broker: str) -> bool:
+        presence, upstream = self._membership.present.get(broker), self._upstreams.get(broker)
+        return bool(presence and not presence.stopping and upstream and not upstream.is_vacant)
+
+    def _has_handed_over(self, waits_until: float) -> bool:
+        if time.monotonic() < waits_until and not self._is_in_touch():
+            return False
         # In the order in which messages move, so that none is missed between two looks.
         has_all = all(each.is_emptied or not each.is_connected for each in self._upstreams.values())
         is_routed = not self._home.inlets.is_routing()
         settle_backlogs(self._router)
         is_dealt = all(each.backlog == each.deserted for each in self._router.groups())
-        is_sent = not any(each.owes for each in self._downstreams.values() if not each.is_closed)
+        is_sent = not any(each.owes for each in self._open_downstreams())
         return self._sessions.deliver() and has_all and is_routed and is_dealt and is_sent
 
     # Clients

@@ -65,6 +65,10 @@ class Downstream:
         return bool(self._attendees) and (self._wire is None or self._is_stopping)
 
     @property
+    def is_cut_off(self) -> bool:
+        return self._wire is None and not self._has_died and not self._is_stopping
+
+    @property
     def owes(self) -> bool:
         return self._peer.stats().owes
 

@@ -177,3 +177,34 @@ def test_a_client_that_is_cut_off_goes_back_to_its_broker_and_misses_nothing(mak
     until(lambda: len(way.dialled_at) > tries + 2 or sub.reconnects)
     way.is_open = True
     expect_numbered(sub, range(3))
+
+
+@pytest.mark.parametrize("hidden", [0, 1], ids=["the one that stays", "the one that stops"])
+def test_a_broker_that_stops_amid_a_cut_waits_for_the_other_and_makes_no_gap(
+    make_cluster, own, hidden
+):
+    cluster = make_cluster(0, in_process=True, broker={"resume_within": WAIT})
+    cluster.brokers += (brokers := [cluster.make(), cluster.make()])
+    way = own(Gateway(brokers[hidden].address))
+    brokers[hidden].settings["cluster"]["advertise"] = way.address
+    staying, leaving = (each.start() for each in brokers)
+    gaps, pub = [], staying.publisher()
+    subs = [each.subscriber("t", on_slow="drop", on_gap=gaps.append) for each in brokers]
+    publish_numbered(pub, [0])
+    for sub in subs:
+        expect_numbered(sub, [0])
+    way.go_down()
+    publish_numbered(pub, [1])
+    stopping = background(leaving.stop)
+    tries = len(way.dialled_at)
+    until(lambda: len(way.dialled_at) > tries + 3)
+    way.is_open = True
+    stopping.result(WAIT)
+    if brokers[hidden] is leaving:
+        way.close()
+    until(lambda: subs[1].reconnects)
+    time.sleep(3 * BRIEF)
+    publish_numbered(pub, [2])
+    for sub in subs:
+        expect_numbered(sub, [1, 2])
+    assert gaps == []
