@@ -106,9 +106,11 @@ class Listener(Actor):
         self.reads.set()
         self.done.result(WAIT)
 
-    def has_all(self):
+    def missing(self):
+        """The numbers that it lacks, by source."""
         assert not self.done.done(), self.done.result()
-        return all(len(self.seen[each.id]) >= each.count // 2 for each in self.world.sources)
+        sent = {each.id: set(range(0, each.count, 2)) for each in self.world.sources}
+        return {id: sorted(rest) for id in sent if (rest := sent[id].difference(self.seen[id]))}
 
 
 class Service(Actor):
@@ -230,10 +232,11 @@ class World:
     def check(self):
         for actor in (*self.publishers, self.caller):
             actor.stop()
-        until(lambda: all(listener.has_all() for listener in self.listeners))
+        with contextlib.suppress(AssertionError):
+            until(lambda: all(not each.missing() or each.gaps for each in self.listeners))
+        assert [(each.gaps, each.missing()) for each in self.listeners] == [([], {})] * 2
         for listener, source in itertools.product(self.listeners, self.sources):
             assert listener.seen[source.id] == list(range(0, source.count, 2))
-        assert [listener.gaps for listener in self.listeners] == [[], []]
         with contextlib.suppress(AssertionError):
             until(lambda: len(self.jobs_missing()) <= self.events["kill_a_worker"])
         assert len(self.jobs_missing()) <= self.events["kill_a_worker"]

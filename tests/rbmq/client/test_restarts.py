@@ -235,6 +235,7 @@ def test_the_time_that_a_broker_takes_to_stop_makes_no_gap(listen, make_config, 
     # The broker waits for this one, and meanwhile turns the subscriber away.
     writer.publisher()
     writer.gateway.go_down()
+    until(lambda: not mq.stats()["publishers"])
     stopping = blocked(mq.stop, "terminate")
     reader.gateway.is_open = True
     stopping.result(WAIT)

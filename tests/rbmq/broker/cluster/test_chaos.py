@@ -40,12 +40,18 @@ class ClusterWorld(World):
         broker.start()
 
     def _are_all_there(self):
-        return sum(subscribers_of(each) for each in self.mq.brokers if each.is_running) == 7
+        return self._total(lambda stats: len(stats["subscribers"])) == 7
+
+    def _total(self, count):
+        return sum(count(stats_of(each)) for each in self.mq.brokers if each.is_running)
 
     def _calm_down(self):
-        """A death amid other faults may make a gap."""
+        """A death amid other faults may make a gap, or lose what a worker has left behind."""
         until(lambda: all(broker.gateway.is_open for broker in self.mq.brokers))
         until(self._are_all_there)
+        until(lambda: self._total(members_of) == len(self.workers))
+        missing = self.jobs_missing()
+        until(lambda: len(missing.difference(self.jobs_done)) <= self.events["kill_a_worker"])
         requests, counts = self.caller.count, {each.id: each.count for each in self.publishers}
         until(lambda: self.caller.count > requests + 1)
         for listener, (source, count) in itertools.product(self.listeners, counts.items()):
@@ -55,9 +61,14 @@ class ClusterWorld(World):
         return self.chance.choice(self.mq.brokers)
 
 
-def subscribers_of(broker):
+def stats_of(broker):
     with broker.admin() as admin:
-        return len(admin.stats()["subscribers"])
+        return admin.stats()
+
+
+def members_of(stats):
+    """With those that have gone, until the broker gives them up."""
+    return sum(group["members"] for group in stats["groups"])
 
 
 @pytest.fixture
