@@ -100,6 +100,11 @@ class Gateway:
         """Swallows all that they send from now on, even a hang-up."""
         self._passage.unheard = senders
 
+    def silence_all(self):
+        """As `go_silent`, for every connection that it has now."""
+        for passage in self._passages:
+            passage.unheard = "client", "server"
+
     def go_down(self):
         """Cuts every connection, and lets nobody in until `is_open` is set."""
         self.is_open = False

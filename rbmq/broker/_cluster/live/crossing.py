@@ -255,7 +255,8 @@ class Crossing:
     def _enrol(self, number: int, last_broker: str | None, blocks: bool) -> None:
         self._wants.set(Attendee(number), True)
         if last_broker and self._is_running and number not in self._moves:
-            move = Move(number, last_broker, blocks)
+            last = self._downstreams.get(last_broker)
+            move = Move(number, last_broker, blocks, follows_death=bool(last and last.has_died))
             self._wants.set(move, True)
             self._is_late[number] = self._take_move(move)
             self._moves[number] = asyncio.create_task(self._announce(move))

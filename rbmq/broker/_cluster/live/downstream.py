@@ -50,7 +50,7 @@ class Downstream:
         self._peer = Peer(home.router, home.dispatcher.new_token, max_payload)
         self._wire: Wire | None = None
         self._attendees: set[int] = set()
-        self._has_died = self._has_lost_clients = False
+        self.has_died = self._has_lost_clients = False
         self._told = 0, 0
         self._news = asyncio.Event()
         self._expiry: asyncio.TimerHandle | None = None
@@ -66,7 +66,7 @@ class Downstream:
 
     @property
     def is_cut_off(self) -> bool:
-        return self._wire is None and not self._has_died and not self._is_stopping
+        return self._wire is None and not self.has_died and not self._is_stopping
 
     @property
     def owes(self) -> bool:
@@ -82,13 +82,13 @@ class Downstream:
 
     def waits_for(self, number: int) -> bool:
         """Whether the other broker keeps that client's session, for all that is known."""
-        is_gone = self._has_died or self._has_parted
+        is_gone = self.has_died or self._has_parted
         runs = self.broker in self._home.membership.present and not is_gone
         return runs and number in self._attendees
 
     async def serve(self, wire: Wire) -> None:
         self._cut_off("the broker has connected again")
-        self._wire, self._has_died = wire, False
+        self._wire, self.has_died = wire, False
         reporting = None
         try:
             await wire.send(
@@ -118,6 +118,8 @@ class Downstream:
 
         One that is still in touch may have given the client up, and confirmed all the same.
         """
+        if move.follows_death and self._wire and not self._is_stopping:
+            self._cut_off("the broker has died")
         stats = self._peer.stats()
         has_missed = stats.missed_blocking > self._told[1] or (
             not move.blocks and stats.missed > self._told[0]
@@ -135,7 +137,7 @@ class Downstream:
         """A broker that refuses new connections may still be using this one, to stop."""
         if is_certain and self._wire:
             self._cut_off("the broker has been restarted")
-        self._has_died = True
+        self.has_died = True
         self._close_if_done()
 
     def close(self) -> None:
@@ -188,12 +190,12 @@ class Downstream:
             self._expiry = asyncio.get_running_loop().call_later(patience, self._give_up)
 
     def _close_if_done(self) -> None:
-        is_gone = self._wire is None and (self._has_died or self._has_lost_clients)
+        is_gone = self._wire is None and (self.has_died or self._has_lost_clients)
         if not self._attendees and (self._has_parted or is_gone):
             self.close()
 
     def _give_up(self) -> None:
-        if self._has_died or self._is_stopping:
+        if self.has_died or self._is_stopping:
             _log.info("going on without some clients of %s, which are not back", self._name)
         else:
             _log.warning("gave up on the subscribers of %s: it is not back in time", self._name)

@@ -42,6 +42,8 @@ class Move(_Fact, frozen=True):
     number: int
     incarnation: str
     blocks: bool
+    follows_death: bool = False
+    """The last broker is known to be dead, though its connections may not have ended yet."""
 
 
 Fact: TypeAlias = Pattern | Requester | Attendee | Move

@@ -208,3 +208,23 @@ def test_a_broker_that_stops_amid_a_cut_waits_for_the_other_and_makes_no_gap(
     for sub in subs:
         expect_numbered(sub, [1, 2])
     assert gaps == []
+
+
+def test_a_subscriber_that_is_quicker_than_the_news_of_its_brokers_death_misses_nothing(
+    make_cluster, own
+):
+    cluster = make_cluster(0, in_process=True, peer_timeout=WAIT, broker={"resume_within": WAIT})
+    origin = cluster.make()
+    way = own(Gateway(origin.address))
+    origin.settings["cluster"]["advertise"] = way.address
+    origin.start()
+    home, gaps = cluster.add(in_process=False), []
+    sub, pub = home.subscriber("t", on_gap=gaps.append), origin.publisher()
+    way.silence_all()
+    publish_numbered(pub, range(3))
+    time.sleep(BRIEF)
+    home.kill()
+    until(lambda: sub.reconnects)
+    publish_numbered(pub, [3])
+    expect_numbered(sub, range(4))
+    assert gaps == []
