@@ -16,6 +16,8 @@ from pathlib import Path
 from typing import Any, Self
 
 PATIENCE = 60.0
+PORTS = range(10_000, 32_000)
+"""Below those that the system hands out, so they stay free across a restart."""
 
 
 class StartFailed(OSError):
@@ -23,10 +25,9 @@ class StartFailed(OSError):
 
 
 def free_ports(host: str, count: int = 1) -> list[int]:
-    """They are below those that the system hands out, so they stay free across a restart."""
     ports: list[int] = []
     while len(ports) < count:
-        port = random.SystemRandom().randrange(10_000, 32_000)
+        port = random.SystemRandom().choice(PORTS)
         with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
             try:
                 probe.bind((host, port))

@@ -12,6 +12,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+from examples import local_cluster
 from examples.local_cluster import Etcd
 from rocketnet import TransportUnavailable
 from rocketnet._core import rdma_addresses
@@ -81,6 +82,9 @@ def pytest_configure(config):
     if not config.option.listen_host:
         on_device = "rdma" in chosen_transports(config)
         config.option.listen_host = address_of_a_device() if on_device else own_loopback()
+    # On shared memory, the port alone names a listener.
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    local_cluster.PORTS = local_cluster.PORTS[worker_number() :: workers]
     # A shell starts background jobs with SIGINT ignored. The programs that tests interrupt would
     # inherit that, but they do not inherit a handler.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
@@ -103,8 +107,11 @@ def pytest_xdist_auto_num_workers():
 
 def own_loopback():
     """An address for each xdist worker, so that none takes the port of a broker that restarts."""
-    worker = os.environ.get("PYTEST_XDIST_WORKER", "gw0")
-    return f"127.0.0.{2 + int(worker.removeprefix('gw'))}"
+    return f"127.0.0.{2 + worker_number()}"
+
+
+def worker_number():
+    return int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
 
 
 def chosen_transports(config):
