@@ -24,7 +24,7 @@ enum rb_step rb_large_start(struct rb_inlet *inlet)
 }
 
 /* The budget is for records that are on their way in. One that waits for a subscriber must not keep
- * those for others out, and is bounded by how far that subscriber may be overdrawn. */
+ * those for others out, and no more are assembled for that subscriber until it has gone. */
 static void end_assembly(struct rb_inlet *inlet)
 {
     if (inlet->assembly != RB_ASSEMBLING)

@@ -7,6 +7,15 @@
 
 void rb_router_resume(struct rb_router *router)
 {
+    /* Assembled records have left the budget, so they take any room first. Otherwise more would
+     * see that room and be assembled behind them, without limit. */
+    RB_EACH (node, &router->waiting) {
+        struct rb_inlet *inlet = RB_CONTAINER(node, struct rb_inlet, waiting);
+        if (inlet->large && inlet->assembly == RB_ASSEMBLED) {
+            rb_list_remove(node);
+            rb_task_defer(&inlet->task);
+        }
+    }
     /* The first goes last, so that each in turn has the first pick of whatever is free. */
     struct rb_node *node = rb_list_pop(&router->waiting);
     if (node)

@@ -285,6 +285,21 @@ def test_those_held_by_a_stalled_subscriber_hold_up_nobody_else(listen, config, 
 
 @pytest.mark.heavy
 @pytest.mark.memory_figures
+def test_large_messages_do_not_pile_up_behind_a_slow_subscriber(listen, make_config, own, spawn):
+    mq = Separate(listen, make_config(buffer_size=SMALL_BUFFER), own, spawn)
+    sub, large = mq.subscriber("t"), noise(MIB) * 16
+    pubs, before = [mq.publisher() for _ in range(40)], resident_bytes(mq.process.pid)
+    for pub in pubs:
+        background(pub.publish, "t", large)
+    for _ in pubs:
+        time.sleep(0.02)
+        assert sub.receive(timeout=WAIT).data == large
+    # The budget, the two that are on their way to the subscriber, and each client's buffers.
+    assert peak_resident_bytes(mq.process.pid) - before < (256 + 2 * 16 + 40) * MIB
+
+
+@pytest.mark.heavy
+@pytest.mark.memory_figures
 def test_the_brokers_memory_is_bounded_however_many_send_64_mib(listen, config, own, spawn):
     mq = Separate(listen, config, own, spawn)
     subs, large = [mq.subscriber("t"), mq.subscriber("t")], noise(MIB) * 64
