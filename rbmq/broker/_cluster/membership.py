@@ -58,6 +58,10 @@ class Membership:
         """That of this broker's presence, for as long as the mirror shows it."""
         return self._attendance.session
 
+    def is_working(self, broker: str) -> bool:
+        presence = self.present.get(broker)
+        return presence is not None and not presence.stopping
+
     async def check(self) -> None:
         """Loads the mirror, and raises if this broker may not join. It changes nothing."""
         if settings_of(self._config).users:

@@ -217,8 +217,8 @@ class Crossing:
         return not any(map(self._is_working, away))
 
     def _is_working(self, broker: str) -> bool:
-        presence, upstream = self._membership.present.get(broker), self._upstreams.get(broker)
-        return bool(presence and not presence.stopping and upstream and not upstream.is_vacant)
+        upstream = self._upstreams.get(broker)
+        return bool(upstream and not upstream.is_vacant and self._membership.is_working(broker))
 
     def _has_handed_over(self, waits_until: float) -> bool:
         if time.monotonic() < waits_until and not self._is_in_touch():

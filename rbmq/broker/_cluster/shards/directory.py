@@ -115,11 +115,6 @@ class Directory:
     def is_removed(self, broker: str) -> bool:
         return (member := self.membership.members.get(broker)) is None or member.removed
 
-    def is_working(self, broker: str) -> bool:
-        return (
-            presence := self.membership.present.get(broker)
-        ) is not None and not presence.stopping
-
     def staying(self, entry: ShardEntry) -> list[str]:
         return [id for id in entry.copies if id not in entry.leaving and not self.is_removed(id)]
 

@@ -37,7 +37,9 @@ async def elect(context: Context, copy: Copy) -> None:
     me, directory, clock = context.membership.id, context.directory, asyncio.get_running_loop().time
     began, pause = clock(), 0.0
     if entry := directory.shard(*copy.key):
-        order = [id for id in entry.copies if id in entry.in_sync and directory.is_working(id)]
+        order = [
+            id for id in entry.copies if id in entry.in_sync and directory.membership.is_working(id)
+        ]
         pause = _STAGGER * (order.index(me) if me in order else len(order))
     while True:
         await asyncio.sleep(pause)
@@ -74,7 +76,7 @@ def _outcome(
     members = [id for id in entry.in_sync if id in answers or not directory.is_removed(id)]
 
     def rank(id: str) -> tuple[object, ...]:
-        answer, is_working = answers.get(id), directory.is_working(id)
+        answer, is_working = answers.get(id), directory.membership.is_working(id)
         is_sound = answer is not None and answer.health == "sound"
         place = staying.index(id) if id in staying else len(staying)
         return answer is None, not is_working, not is_sound, place
@@ -83,7 +85,7 @@ def _outcome(
         return None
     leader = min(candidates, key=rank)
     others = sorted((id for id in entry.in_sync if id != leader), key=rank)
-    fit = sum(id in answers and directory.is_working(id) for id in others)
+    fit = sum(id in answers and directory.membership.is_working(id) for id in others)
     in_sync = leader, *others[: max(fit, entry.needed - 1)]
     # The session is the answer's: after a restart, the copy may no longer be as it has said.
     session = answers[leader].session

@@ -95,7 +95,7 @@ class Followers:
     async def serve(self, wire: Wire, start: Start) -> None:
         """Until the wire ends. What the follower said on an earlier one no longer counts."""
         id, now = wire.peer, self._clock()
-        feed = Feed(self._shared.log, wire.link, STREAM, start.end, self._is_member(id))
+        feed = Feed(self._shared.log, wire.link, STREAM, start.end, id in self._members())
         follower = Follower(feed, now, now, wire, is_sound=start.is_sound, near=self._end())
         before, self._by_id[id] = self._by_id.get(id), follower
         if before:
@@ -161,11 +161,8 @@ class Followers:
     def _members(self) -> set[str]:
         return {*self.entry.in_sync, *self._proposed} - {self._me}
 
-    def _is_member(self, id: str) -> bool:
-        return id in self.entry.in_sync or id in self._proposed
-
     def _counts(self, id: str) -> bool:
-        return self._is_member(id) or self._by_id[id].goal is not None
+        return id in self._members() or self._by_id[id].goal is not None
 
     def _have_applied(self, count: int) -> bool:
         is_quorate = len(self.entry.in_sync) >= self.entry.needed
@@ -199,7 +196,7 @@ class Followers:
         if id == self._me:
             return False
         follower = self._by_id[id]
-        if follower.has_left or not self._context.directory.is_working(id):
+        if follower.has_left or not self._context.directory.membership.is_working(id):
             return True
         # One that has come back short would hold everything up until it had caught up.
         committed = self._committed()

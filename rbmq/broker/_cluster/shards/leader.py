@@ -162,7 +162,9 @@ class Leader:
         entry, now, me = self.followers.entry, self._clock(), self._context.membership.id
         healthy, staying = self.followers.healthy(), self._directory.staying(entry)
         heirs = {id: each for id, each in healthy.items() if each.is_sound and each.applied >= 0}
-        others = [id for id in entry.in_sync if id != me and self._directory.is_working(id)]
+        others = [
+            id for id in entry.in_sync if id != me and self._directory.membership.is_working(id)
+        ]
         if self.followers.has_company or not others:
             self._accompanied_at = now
         if now - self._accompanied_at > 2 * self._lease:
@@ -170,7 +172,7 @@ class Leader:
             return "it cannot reach the other copies"
         if not heirs:
             return None
-        if not self._directory.is_working(me):
+        if not self._directory.membership.is_working(me):
             return ""
         if self._copy.is_damaged:
             return "its copy is damaged"

@@ -29,7 +29,7 @@ class Layout:
         self.members = sorted(
             id for id in directory.membership.members if not directory.is_removed(id)
         )
-        self.working = [id for id in self.members if directory.is_working(id)]
+        self.working = [id for id in self.members if directory.membership.is_working(id)]
         self._copies, self._leads = Counter[str](), Counter[str]()
         for entry in self.entries.values():
             self._count(entry, 1)
@@ -133,7 +133,7 @@ class Planner:
         registry = self._directory.registry
         while True:
             seen, patience = registry.revision, None
-            working = filter(self._directory.is_working, self._membership.present)
+            working = filter(self._membership.is_working, self._membership.present)
             if min(working, default=None) == self._membership.id:
                 patience = _RETRY
                 with contextlib.suppress(ConnectionLost):
