@@ -5,6 +5,7 @@ import logging
 import operator
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import msgspec
 
@@ -116,7 +117,8 @@ class Worker(Working, ShardedClient):
         self._make_session(address, resolve_config(config), name, token, doorbell)
         self._hello.log, self._join = log, join
         self._history: History | None = None
-        self._refusal: LogError | None = None
+        self._asks = 0  # How often the program has wanted its answers confirmed at once.
+        self._refusal = 0, ""  # The last, and how many asks had come before its request.
         self._confirm_at = 0.0
         self._is_leaving = self._has_left = False
         self._prepare_to_work(self._session)
@@ -182,12 +184,12 @@ class Worker(Working, ShardedClient):
 
     def _confirm(self, channel: Channel) -> None:
         self._confirm_at = time.monotonic() + _CONFIRM_EVERY
-        leaving, end = self._is_leaving, self._jobs.end()
+        asks, leaving, end = self._asks, self._is_leaving, self._jobs.end()
         self._jobs.tell_last()
         try:
             (answer,) = channel.call([Flush(leaving)])
         except LogError as refusal:
-            self._refusal = refusal
+            self._refusal = asks, str(refusal)
         else:
             self._jobs.confirm(end)
             if answer.count:
@@ -216,17 +218,19 @@ class Worker(Working, ShardedClient):
         self._session.check_open()
         end = self._jobs.end()
         self._ask_to_confirm()
-        return lambda timeout: self._await(lambda: self._jobs.confirmed >= end, timeout)
+        return partial(self._await, self._asks, lambda: self._jobs.confirmed >= end)
 
     def _ask_to_confirm(self) -> None:
-        self._refusal, self._confirm_at = None, 0
+        self._asks += 1
+        self._confirm_at = 0
         self._session.poke()
 
-    def _await(self, is_done: Callable[[], bool], timeout: float | None) -> None:
+    def _await(self, ask: int, is_done: Callable[[], bool], timeout: float | None) -> None:
+        """A request that was made before that ask says nothing of the disk as it is now."""
         deadline = Deadline(timeout)
         while not is_done():
-            if refusal := self._refusal:
-                raise LogError(str(refusal))
+            if self._refusal[0] >= ask:
+                raise LogError(self._refusal[1])
             if deadline.left() == 0:
                 self._session.check_open(to_flush=True)
                 raise Timeout("timed out waiting for the broker to store the answers")
@@ -235,7 +239,7 @@ class Worker(Working, ShardedClient):
                     self._session.link,
                     deadline.left(),
                     to_flush=True,
-                    unless=lambda: is_done() or self._refusal is not None,
+                    unless=lambda: is_done() or self._refusal[0] >= ask,
                 )
 
     def _begin_close(self) -> None:
@@ -249,7 +253,7 @@ class Worker(Working, ShardedClient):
         return Deadline(PATIENCE) if deadline.left() is None else deadline
 
     def _drain(self, timeout: float | None) -> None:
-        self._await(self._is_settled, timeout)
+        self._await(self._asks, self._is_settled, timeout)
 
     def _let_go(self) -> str | None:
         is_unconfirmed = self._is_open() and self._jobs.end() > self._jobs.confirmed

@@ -5,10 +5,12 @@ import random
 import shutil
 import sqlite3
 import struct
+import threading
 
 import pytest
 
 import rbmq
+from rbmq._client.channel import Channel
 from tests.support.jobs import await_group, finish, number_of, queue_jobs, take
 from tests.support.log_files import files_of
 from tests.support.logs import contents
@@ -58,6 +60,26 @@ def test_a_save_whose_sync_has_failed_counts_once(disk, make_killable):
     assert [(each["name"], each["waiting"], each["dead"]) for each in mq.entry()["groups"]] == [
         ("g", 1, 1)
     ]
+
+
+@pytest.mark.parametrize("call", ["flush", "close"])
+def test_a_refusal_that_was_on_its_way_fails_no_later_call(disk, make_killable, monkeypatch, call):
+    mq = make_killable()
+    queue_jobs(mq, [0])
+    worker, refused, error_for = mq.worker(), threading.Event(), Channel._error_for
+
+    def arrive_late(channel, refusal):
+        refused.set()
+        until(lambda: worker._confirm_at == 0)  # The program has asked again.
+        return error_for(channel, refusal)
+
+    monkeypatch.setattr(Channel, "_error_for", arrive_late)
+    with disk.suffering("failed sync of groups"):
+        worker.receive(WAIT).reject()
+        assert refused.wait(WAIT)
+    getattr(worker, call)(WAIT)
+    mq.crash()
+    assert [number_of(job) for job in mq.dead_jobs()] == [0]
 
 
 def test_a_close_that_cannot_store_its_answers_says_so(disk, make_killable):
