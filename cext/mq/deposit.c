@@ -3,7 +3,7 @@
  * of a member. The client returns it to the next broker, unless it has been told to forget it. */
 #include <stdlib.h>
 
-#include "mq/group.h"
+#include "mq/peer.h"
 
 /* A member that lets this much pile up in its vault is passed over. */
 #define MOST_UNCONFIRMED (32 << 20)
@@ -80,11 +80,19 @@ static void deposit(struct rb_parcel *parcel, struct rb_outlet *vault)
     rb_stream_append(vault, parcel->load, false);
 }
 
+/* A peer that is stopping takes nothing, and may itself be waiting for this pledge to end. */
+static bool may_get_a_place(const struct rb_parcel *parcel)
+{
+    const struct rb_peer *peer = parcel->cohort->peer;
+    bool is_in_vain = peer && peer->state == RB_PEER_PARTED && !parcel->origin.vault;
+    return parcel->cohort->resuming && !is_in_vain;
+}
+
 /* Returns false if it has to wait for a member that is away. */
 static bool find_place(struct rb_router *router, struct rb_parcel *parcel)
 {
     struct rb_outlet *vault = choose_vault(router, parcel);
-    if (!vault && parcel->cohort->resuming)
+    if (!vault && may_get_a_place(parcel))
         return false;
     rb_parcel_copy_lent(parcel);
     if (vault) {

@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+import rbmq
 from tests.support.brokers import (
     Clients,
     expect_numbered,
@@ -14,6 +15,7 @@ from tests.support.brokers import (
     publish_numbered,
     receive_until,
 )
+from tests.support.children import pause, say
 from tests.support.proxy import Gateway
 from tests.support.replicas import SIZE, number_of
 from tests.support.waiting import BRIEF, WAIT, background, until
@@ -123,6 +125,32 @@ def test_a_backlog_without_members_outlives_the_stop_of_its_broker(make_cluster)
     until(lambda: [each["members"] for each in other.broker.stats()["groups"]] == [0])
     other.stop()
     expect_numbered(origin.subscriber("t", group="g"), range(20))
+
+
+def test_a_stopping_broker_is_not_held_by_a_job_that_is_to_come_back_to_it(
+    make_cluster, spawn, monkeypatch
+):
+    def idle_member(address):
+        with rbmq.Subscriber(address, "t", group="g"):
+            say("joined")
+            pause()
+
+    # So that the job changes cohorts before its pledge can lapse for want of members.
+    monkeypatch.setattr("rbmq.broker._groups._SETTLING_TIME", 0)
+    cluster = make_cluster(2, in_process=True, broker={"resume_within": 1})
+    leaving, staying = cluster.brokers
+    doomed, pub = spawn(idle_member, staying.address, config=cluster.config), leaving.publisher()
+    assert doomed.hear() == "joined"
+    doomed.kill()
+    until(lambda: not staying.broker.stats()["subscribers"])
+    publish_numbered(pub, [0])
+    pub.flush(WAIT)
+    # With a pattern outside the group, it draws nothing from the other broker.
+    member = leaving.subscriber("u")
+    member.subscribe("t", group="g")
+    monkeypatch.setattr("rbmq.broker._cluster.live.crossing.PATIENCE", 2 * WAIT)
+    background(leaving.stop).result(WAIT)
+    expect_numbered(member, [0])
 
 
 @pytest.mark.slow
