@@ -87,6 +87,8 @@ class Crossing:
         downstream = self._downstreams.get(hello.broker or "")
         if downstream and downstream.waits_for(number_for(hello.identity or "")):
             return f"{self._home.name_of(downstream.broker)} is still waiting for this client"
+        if hello.broker not in (None, self._home.incarnation) and not self._is_informed():
+            return "the broker has yet to hear which clients the other brokers wait for"
         return None
 
     def note(self, client: Client) -> None:
@@ -189,7 +191,7 @@ class Crossing:
         self._downstreams = {
             id: each for id, each in self._downstreams.items() if not each.is_closed
         }
-        statuses = {each.broker: each.status for each in self._downstreams.values() if each.status}
+        statuses = self._statuses()
         if any(status.is_open for status in statuses.values()):
             self._roll_call.call_off()
         if self._is_holding and home.status.stage == "serving" and self._may_open(statuses):
@@ -201,11 +203,17 @@ class Crossing:
         is_open = home.status.is_open or home.inlets.is_flowing
         self._set_status(Status(home.status.stage, is_open, awaits))
 
+    def _statuses(self) -> dict[str, Status]:
+        return {each.broker: each.status for each in self._open_downstreams() if each.status}
+
+    def _is_informed(self) -> bool:
+        """Whether it has heard from every running broker since it started, or has given up."""
+        running = {id for id, each in self._upstreams.items() if not each.is_vacant}
+        return not (self._is_holding and self._first_wait) or running <= self._statuses().keys()
+
     def _may_open(self, statuses: dict[str, Status]) -> bool:
         """A new broker does not know the patterns of those that others still wait for."""
-        running = (id for id, each in self._upstreams.items() if not each.is_vacant)
-        is_informed = self._first_wait is None or all(id in statuses for id in running)
-        return is_informed and not any(status.awaits for status in statuses.values())
+        return self._is_informed() and not any(status.awaits for status in statuses.values())
 
     def _open_downstreams(self) -> list[Downstream]:
         return [each for each in self._downstreams.values() if not each.is_closed]

@@ -207,6 +207,30 @@ def test_a_client_that_is_cut_off_goes_back_to_its_broker_and_misses_nothing(mak
     expect_numbered(sub, range(3))
 
 
+def test_a_broker_that_has_yet_to_hear_from_the_others_takes_no_client_of_theirs(make_cluster, own):
+    patience = {"broker": {"resume_within": WAIT}, "cluster": {"lease": WAIT}}
+    cluster = make_cluster(0, in_process=True, **patience)
+    cluster.brokers += (brokers := [cluster.make(), cluster.make()])
+    ways = [own(Gateway(each.address)) for each in brokers]
+    for broker, way in zip(brokers, ways, strict=True):
+        broker.settings["cluster"]["advertise"] = way.address
+    (home, newcomer), gaps = brokers, []
+    home.start()
+    side_door = own(Gateway(newcomer.address))
+    both = Clients(f"{ways[0].address},{side_door.address}", cluster.config, own)
+    sub, pub = both.subscriber("t", on_gap=gaps.append), home.publisher()
+    ways[1].go_down()
+    newcomer.start()
+    tries = len(side_door.dialled_at)
+    ways[0].go_down()
+    publish_numbered(pub, range(3))
+    until(lambda: len(side_door.dialled_at) > tries + 2 or sub.reconnects)
+    assert not sub.reconnects
+    ways[0].is_open = ways[1].is_open = True
+    expect_numbered(sub, range(3))
+    assert gaps == []
+
+
 @pytest.mark.parametrize("hidden", [0, 1], ids=["the one that stays", "the one that stops"])
 def test_a_broker_that_stops_amid_a_cut_waits_for_the_other_and_makes_no_gap(
     make_cluster, own, hidden
