@@ -87,7 +87,8 @@ class Crossing:
         downstream = self._downstreams.get(hello.broker or "")
         if downstream and downstream.waits_for(number_for(hello.identity or "")):
             return f"{self._home.name_of(downstream.broker)} is still waiting for this client"
-        if hello.broker not in (None, self._home.incarnation) and not self._is_informed():
+        is_moving = hello.broker not in (None, self._home.incarnation)
+        if is_moving and self._is_holding and not self._is_informed(self._statuses()):
             return "the broker has yet to hear which clients the other brokers wait for"
         return None
 
@@ -206,14 +207,15 @@ class Crossing:
     def _statuses(self) -> dict[str, Status]:
         return {each.broker: each.status for each in self._open_downstreams() if each.status}
 
-    def _is_informed(self) -> bool:
+    def _is_informed(self, statuses: dict[str, Status]) -> bool:
         """Whether it has heard from every running broker since it started, or has given up."""
-        running = {id for id, each in self._upstreams.items() if not each.is_vacant}
-        return not (self._is_holding and self._first_wait) or running <= self._statuses().keys()
+        running = (id for id, each in self._upstreams.items() if not each.is_vacant)
+        return self._first_wait is None or all(id in statuses for id in running)
 
     def _may_open(self, statuses: dict[str, Status]) -> bool:
         """A new broker does not know the patterns of those that others still wait for."""
-        return self._is_informed() and not any(status.awaits for status in statuses.values())
+        is_awaited = any(status.awaits for status in statuses.values())
+        return self._is_informed(statuses) and not is_awaited
 
     def _open_downstreams(self) -> list[Downstream]:
         return [each for each in self._downstreams.values() if not each.is_closed]
