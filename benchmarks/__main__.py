@@ -1,4 +1,4 @@
-"""Measure RBMQ beside ZeroMQ, Redis, NATS and RabbitMQ: `python -m benchmarks --help`."""
+"""Measure RBMQ beside other messaging systems: `python -m benchmarks --help`."""
 
 import sys
 from collections.abc import Collection, Sequence
@@ -8,30 +8,19 @@ from typing import Annotated
 import typer
 
 import rbmq
-from benchmarks.cells.flow import FlowControl
-from benchmarks.cells.growth import Growth, allow_many_files
-from benchmarks.cells.operation import Waiting
+from benchmarks.cells.growth import allow_many_files
 from benchmarks.disk import DEFAULT_DISK, check_disk
 from benchmarks.plots import draw
 from benchmarks.report import comparison, report
 from benchmarks.results import Results, describe_machine
 from benchmarks.roster import NAMES, role_of, systems_named
-from benchmarks.suites import FLOW_SIZES, IDLE_TRIP, SUITES, TRIP_BYTES, plan_of
+from benchmarks.suites import NAMED, SUITES, Entry, anywhere, plan_of
 from benchmarks.systems.peer import Peer
-from rbmq._bench.cells import Cell, Request, Throughput
+from rbmq._bench.cells import Cell, Throughput
 from rbmq._bench.processes import forking_workers
 from rbmq._bench.runs import run_plan
 from rbmq._bench.system import System
 from rocketnet._core import values
-
-_NAMED_CELLS: dict[str, list[Cell]] = {
-    "rtt": [IDLE_TRIP],
-    "request": [Request(TRIP_BYTES)],
-    "topics": [Growth(), Growth(topics=100_000)],
-    "flow": [FlowControl(size) for size in FLOW_SIZES],
-    "waiting": [Waiting()],
-}
-_SECONDS_PER_CELL = 1.0
 
 
 def main(
@@ -42,7 +31,7 @@ def main(
         str | None,
         typer.Option(
             help="Run these in place of the suites, and only print them: payload sizes to flood "
-            f"with, or {', '.join(_NAMED_CELLS)}."
+            f"with, or {', '.join(NAMED)}."
         ),
     ] = None,
     systems: Annotated[str, typer.Option(help="Which to measure.")] = ",".join(NAMES),
@@ -88,9 +77,13 @@ def main(
     chosen = [system for name in names for system in systems_named(name, config or [])]
     allow_many_files()
     if cells is not None:
-        wanted = dict.fromkeys(cell for name in _split(cells) for cell in _cells(name, subscribers))
-        length = _SECONDS_PER_CELL if seconds is None else seconds
-        plan = [(cell, each, length) for cell in wanted for each in chosen if cell.suits(each)]
+        wanted = {each.cell: each for name in _split(cells) for each in _cells(name, subscribers)}
+        plan = [
+            (entry.cell, system, entry.seconds if seconds is None else seconds)
+            for entry in wanted.values()
+            for system in chosen
+            if entry.runs_on(system)
+        ]
         if not plan:
             raise typer.BadParameter("none of these systems runs them", param_hint="--cells")
         results = _measure("cells", plan, repeats)
@@ -147,17 +140,17 @@ def _choose(names: str, known: Collection[str], option: str) -> list[str]:
     return _split(names)
 
 
-def _cells(name: str, subscribers: int) -> list[Cell]:
-    if name in _NAMED_CELLS:
-        return _NAMED_CELLS[name]
+def _cells(name: str, subscribers: int) -> list[Entry]:
+    if name in NAMED:
+        return NAMED[name]
     try:
         size = values.parse_size(name)
     except ValueError as error:
-        others = ", ".join(_NAMED_CELLS)
+        others = ", ".join(NAMED)
         raise typer.BadParameter(f"{error}, or one of {others}", param_hint="--cells") from None
     if size < 1:
         raise typer.BadParameter("a payload is at least 1 byte", param_hint="--cells")
-    return [Throughput(size, subscribers)]
+    return anywhere(Throughput(size, subscribers))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Results as PNG plots."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from matplotlib.axes import Axes
@@ -15,7 +16,7 @@ from benchmarks.results import Results
 from rbmq._bench.cells import PERCENTILES, Cell, Throughput, size_name
 
 _RATE, _BYTES = "messages_per_second", "megabytes_per_second"
-# By role or name. The colours are Okabe and Ito's, which colour-blind readers can tell apart.
+# By role or name. The colours are Okabe and Ito's or Tol's, made for colour-blind readers.
 _STYLES = {
     "tcp": ("RBMQ, TCP", "#0072B2", "o"),
     "shm": ("RBMQ, shared memory", "#56B4E9", "s"),
@@ -25,6 +26,8 @@ _STYLES = {
     "redis": ("Redis", "#D55E00", "v"),
     "nats": ("NATS", "#009E73", "D"),
     "rabbitmq": ("RabbitMQ", "#CC79A7", "P"),
+    "zenoh": ("Zenoh", "#882255", "<"),
+    "iceoryx2": ("iceoryx2", "#999933", ">"),
     "relay": ("Bare C relay", "#999999", "x"),
 }
 
@@ -101,7 +104,8 @@ def _log_axes(axes: Axes, ticks: Mapping[float, str], title: str, x: str, y: str
     axes.grid(alpha=0.3)
 
 
-def _bars(axes: Axes, results: Results, cell: Cell, figure: str, title: str) -> None:
+def _bars(axes: Axes, results: Results, cell: Cell, figure: str, title: str) -> list[str]:
+    """Returns the systems that have a bar, from the top down."""
     medians = results.medians(cell, figure)
     # The relay makes no object of a message, so its rate says nothing for small ones.
     if figure == _RATE:
@@ -115,10 +119,29 @@ def _bars(axes: Axes, results: Results, cell: Cell, figure: str, title: str) -> 
     axes.set_xticks([])
     axes.spines["bottom"].set_visible(False)
     axes.set_title(title, fontsize=10)
+    return list(medians)
+
+
+def _rivalry(axes: Axes, results: Results, cell: Cell, figure: str, title: str) -> None:
+    """Bars, with those that stay on one machine below a line, and RBMQ's ratio to its best peer."""
+    local = [name for name, role in results.roles.items() if role in ("shm", "local peer")]
+    runs = sorted(results.runs, key=lambda run: run.system in local)
+    systems = _bars(axes, replace(results, runs=runs), cell, figure, title)
+    for system, label in zip(systems, axes.texts, strict=True):
+        if system in results.ours() and (ratio := results.to_best_peer(system, cell, figure)):
+            label.set_text(f"{label.get_text()} ({_short(ratio)}x)")
+    if 0 < (above := sum(system not in local for system in systems)) < len(systems):
+        axes.axhline(above - 0.5, color="#999999", linestyle=":")
+    axes.margins(x=1.6)
 
 
 def _targets(results: Results) -> Iterator[tuple[str, Figure]]:
-    figure, panels = _panels("One publisher, a broker, and one subscriber unless stated", 2, 3)
+    figure, panels = _panels("One publisher, and one subscriber unless stated", 2, 3)
+    figure.supxlabel(
+        "In brackets: times the best peer. Shared memory is set against all peers, "
+        "and the other transports against those above the line, which cross networks.",
+        fontsize=9,
+    )
     cells: list[tuple[Cell, str, str]] = [
         (Throughput(32), _RATE, "32 B, messages/s"),
         (Throughput(32, 4), _RATE, "32 B, 4 subscribers,\nmessages/s"),
@@ -128,7 +151,7 @@ def _targets(results: Results) -> Iterator[tuple[str, Figure]]:
         (suites.IDLE_TRIP, "round_trip_p50_us", "Round trip p50, µs\n(less is better)"),
     ]
     for axes, (cell, name, title) in zip(panels, cells, strict=True):
-        _bars(axes, results, cell, name, title)
+        _rivalry(axes, results, cell, name, title)
     yield "headline", figure
 
 

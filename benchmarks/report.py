@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from benchmarks.results import NO_RESULTS, Results, divide
+from benchmarks.results import NO_RESULTS, Results
 from benchmarks.targets import (
     TARGET_HEADINGS,
     THESIS_HEADINGS,
@@ -77,7 +77,7 @@ def report(suites: Mapping[str, Results]) -> str:
         for name in ("targets", "sizes", "load", "flow", "logs", "operation", "applications")
     )
     sections = {
-        "Against the targets": _table(TARGET_HEADINGS, target_rows(targets, flow)),
+        "Against the targets": _table(TARGET_HEADINGS, target_rows(targets, load, flow)),
         "Logs against their targets": _table(TARGET_HEADINGS, log_rows(logs)),
         "Work queues against their targets": _table(
             TARGET_HEADINGS, queue_rows(suites.get("queues", NO_RESULTS))
@@ -105,25 +105,32 @@ def report(suites: Mapping[str, Results]) -> str:
 def comparison(results: Results, with_cpu: bool = True) -> str:
     """One row per figure and one column per system, then RBMQ's ratios to the best peer."""
     systems = list(results.roles)
-    ours = [name for name, role in results.roles.items() if role not in ("peer", "limit")]
-    ours = ours if "peer" in results.roles.values() else []
+    ours = results.ours() if results.has_peers() else []
     rows = []
     for cell in results.seconds:
         for figure in _shown(results, cell, with_cpu):
-            medians, peer = results.medians(cell, figure), results.best("peer", cell, figure)
+            medians = results.medians(cell, figure)
             values = [medians.get(name) for name in systems]
-            values += [divide(medians.get(name), peer) for name in ours]
+            values += [results.to_best_peer(name, cell, figure) for name in ours]
             rows.append([f"{cell}: {_LABELS[figure]}", *map(_number, values)])
     headings = ["", *systems, *(f"{name} / best peer" for name in ours)]
     shortest, longest = min(results.seconds.values()), max(results.seconds.values())
     length = f"{shortest:g}" if shortest == longest else f"{shortest:g} to {longest:g}"
     notes = [f"Medians of {results.repeats} runs of {length} s. {results.machine}."]
     notes += [f"{version}." for version in results.versions.values()]
+    notes += [
+        f"{name} stays on one machine, so it counts as a peer of shared memory alone."
+        for name, role in results.roles.items()
+        if role == "local peer"
+    ]
     return "\n".join([_table(headings, rows), "", *notes])
 
 
 def _shown(results: Results, cell: str, with_cpu: bool) -> Iterator[str]:
-    figures = next(run.figures for run in results.runs if run.cell == cell)
+    figures: dict[str, float] = {}
+    for run in results.runs:
+        if run.cell == cell:
+            figures |= run.figures
     hidden = set() if with_cpu else {figure for figure in figures if "cpu" in figure}
     if {"messages_per_second", "megabytes_per_second"} <= figures.keys():
         size = round(figures["megabytes_per_second"] * 1e6 / figures["messages_per_second"])

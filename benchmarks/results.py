@@ -12,6 +12,10 @@ from rbmq._bench.cells import Cell
 from rbmq._bench.processes import RunFailed
 from rbmq._bench.runs import Run
 
+# Stands for the peers that cross networks together with those that stay on one machine.
+ANY_PEER = "any peer"
+_PEER_ROLES = ("peer", "local peer")
+
 
 @dataclass(frozen=True)
 class Results:
@@ -48,12 +52,25 @@ class Results:
 
     def best(self, who: str, cell: Cell | str, figure: str) -> float | None:
         """The best median among the systems with that role or name."""
+        wanted = set(_PEER_ROLES) if who == ANY_PEER else {who}
         medians = self.medians(cell, figure)
-        values = [value for name, value in medians.items() if who in (name, self.roles[name])]
+        values = [value for name, value in medians.items() if wanted & {name, self.roles[name]}]
         return (max if "_per_second" in figure else min)(values, default=None)
 
     def ratio(self, who: str, to: str, cell: Cell | str, figure: str) -> float | None:
         return divide(self.best(who, cell, figure), self.best(to, cell, figure))
+
+    def ours(self) -> list[str]:
+        """The systems that are RBMQ."""
+        return [name for name, role in self.roles.items() if role not in (*_PEER_ROLES, "limit")]
+
+    def to_best_peer(self, system: str, cell: Cell | str, figure: str) -> float | None:
+        """Shared memory is set against every peer, and the rest against those on a network."""
+        rivals = ANY_PEER if self.roles[system] == "shm" else "peer"
+        return divide(self.medians(cell, figure).get(system), self.best(rivals, cell, figure))
+
+    def has_peers(self) -> bool:
+        return any(role in _PEER_ROLES for role in self.roles.values())
 
 
 NO_RESULTS = Results("", {}, {}, 0, {}, [])

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from benchmarks.systems.iceoryx2 import Iceoryx2
 from benchmarks.systems.nats import Nats
 from benchmarks.systems.peer import Peer
 from benchmarks.systems.queues.base import NO_LIMIT, JobQueue
@@ -13,6 +14,7 @@ from benchmarks.systems.rabbitmq import RabbitMq
 from benchmarks.systems.rbmq_aio import RbmqAio
 from benchmarks.systems.redis import Redis
 from benchmarks.systems.relay import Relay
+from benchmarks.systems.zenoh import Zenoh
 from benchmarks.systems.zeromq import ZeroMq
 from rbmq._bench.rbmq_system import Rbmq
 from rbmq._bench.system import System
@@ -21,7 +23,10 @@ from rocketbufs import Config
 _CONFIGS = Path(__file__).parents[1] / "configs"
 _IN_PLACE_FROM = 32 << 10
 _OURS = {"rbmq": Rbmq, "rbmq-aio": RbmqAio}
-_OTHERS = {each.name: each for each in (ZeroMq(), Redis(), Nats(), RabbitMq(), Relay())}
+_OTHERS = {
+    each.name: each
+    for each in (ZeroMq(), Redis(), Nats(), RabbitMq(), Zenoh(), Iceoryx2(), Relay())
+}
 NAMES = [*_OURS, *_OTHERS]
 
 
@@ -56,10 +61,12 @@ def queues_for(system: System, disk: Path) -> list[JobQueue]:
 
 
 def role_of(system: System) -> str:
-    """`peer`, `limit`, `aio`, or the transport of RBMQ's blocking clients."""
+    """`peer`, `local peer`, `limit`, `aio`, or the transport of RBMQ's blocking clients."""
     if isinstance(system, Rbmq):
         return "aio" if isinstance(system, RbmqAio) else system.config.transport
-    return "peer" if isinstance(system, Peer) else "limit"
+    if isinstance(system, Peer):
+        return "peer" if system.crosses_networks else "local peer"
+    return "limit"
 
 
 def has_rdma_card(sysfs: Path = Path("/sys/class/infiniband")) -> bool:

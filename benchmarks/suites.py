@@ -73,12 +73,38 @@ class Entry(NamedTuple):
     seconds: float
     admits: Callable[[System], bool] = lambda system: role_of(system) not in ("aio", "limit")
 
+    def runs_on(self, system: System) -> bool:
+        return self.admits(system) and self.cell.suits(system)
+
+
+_LOADED = Entry(
+    HEAVY_LOAD,
+    1.0,
+    lambda system: system.name == "zeromq" or role_of(system) not in ("aio", "peer"),
+)
+
+
+def anywhere(*cells: Cell) -> list[Entry]:
+    """Runs of a second, on every system that the cells suit."""
+    return [Entry(cell, 1.0, lambda system: True) for cell in cells]
+
+
+# What `--cells` takes, apart from sizes.
+NAMED = {
+    "rtt": anywhere(IDLE_TRIP),
+    "request": anywhere(Request(TRIP_BYTES)),
+    "loaded": [_LOADED],
+    "topics": anywhere(Growth(), Growth(topics=100_000)),
+    "flow": anywhere(*map(FlowControl, FLOW_SIZES)),
+    "waiting": anywhere(Waiting()),
+}
+
 
 def _targets(quick: bool) -> Iterator[Entry]:
     floods = [(32, 1), (32, 4), (KIB, 1), (32 * KIB, 1), (512 * KIB, 1)]
-    cells: list[Cell] = [Throughput(*flood) for flood in floods]
-    for cell in [*cells, IDLE_TRIP, Request(TRIP_BYTES), Growth(), Growth(topics=100_000)]:
-        yield Entry(cell, 1.0, lambda system: True)
+    yield from anywhere(*(Throughput(*flood) for flood in floods))
+    for name in ("rtt", "request", "topics"):
+        yield from NAMED[name]
 
 
 def _sizes(quick: bool) -> Iterator[Entry]:
@@ -88,15 +114,12 @@ def _sizes(quick: bool) -> Iterator[Entry]:
 
 
 def _load(quick: bool) -> Iterator[Entry]:
+    # A peer that polls uses a whole core at any rate.
     for cell in FIXED_RATES:
-        yield Entry(cell, 0.5)
+        yield Entry(cell, 0.5, lambda system: role_of(system) not in ("aio", "limit", "local peer"))
     yield Entry(IDLE_TRIP, 0.75, lambda system: role_of(system) != "aio")
     yield Entry(LIGHT_LOAD, 2.0)
-    yield Entry(
-        HEAVY_LOAD,
-        1.0,
-        lambda system: system.name == "zeromq" or role_of(system) not in ("aio", "peer"),
-    )
+    yield _LOADED
 
 
 def _flow(quick: bool) -> Iterator[Entry]:
@@ -202,7 +225,7 @@ def plan_of(
         (_on(disk, entry.cell), system, entry.seconds * share if seconds is None else seconds)
         for entry in SUITES[suite](quick)
         for system in systems
-        if entry.admits(system) and entry.cell.suits(system)
+        if entry.runs_on(system)
     ]
 
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from benchmarks.cells.flow import FlowControl
 from benchmarks.cells.growth import Growth
-from benchmarks.results import Results, divide
+from benchmarks.results import ANY_PEER, Results, divide
 from benchmarks.suites import (
     AGAINST_DISK,
     BACKLOG,
@@ -18,6 +18,7 @@ from benchmarks.suites import (
     FAIRNESS,
     FIXED_RATES,
     FLOW_SIZES,
+    HEAVY_LOAD,
     IDLE_TRIP,
     JOB_RATES,
     KIB,
@@ -42,24 +43,30 @@ from rbmq._bench.cells import Cell, Throughput
 _RATE = "messages_per_second"
 _CPU = "broker_cpu_seconds_per_million"
 _P50, _P99 = "round_trip_p50_us", "round_trip_p99_us"
-_TESTS = {"≥": operator.ge, ">": operator.gt, "≤": operator.le, "<": operator.lt}
+_TESTS = {"≥": operator.ge, "≤": operator.le, "<": operator.lt}
 _TRANSPORTS = {"tcp": "TCP", "shm": "Shared memory"}
-_BASES = {"peer": "the peer", "limit": "the relay", "tcp": "our TCP"}
+_BASES = {
+    "peer": "the peer",
+    ANY_PEER: "the peer on one machine",
+    "limit": "the relay",
+    "tcp": "our TCP",
+}
 # The cell's label, the cell, the figure, whose it is, the test, and whose it is divided by.
 _TARGETS: list[tuple[str, Cell, str, str, str, float, str]] = [
-    ("32 B", Throughput(32), _RATE, "tcp", "≥", 6, "peer"),
+    ("32 B", Throughput(32), _RATE, "tcp", "≥", 9, "peer"),
     ("32 B", Throughput(32), _RATE, "shm", "≥", 1, "tcp"),
     ("32 B, 4 subscribers", Throughput(32, 4), _RATE, "tcp", "≥", 5, "peer"),
     ("1 KiB", Throughput(KIB), _RATE, "tcp", "≥", 4, "peer"),
-    ("1 KiB", Throughput(KIB), _RATE, "shm", "≥", 8, "peer"),
+    ("1 KiB", Throughput(KIB), _RATE, "shm", "≥", 8, ANY_PEER),
     ("32 KiB", Throughput(32 * KIB), _RATE, "tcp", "≥", 2.5, "peer"),
-    ("32 KiB", Throughput(32 * KIB), _RATE, "shm", "≥", 6, "peer"),
-    ("512 KiB", Throughput(512 * KIB), _RATE, "tcp", ">", 1, "peer"),
+    ("32 KiB", Throughput(32 * KIB), _RATE, "shm", "≥", 2, ANY_PEER),
+    ("512 KiB", Throughput(512 * KIB), _RATE, "tcp", "≥", 1.5, "peer"),
     ("512 KiB", Throughput(512 * KIB), _RATE, "tcp", "≥", 0.85, "limit"),
-    ("512 KiB", Throughput(512 * KIB), _RATE, "shm", "≥", 3, "peer"),
+    ("512 KiB", Throughput(512 * KIB), _RATE, "shm", "≥", 1, ANY_PEER),
     ("Broker CPU per 32 B message", Throughput(32), _CPU, "tcp", "≤", 0.1, "peer"),
     ("Round trip, p50", IDLE_TRIP, _P50, "tcp", "≤", 0.45, "peer"),
     ("Round trip, p50", IDLE_TRIP, _P50, "shm", "≤", 0.7, "tcp"),
+    ("Round trip, p50", IDLE_TRIP, _P50, "shm", "≤", 2.5, ANY_PEER),
 ]
 _FLOW_COST_PERCENT = 3
 # What ten times the log may multiply each figure by.
@@ -75,12 +82,14 @@ TARGET_HEADINGS = ["Cell", "Over", "Target", "Measured", "Met"]
 THESIS_HEADINGS = ["Ratio", "Thesis, TCP", "Thesis, RDMA", "TCP", "Shared memory", "RDMA"]
 
 
-def target_rows(targets: Results, flow: Results) -> Iterator[list[str]]:
+def target_rows(targets: Results, load: Results, flow: Results) -> Iterator[list[str]]:
     for label, cell, figure, who, test, bound, base in _TARGETS:
         ratio = targets.ratio(who, base, cell, figure)
         yield _row(label, who, test, bound, _BASES[base], ratio)
     tail = divide(targets.best("tcp", IDLE_TRIP, _P99), targets.best("peer", IDLE_TRIP, _P50))
     yield _row("Round trip, p99", "tcp", "<", 1, "the peer's p50", tail)
+    loaded = load.ratio("tcp", "zeromq", HEAVY_LOAD, _P99)
+    yield _row(f"{HEAVY_LOAD.name.capitalize()}, p99", "tcp", "≤", 0.7, "ZeroMQ", loaded)
     many, one = (targets.best("tcp", Growth(topics=count), _RATE) for count in (100_000, 1))
     yield _row("100,000 topics in turn", "tcp", "≥", 0.5, "one topic", divide(many, one))
     for control in map(FlowControl, FLOW_SIZES):

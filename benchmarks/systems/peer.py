@@ -10,12 +10,15 @@ import time
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from rbmq._bench.processes import RunFailed, child
 from rbmq._bench.system import Server, System
 
+_T = TypeVar("_T")
+
 _SECONDS_TO_START = 30
+_kept_open: list[object] = []
 
 
 class Peer(System):
@@ -26,10 +29,23 @@ class Peer(System):
         "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
         "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
     }
+    # One that does not is a rival to RBMQ over shared memory alone.
+    crosses_networks: ClassVar[bool] = True
 
     @abstractmethod
     def version(self) -> str:
         """Name the releases of the broker and the client."""
+
+
+def keep_open(client: _T) -> _T:
+    """Hold a client until its process ends: for one that has no flush, or works by callbacks."""
+    _kept_open.append(client)
+    return client
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as placeholder:
+        return int(placeholder.getsockname()[1])
 
 
 def find_program(name: str) -> str:
@@ -53,8 +69,7 @@ def run_server(
 
     It works in a temporary folder, which is made in `parent`.
     """
-    with socket.create_server(("127.0.0.1", 0)) as placeholder:
-        port = placeholder.getsockname()[1]
+    port = free_port()
     with tempfile.TemporaryDirectory(dir=parent) as folder, tempfile.TemporaryFile("w+") as log:
         with open(os.path.join(folder, "settings"), "w") as file:
             file.write(settings.format(port=port))

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Protocol, TypeAlias
 
 from rbmq._bench.processes import Report, RunFailed, collect, cpu_seconds, worker
-from rbmq._bench.system import RequestReply, Server, System
+from rbmq._bench.system import NO_BROKER, RequestReply, Server, System
 
 Figures: TypeAlias = dict[str, float]
 _Asker: TypeAlias = Callable[[str, bytes, Iterable[None]], None]
@@ -62,6 +62,10 @@ def percentiles(trips: Sequence[float]) -> Figures:
     }
 
 
+def _broker_cpu(server: Server) -> float:
+    return 0.0 if server.pid == NO_BROKER else cpu_seconds(server.pid)
+
+
 @dataclass(frozen=True)
 class Throughput:
     """One publisher floods; the clock runs from its first call to the last subscriber's end.
@@ -93,15 +97,13 @@ class Throughput:
             (sent, start, flushed, cpu_before), *ends = collect(
                 [publisher, *subscribers], seconds + SECONDS_TO_DRAIN
             )
-            cpu = cpu_seconds(server.pid) - cpu_before
+            cpu = _broker_cpu(server) - cpu_before
         for received, _, _ in ends:
             check_count(received, sent)
         rate = sent / (max((end for _, end, _ in ends), default=flushed) - start)
-        figures = {
-            "messages_per_second": rate,
-            "megabytes_per_second": rate * self.size / 1e6,
-            "broker_cpu_seconds_per_million": cpu / sent * 1e6,
-        }
+        figures = {"messages_per_second": rate, "megabytes_per_second": rate * self.size / 1e6}
+        if server.pid != NO_BROKER:
+            figures["broker_cpu_seconds_per_million"] = cpu / sent * 1e6
         if ends:
             mean = sum(used for _, _, used in ends) / len(ends)
             figures["subscriber_cpu_seconds_per_million"] = mean / sent * 1e6
@@ -128,7 +130,7 @@ class Throughput:
 
         def bursts() -> Iterator[int]:
             nonlocal sent, start, cpu_before
-            cpu_before, start = cpu_seconds(server.pid), time.monotonic()
+            cpu_before, start = _broker_cpu(server), time.monotonic()
             for burst in self._bursts(seconds):
                 sent += burst
                 yield burst

@@ -7,6 +7,8 @@ from typing import ClassVar, NamedTuple, Protocol, runtime_checkable
 
 # The payload that ends a run. No measured message is empty.
 END = b""
+# The `pid` of a system whose clients reach each other directly.
+NO_BROKER = 0
 
 
 class Server(NamedTuple):

@@ -2,7 +2,7 @@ import pytest
 
 from benchmarks import suites
 from benchmarks.plots import draw
-from benchmarks.report import report
+from benchmarks.report import comparison, report
 from benchmarks.results import NO_RESULTS, Results
 from benchmarks.roster import NAMES, role_of, systems_named
 from benchmarks.targets import target_rows
@@ -35,17 +35,33 @@ def made_up(suite, samples):
     return Results("a machine", {}, roles, 3, {cell.name: 1 for cell, _, _ in plan}, runs)
 
 
+def rows_of(samples):
+    return target_rows(made_up("targets", samples), made_up("load", samples), NO_RESULTS)
+
+
 def test_a_target_sets_medians_against_the_best_peer_whichever_way_is_better():
     samples = {"rbmq tcp": [1, 20, 900], "redis": [2, 2, 50], "nats": [4, 4, 1], "relay": [40]}
-    rows = [" | ".join(row) for row in target_rows(made_up("targets", samples), NO_RESULTS)]
+    rows = [" | ".join(row) for row in rows_of(samples)]
     assert {
-        "32 B | TCP | ≥ 6 times the peer | 5.00 | no",
+        "32 B | TCP | ≥ 9 times the peer | 5.00 | no",
         "1 KiB | TCP | ≥ 4 times the peer | 5.00 | yes",
         "512 KiB | TCP | ≥ 0.85 times the relay | 0.500 | no",
         "Round trip, p50 | TCP | ≤ 0.45 times the peer | 10.0 | no",
-        "1 KiB | Shared memory | ≥ 8 times the peer |  | not measured",
+        "1 KiB | Shared memory | ≥ 8 times the peer on one machine |  | not measured",
         "Flow control, 32 B | TCP | costs < 3% |  | not measured",
     } <= set(rows)
+
+
+def test_a_peer_that_stays_on_one_machine_is_set_against_shared_memory_alone():
+    samples = {"rbmq tcp": [20], "rbmq shm": [60], "zeromq": [10], "iceoryx2": [40]}
+    assert {
+        "512 KiB | TCP | ≥ 1.5 times the peer | 2.00 | yes",
+        "32 KiB | Shared memory | ≥ 2 times the peer on one machine | 1.50 | no",
+        "Round trip, p50 | Shared memory | ≤ 2.5 times the peer on one machine | 6.00 | no",
+        "Round trip at 50,000/s, p99 | TCP | ≤ 0.7 times ZeroMQ | 2.00 | no",
+    } <= {" | ".join(row) for row in rows_of(samples)}
+    row = comparison(made_up("targets", samples)).splitlines()[2]
+    assert [each.strip() for each in row.split("|")[-3:-1]] == ["2.00", "1.50"]
 
 
 def test_the_suites_have_their_plots_and_the_thesis_its_ratios(tmp_path):
