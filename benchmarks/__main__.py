@@ -9,13 +9,14 @@ import typer
 
 import rbmq
 from benchmarks.cells.growth import allow_many_files
+from benchmarks.cells.operation import Encrypted
 from benchmarks.disk import DEFAULT_DISK, check_disk
 from benchmarks.plots import draw
 from benchmarks.report import comparison, report
 from benchmarks.results import Results, describe_machine
 from benchmarks.roster import NAMES, role_of, systems_named
 from benchmarks.suites import NAMED, SUITES, Entry, anywhere, plan_of
-from benchmarks.systems.peer import Peer
+from benchmarks.systems.peer import Encrypting, Peer
 from rbmq._bench.cells import Cell, Throughput
 from rbmq._bench.processes import forking_workers
 from rbmq._bench.runs import run_plan
@@ -109,6 +110,9 @@ def main(
 def _measure(title: str, plan: Sequence[tuple[Cell, System, float]], repeats: int) -> Results:
     systems = {system.name: system for _, system, _ in plan}
     versions = {name: each.version() for name, each in systems.items() if isinstance(each, Peer)}
+    for cell, each, _ in plan:
+        if isinstance(cell, Encrypted) and isinstance(each, Encrypting):
+            versions[f"{each.name} encrypted"] = f"{each.name} encrypts by {each.encryption}"
     with forking_workers():
         runs = run_plan(list(plan) * repeats, lambda line: typer.echo(f"{title} {line}", err=True))
     roles = {name: role_of(system) for name, system in systems.items()}

@@ -49,6 +49,7 @@ JOB_RATES = [kind(workers) for kind in (Drain, Live) for workers in (1, 4)]
 FAIRNESS = [Fairness(seed) for seed in range(3)]
 BACKLOG = Backlog(1_000_000)
 ENCRYPTED, WATCHED, CROWD = Encrypted(32), Watched(32), Idle(10_000)
+ENCRYPTED_BULK = {size: Encrypted(size) for size in (KIB, 32 * KIB)}
 # The load of 1,000 streams in real time, from 100 that run ten times as fast.
 VIDEO = VideoIntake(streams=100, rate=500)
 MARKET = {count: MarketFeed(count) for count in (1, 5, 10)}
@@ -96,6 +97,10 @@ NAMED = {
     "loaded": [_LOADED],
     "topics": anywhere(Growth(), Growth(topics=100_000)),
     "flow": anywhere(*map(FlowControl, FLOW_SIZES)),
+    "tls": [
+        Entry(cell, 3.0, lambda system: role_of(system) in ("tcp", "peer"))
+        for cell in ENCRYPTED_BULK.values()
+    ],
     "waiting": anywhere(Waiting()),
 }
 
@@ -160,7 +165,8 @@ def _queues(quick: bool) -> Iterator[Entry]:
 
 
 def _operation(quick: bool) -> Iterator[Entry]:
-    cells: list[Cell] = [ENCRYPTED, Encrypted(KIB), Encrypted(32 * KIB), WATCHED]
+    yield from NAMED["tls"]
+    cells: list[Cell] = [ENCRYPTED, WATCHED]
     lengths: dict[Cell, float] = dict.fromkeys(cells, 3.0)
     # Heartbeats come every third of peer_timeout, so this sees two rounds of them.
     for cell, seconds in (lengths | {Besieged(): 0.0} | ({} if quick else {CROWD: 6.7})).items():

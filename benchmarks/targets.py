@@ -15,6 +15,7 @@ from benchmarks.suites import (
     CROWD,
     DURABLE,
     ENCRYPTED,
+    ENCRYPTED_BULK,
     FAIRNESS,
     FIXED_RATES,
     FLOW_SIZES,
@@ -38,7 +39,7 @@ from benchmarks.suites import (
     VIDEO,
     WATCHED,
 )
-from rbmq._bench.cells import Cell, Throughput
+from rbmq._bench.cells import Cell, Throughput, size_name
 
 _RATE = "messages_per_second"
 _CPU = "broker_cpu_seconds_per_million"
@@ -144,6 +145,12 @@ def operation_rows(results: Results) -> Iterator[list[str]]:
     ):
         share = results.best("tcp", cell, "share_of_without")
         yield _row(label, "tcp", "≥", bound, "the rate without", share)
+    for size, bound in ((KIB, 3), (32 * KIB, 2)):
+        label, flood = f"{size_name(size)} with TLS", ENCRYPTED_BULK[size]
+        ratio = results.ratio("tcp", "peer", flood, _RATE)
+        yield _row(label, "tcp", "≥", bound, "the peer, encrypted", ratio)
+        share = results.best("tcp", flood, "share_of_without")
+        yield _row(label, "tcp", "≥", 0.45, "the rate without", share)
     for label, figure, limit, base in (
         ("memory", "kibibytes_per_subscriber", 128, "128 KiB each"),
         ("CPU", "broker_cpu_percent", 5, "5% of a core"),

@@ -6,7 +6,6 @@ import logging
 import signal
 import socket
 import statistics
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -17,8 +16,8 @@ from pathlib import Path
 
 import rbmq
 from benchmarks.cells.ours import OurCell, by_turns, resident_bytes, with_settings
-from examples.certificates import make_certificates
-from rbmq._bench.cells import Figures, size_name
+from benchmarks.systems.peer import Encrypting, certificates
+from rbmq._bench.cells import Figures, Throughput, size_name
 from rbmq._bench.processes import Report, RunFailed, collect, cpu_seconds, worker
 from rbmq._bench.rbmq_system import Rbmq
 from rbmq._bench.system import System
@@ -36,18 +35,26 @@ _SECONDS_TO_SETTLE = 0.2
 
 @dataclass(frozen=True)
 class Encrypted(OurCell):
-    """A flood, by turns with TLS and without."""
+    """A flood that is encrypted on every hop. RBMQ's takes turns with one that is not."""
 
     size: int
 
     @property
     def name(self) -> str:
-        return f"with TLS, {size_name(self.size)}"
+        return f"encrypted, {size_name(self.size)}"
+
+    def suits(self, system: System) -> bool:
+        return super().suits(system) or isinstance(system, Encrypting)
+
+    def run(self, system: System, seconds: float) -> Figures:
+        if not isinstance(system, Encrypting):
+            return super().run(system, seconds)
+        # As long as one of RBMQ's turns.
+        figures = Throughput(self.size).run(system.encrypted(), seconds / 4)
+        return {"messages_per_second": figures["messages_per_second"]}
 
     def _measure(self, system: Rbmq, seconds: float) -> Figures:
-        with tempfile.TemporaryDirectory() as folder:
-            secured = with_settings(system, tls=make_certificates(Path(folder)))
-            return by_turns(secured, system, self.size, seconds)
+        return by_turns(with_settings(system, tls=certificates()), system, self.size, seconds)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib.metadata
+import ssl
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractContextManager
 from itertools import repeat
@@ -11,7 +12,7 @@ import uvloop
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from benchmarks.systems.peer import Peer, program_version, run_server
+from benchmarks.systems.peer import Encrypting, program_version, run_server, run_tls_server
 from rbmq._bench.system import END, RequestReply, Server
 
 # The limits are raised so that a subscriber that falls behind is not cut off.
@@ -21,10 +22,14 @@ max_payload: 8MB
 max_pending: 8GB
 write_deadline: "60s"
 """
+# Go chooses the cipher of TLS 1.3 by itself: AES-128-GCM, on a processor with AES instructions.
+_TLS_SETTINGS = """
+tls {{ cert_file: "{cert}", key_file: "{key}" }}
+"""
 _UNLIMITED = 0
 
 
-class Nats(Peer, RequestReply):
+class Nats(Encrypting, RequestReply):
     """Each program is one coroutine on one connection."""
 
     name = "nats"
@@ -33,6 +38,8 @@ class Nats(Peer, RequestReply):
         return f"{program_version('nats-server')}, nats-py {importlib.metadata.version('nats-py')}"
 
     def serve(self, size: int) -> AbstractContextManager[Server]:
+        if self.encrypts:
+            return run_tls_server("nats-server", _SETTINGS + _TLS_SETTINGS, "--config")
         return run_server("nats-server", _SETTINGS, "--config")
 
     def publish(self, address: str, payload: bytes, bursts: Iterable[int]) -> None:
@@ -65,7 +72,9 @@ class Nats(Peer, RequestReply):
 
 
 async def connect(address: str) -> Client:
-    return await nats.connect(f"nats://{address}", allow_reconnect=False)
+    place, _, authority = address.partition(" ")
+    tls = ssl.create_default_context(cafile=authority) if authority else None
+    return await nats.connect(f"nats://{place}", tls=tls, allow_reconnect=False)
 
 
 async def listen(client: Client, subject: str, callback: Callable[[Msg], Awaitable[None]]) -> None:

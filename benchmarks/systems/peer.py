@@ -1,6 +1,9 @@
 """What all the other brokers have in common."""
 
+import atexit
 import contextlib
+import copy
+import functools
 import os
 import shutil
 import socket
@@ -10,8 +13,9 @@ import time
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import ClassVar, Self, TypeVar
 
+from examples.certificates import make_certificates
 from rbmq._bench.processes import RunFailed, child
 from rbmq._bench.system import Server, System
 
@@ -35,6 +39,27 @@ class Peer(System):
     @abstractmethod
     def version(self) -> str:
         """Name the releases of the broker and the client."""
+
+
+class Encrypting(Peer):
+    """A peer that can encrypt every hop. Its address then ends with what a client has to trust."""
+
+    encrypts = False
+    # How it does, for the report.
+    encryption: ClassVar[str] = "TLS 1.3 with AES-128-GCM"
+
+    def encrypted(self) -> Self:
+        twin = copy.copy(self)
+        twin.encrypts = True
+        return twin
+
+
+@functools.cache
+def certificates() -> dict[str, str]:
+    """The paths of `ca`, `cert` and `key`, which last as long as this process."""
+    folder = tempfile.TemporaryDirectory()
+    atexit.register(folder.cleanup)
+    return make_certificates(Path(folder.name))
 
 
 def keep_open(client: _T) -> _T:
@@ -63,7 +88,11 @@ def program_version(name: str) -> str:
 
 @contextlib.contextmanager
 def run_server(
-    name: str, settings: str, *flags: str, parent: Path | None = None
+    name: str,
+    settings: str,
+    *flags: str,
+    parent: Path | None = None,
+    files: Mapping[str, str] | None = None,
 ) -> Iterator[Server]:
     """Run `name flags FILE`, where the file holds the settings with a free `{port}` filled in.
 
@@ -72,7 +101,7 @@ def run_server(
     port = free_port()
     with tempfile.TemporaryDirectory(dir=parent) as folder, tempfile.TemporaryFile("w+") as log:
         with open(os.path.join(folder, "settings"), "w") as file:
-            file.write(settings.format(port=port))
+            file.write(settings.format(port=port, **files or {}))
         command = [find_program(name), *flags, file.name]
         variables = {**os.environ, **Peer.environment}
         with child(command, cwd=folder, env=variables, stdout=log, stderr=log) as process:
@@ -83,6 +112,13 @@ def run_server(
                     raise RunFailed(f"{name} did not start: {log.read()}")
                 time.sleep(0.01)
             yield Server(f"127.0.0.1:{port}", process.pid)
+
+
+@contextlib.contextmanager
+def run_tls_server(name: str, settings: str, *flags: str) -> Iterator[Server]:
+    """The same, for settings that name `{ca}`, `{cert}` or `{key}`. The address ends with `ca`."""
+    with run_server(name, settings, *flags, files=certificates()) as server:
+        yield server._replace(address=f"{server.address} {certificates()['ca']}")
 
 
 def _is_listening(port: int) -> bool:

@@ -6,6 +6,7 @@ import functools
 import os
 import signal
 import socket
+import ssl
 import tempfile
 import time
 import uuid
@@ -16,7 +17,7 @@ from typing import Any
 
 import pika
 
-from benchmarks.systems.peer import Peer, find_program
+from benchmarks.systems.peer import Encrypting, certificates, find_program
 from rbmq._bench.processes import RunFailed, child
 from rbmq._bench.system import END, Server
 
@@ -26,13 +27,19 @@ _SECONDS_TO_START = 120
 _SETTINGS = """
 listeners.tcp.1 = 127.0.0.1:{port}
 tcp_listen_options.nodelay = true
+listeners.ssl.1 = 127.0.0.1:{tls_port}
+ssl_options.cacertfile = {ca}
+ssl_options.certfile = {cert}
+ssl_options.keyfile = {key}
+ssl_options.versions.1 = tlsv1.3
+ssl_options.ciphers.1 = TLS_AES_128_GCM_SHA256
 heartbeat = 0
 log.console = true
 log.file = false
 """
 
 
-class RabbitMq(Peer):
+class RabbitMq(Encrypting):
     """It starts slowly, so one server lasts for all runs, and is suspended between them.
 
     Its address is a port, and a prefix for the names of that run's exchanges.
@@ -50,10 +57,14 @@ class RabbitMq(Peer):
 
     @contextlib.contextmanager
     def serve(self, size: int) -> Iterator[Server]:
-        port, pid = _lasting_server(self.disk)
+        port, tls_port, pid = _lasting_server(self.disk)
+        prefix = uuid.uuid4().hex[:8]
+        address = (
+            f"{tls_port} {prefix} {certificates()['ca']}" if self.encrypts else f"{port} {prefix}"
+        )
         os.kill(pid, signal.SIGCONT)
         try:
-            yield Server(f"{port} {uuid.uuid4().hex[:8]}", pid)
+            yield Server(address, pid)
         finally:
             os.kill(pid, signal.SIGSTOP)
 
@@ -116,8 +127,12 @@ class RabbitMq(Peer):
 
 
 def connect(address: str) -> Any:
-    port = int(address.split(maxsplit=1)[0])
-    return pika.BlockingConnection(pika.ConnectionParameters("127.0.0.1", port, heartbeat=0))
+    port, _, *authority = address.split(" ", 2)
+    parameters = pika.ConnectionParameters("127.0.0.1", int(port), heartbeat=0)
+    if authority:
+        context = ssl.create_default_context(cafile=authority[0])
+        parameters.ssl_options = pika.SSLOptions(context, "127.0.0.1")
+    return pika.BlockingConnection(parameters)
 
 
 def _exchange(channel: Any, address: str, topic: str) -> str:
@@ -134,31 +149,32 @@ def _queue(channel: Any, address: str, topic: str) -> str:
 
 
 @functools.cache
-def _lasting_server(disk: Path | None) -> tuple[int, int]:
+def _lasting_server(disk: Path | None) -> tuple[int, int, int]:
     with contextlib.ExitStack() as stack:
-        port_and_pid = stack.enter_context(_run_server(disk))
+        ports_and_pid = stack.enter_context(_run_server(disk))
         atexit.register(stack.pop_all().close)
-    return port_and_pid
+    return ports_and_pid
 
 
 @contextlib.contextmanager
-def _run_server(disk: Path | None) -> Iterator[tuple[int, int]]:
-    """Yield the AMQP port and the Erlang machine's pid. Its own children exit when it dies."""
+def _run_server(disk: Path | None) -> Iterator[tuple[int, int, int]]:
+    """Yield the plain and the TLS port, and the Erlang machine's pid. Its children die with it."""
     script = _DEBIAN_SCRIPT if os.path.exists(_DEBIAN_SCRIPT) else find_program("rabbitmq-server")
-    port, distribution_port, epmd_port = _free_ports(3)
+    port, tls_port, distribution_port, epmd_port = _free_ports(4)
+    settings = _SETTINGS.format(port=port, tls_port=tls_port, **certificates())
     with tempfile.TemporaryDirectory(dir=disk) as folder, tempfile.TemporaryFile("w+") as log:
-        Path(folder, "rabbitmq.conf").write_text(_SETTINGS.format(port=port))
+        Path(folder, "rabbitmq.conf").write_text(settings)
         variables = _variables(folder, distribution_port, epmd_port)
         options = {"cwd": folder, "env": variables, "stdout": log, "stderr": log}
         # Left to itself, Erlang starts epmd as a daemon, which stays for ever.
         with child([find_program("epmd")], **options), child([script], **options) as server:
             deadline = time.monotonic() + _SECONDS_TO_START
-            while not _answers(port):
+            while not (_answers(port) and _answers(tls_port)):
                 if server.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)
                     raise RunFailed(f"rabbitmq-server did not start: {log.read()}")
                 time.sleep(0.1)
-            yield port, server.pid
+            yield port, tls_port, server.pid
 
 
 def _variables(folder: str, distribution_port: int, epmd_port: int) -> dict[str, str]:

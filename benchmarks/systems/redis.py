@@ -8,7 +8,7 @@ from typing import Any
 import hiredis
 import redis
 
-from benchmarks.systems.peer import Peer, program_version, run_server
+from benchmarks.systems.peer import Encrypting, program_version, run_server, run_tls_server
 from rbmq._bench.system import END, Server
 
 # Without the last line, Redis cuts off a subscriber that falls 32 MB behind.
@@ -18,10 +18,18 @@ port {port}
 save ""
 client-output-buffer-limit pubsub 0 0 0
 """
+_TLS_SETTINGS = """
+port 0
+tls-port {port}
+tls-cert-file "{cert}"
+tls-key-file "{key}"
+tls-auth-clients no
+tls-ciphersuites TLS_AES_128_GCM_SHA256
+"""
 _READ_BYTES = 1 << 20
 
 
-class Redis(Peer):
+class Redis(Encrypting):
     """Subscribers read replies off the connection: `listen()` would build a dict for each."""
 
     name = "redis"
@@ -31,6 +39,8 @@ class Redis(Peer):
         return f"{server}, redis-py {redis.__version__}, hiredis {hiredis.__version__}"
 
     def serve(self, size: int) -> AbstractContextManager[Server]:
+        if self.encrypts:
+            return run_tls_server("redis-server", _SETTINGS + _TLS_SETTINGS)
         return run_server("redis-server", _SETTINGS)
 
     def publish(self, address: str, payload: bytes, bursts: Iterable[int]) -> None:
@@ -85,19 +95,24 @@ def _send(client: redis.Redis, channel: bytes, payload: bytes, bursts: Iterable[
 
 
 def _options(address: str) -> dict[str, Any]:
-    host, port = address.split(":")
+    place, _, authority = address.partition(" ")
+    host, port = place.split(":")
     # A timeout costs a poll before each read.
-    return {"host": host, "port": int(port), "protocol": 2, "socket_timeout": None}
+    options = {"host": host, "port": int(port), "protocol": 2, "socket_timeout": None}
+    return options | {"ssl_ca_certs": authority} if authority else options
 
 
 def connect(address: str) -> redis.Redis:
-    client = redis.Redis(**_options(address), single_connection_client=True)
+    options = _options(address)
+    client = redis.Redis(**options, ssl="ssl_ca_certs" in options, single_connection_client=True)
     client.ping()
     return client
 
 
 def raw_connection(address: str) -> Any:
-    pool = redis.ConnectionPool(**_options(address), socket_read_size=_READ_BYTES)
+    options = _options(address)
+    kind = redis.SSLConnection if "ssl_ca_certs" in options else redis.Connection
+    pool = redis.ConnectionPool(kind, **options, socket_read_size=_READ_BYTES)
     return pool.make_connection()
 
 

@@ -7,13 +7,14 @@ import signal
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import repeat
 from typing import TypeAlias
 
 import zenoh
 from zenoh.handlers import Handler
 
-from benchmarks.systems.peer import Peer, free_port, keep_open
+from benchmarks.systems.peer import Encrypting, certificates, free_port, keep_open
 from rbmq._bench.processes import Report, collect, worker
 from rbmq._bench.system import END, Server
 
@@ -31,27 +32,23 @@ _SETTINGS = {
 _POLL = 0.001
 
 
-class Zenoh(Peer):
+class Zenoh(Encrypting):
     """Subscribers iterate over a channel: with small messages, callbacks are far slower."""
 
     name = "zenoh"
     # Its publishers discard what nobody subscribes to.
     takes_unheard = False
+    encryption = "TLS 1.3 with AES-256-GCM, since it has no setting for the cipher"
 
     def version(self) -> str:
         return f"eclipse-zenoh {importlib.metadata.version('eclipse-zenoh')}"
 
     @contextlib.contextmanager
     def serve(self, size: int) -> Iterator[Server]:
-        with worker("broker", self._route, self.environment) as broker:
+        route = partial(_route, certificates() if self.encrypts else {})
+        with worker("broker", route, self.environment) as broker:
             (address,) = collect([broker])
             yield Server(address, broker.pid)
-
-    def _route(self, report: Report) -> None:
-        locator = f"tcp/127.0.0.1:{free_port()}"
-        with _open({"mode": "router", "listen/endpoints": [locator]}):
-            report(locator)
-            signal.pause()
 
     def publish(self, address: str, payload: bytes, bursts: Iterable[int]) -> None:
         publisher = _publisher(keep_open(_client(address)), "data")
@@ -101,8 +98,18 @@ def _open(settings: Mapping[str, object]) -> zenoh.Session:
     return zenoh.open(config)
 
 
+def _route(files: Mapping[str, str], report: Report) -> None:
+    locator = f"{'tls' if files else 'tcp'}/127.0.0.1:{free_port()}"
+    tls = {"listen_certificate": files.get("cert"), "listen_private_key": files.get("key")}
+    with _open({"mode": "router", "listen/endpoints": [locator], "transport/link/tls": tls}):
+        report(f"{locator} {files['ca']}" if files else locator)
+        signal.pause()
+
+
 def _client(address: str) -> zenoh.Session:
-    return _open({"mode": "client", "connect/endpoints": [address]})
+    locator, _, authority = address.partition(" ")
+    tls = {"root_ca_certificate": authority or None}
+    return _open({"mode": "client", "connect/endpoints": [locator], "transport/link/tls": tls})
 
 
 def _publisher(session: zenoh.Session, key: str, express: bool = False) -> zenoh.Publisher:

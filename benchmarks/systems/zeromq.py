@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import zmq
 
-from benchmarks.systems.peer import Peer
+from benchmarks.systems.peer import Encrypting
 from rbmq._bench.processes import Report, collect, worker
 from rbmq._bench.system import END, Server
 
@@ -22,19 +22,20 @@ _QUEUE_BYTES = 4 << 20
 _ZERO_COPY_FROM = 64 << 10
 
 
-class ZeroMq(Peer):
+class ZeroMq(Encrypting):
     """Its address is two endpoints: the publishers' and the subscribers'."""
 
     name = "zeromq"
     # Its publishers discard what nobody subscribes to.
     takes_unheard = False
+    encryption = "CURVE (XSalsa20 and Poly1305), since it has no TLS"
 
     def version(self) -> str:
         return f"libzmq {zmq.zmq_version()}, pyzmq {zmq.pyzmq_version()}"
 
     @contextlib.contextmanager
     def serve(self, size: int) -> Iterator[Server]:
-        with worker("broker", partial(_proxy, size), self.environment) as broker:
+        with worker("broker", partial(_proxy, size, self.encrypts), self.environment) as broker:
             (address,) = collect([broker])
             yield Server(address, broker.pid)
 
@@ -98,17 +99,31 @@ def _socket(kind: int, size: int) -> _Socket:
     return socket
 
 
-def _proxy(size: int, report: Report) -> None:
+def _proxy(size: int, encrypts: bool, report: Report) -> None:
     inbound, outbound = _socket(zmq.XSUB, size), _socket(zmq.XPUB, size)
+    keys = []
+    if encrypts:
+        public, secret = zmq.curve_keypair()
+        keys.append(public.decode())
+        for side in (inbound, outbound):
+            side.curve_secretkey, side.curve_server = secret, True
     ports = [side.bind_to_random_port("tcp://127.0.0.1") for side in (inbound, outbound)]
-    report(" ".join(f"tcp://127.0.0.1:{port}" for port in ports))
+    report(" ".join([*(f"tcp://127.0.0.1:{port}" for port in ports), *keys]))
     zmq.proxy(inbound, outbound)
+
+
+def _connect(socket: _Socket, address: str, side: int) -> None:
+    words = address.split()
+    if len(words) > 2:
+        socket.curve_serverkey = words[2].encode()
+        socket.curve_publickey, socket.curve_secretkey = zmq.curve_keypair()
+    socket.connect(words[side])
 
 
 def _publisher(address: str, prefix: bytes, size: int = 1) -> _Socket:
     """Connect, and wait for a subscription to `prefix`: until then, messages would be dropped."""
     socket = _socket(zmq.XPUB, size)
-    socket.connect(address.split()[0])
+    _connect(socket, address, 0)
     while socket.recv() != _SUBSCRIBED + prefix:
         pass
     return socket
@@ -117,7 +132,7 @@ def _publisher(address: str, prefix: bytes, size: int = 1) -> _Socket:
 def _subscriber(address: str, prefix: bytes, size: int = 1) -> _Socket:
     """Subscribe, and wait until the proxy knows it, which ZeroMQ does not acknowledge."""
     socket = _socket(zmq.SUB, size)
-    socket.connect(address.split()[1])
+    _connect(socket, address, 1)
     socket.subscribe(prefix)
     # Subscriptions travel in order, so once this one has passed the proxy, so has the first.
     marker = uuid.uuid4().bytes

@@ -5,7 +5,7 @@ from benchmarks.plots import draw
 from benchmarks.report import comparison, report
 from benchmarks.results import NO_RESULTS, Results
 from benchmarks.roster import NAMES, role_of, systems_named
-from benchmarks.targets import target_rows
+from benchmarks.targets import operation_rows, target_rows
 from rbmq._bench.cells import PERCENTILES
 from rbmq._bench.runs import Run
 
@@ -62,6 +62,16 @@ def test_a_peer_that_stays_on_one_machine_is_set_against_shared_memory_alone():
     } <= {" | ".join(row) for row in rows_of(samples)}
     row = comparison(made_up("targets", samples)).splitlines()[2]
     assert [each.strip() for each in row.split("|")[-3:-1]] == ["2.00", "1.50"]
+
+
+def test_tls_is_set_against_the_best_peer_that_encrypts():
+    results = made_up(
+        "operation", {"rbmq tcp": [25], "zenoh": [10], "redis": [5], "iceoryx2": [99]}
+    )
+    assert {
+        "1 KiB with TLS | TCP | ≥ 3 times the peer, encrypted | 2.50 | no",
+        "32 KiB with TLS | TCP | ≥ 2 times the peer, encrypted | 2.50 | yes",
+    } <= {" | ".join(row) for row in operation_rows(results)}
 
 
 def test_the_suites_have_their_plots_and_the_thesis_its_ratios(tmp_path):
