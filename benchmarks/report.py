@@ -17,6 +17,7 @@ from benchmarks.targets import (
 
 _LABELS = {
     "messages_per_second": "msg/s",
+    "messages_per_second_warming": "msg/s while warming up",
     "messages_per_second_without": "msg/s without it",
     "megabytes_per_second": "MB/s",
     "broker_cpu_seconds_per_million": "broker CPU, µs/msg",

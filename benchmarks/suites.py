@@ -17,6 +17,7 @@ from benchmarks.cells.paced import FixedRate, LoadedTrip
 from benchmarks.cells.queues import Backlog, Drain, Fairness, Live
 from benchmarks.cells.splice import Forwarding
 from benchmarks.cells.video import VideoIntake
+from benchmarks.cells.window import LongLink
 from benchmarks.disk import DEFAULT_DISK
 from benchmarks.roster import queues_for, role_of
 from benchmarks.systems.streams import keepers_for, replicated_for
@@ -40,6 +41,7 @@ FIXED_RATES = (FixedRate(32, 1, 2000), FixedRate(8 * KIB, 4, 500))
 LIGHT_LOAD = LoadedTrip(TRIP_BYTES, 1000)
 # The thesis's 100,000 messages a second, which only RBMQ and ZeroMQ can echo one by one.
 HEAVY_LOAD = LoadedTrip(TRIP_BYTES, 50_000)
+LONG_LINK = LongLink(KIB, 20)
 DURABLE = Durable(100)
 AGAINST_DISK = AgainstDisk(32 * KIB)
 UNLOGGED = Unlogged(32)
@@ -97,6 +99,7 @@ NAMED = {
     "loaded": [_LOADED],
     "topics": anywhere(Growth(), Growth(topics=100_000)),
     "flow": anywhere(*map(FlowControl, FLOW_SIZES)),
+    "far": [Entry(LONG_LINK, 4.0, lambda system: role_of(system) == "tcp")],
     "tls": [
         Entry(cell, 3.0, lambda system: role_of(system) in ("tcp", "peer"))
         for cell in ENCRYPTED_BULK.values()
@@ -130,6 +133,7 @@ def _load(quick: bool) -> Iterator[Entry]:
 def _flow(quick: bool) -> Iterator[Entry]:
     for size in FLOW_SIZES:
         yield Entry(FlowControl(size), 5.0, lambda system: role_of(system) == "tcp")
+    yield from NAMED["far"]
 
 
 def _splice(quick: bool) -> Iterator[Entry]:

@@ -26,6 +26,7 @@ from benchmarks.suites import (
     KILLED,
     LARGE_LOG,
     LIGHT_LOAD,
+    LONG_LINK,
     MANY_READERS,
     MARKET,
     ONE_READER,
@@ -93,6 +94,8 @@ def target_rows(targets: Results, load: Results, flow: Results) -> Iterator[list
     yield _row(f"{HEAVY_LOAD.name.capitalize()}, p99", "tcp", "≤", 0.7, "ZeroMQ", loaded)
     many, one = (targets.best("tcp", Growth(topics=count), _RATE) for count in (100_000, 1))
     yield _row("100,000 topics in turn", "tcp", "≥", 0.5, "one topic", divide(many, one))
+    share = flow.best("tcp", LONG_LINK, "share_of_without")
+    yield _row(LONG_LINK.name, "tcp", "≥", 0.8, "that with no delay", share)
     for control in map(FlowControl, FLOW_SIZES):
         row = [f"F{control.name[1:]}", "TCP", f"costs < {_FLOW_COST_PERCENT}%"]
         cost = flow.best("tcp", control, "cost_percent")

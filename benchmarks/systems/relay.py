@@ -5,15 +5,12 @@ import ctypes
 import functools
 import mmap
 import os
-import shlex
 import socket
-import subprocess
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from ctypes import c_int, c_int64, c_size_t, c_void_p
-from pathlib import Path
 
-from rbmq._bench.processes import Report, RunFailed, collect, worker
+from benchmarks.systems.native import library_of, load
+from rbmq._bench.processes import Report, collect, worker
 from rbmq._bench.system import Server, System
 
 _OUT, _BACK = 0, 1
@@ -36,7 +33,7 @@ class Relay(System):
 
     @contextlib.contextmanager
     def serve(self, size: int) -> Iterator[Server]:
-        library = os.path.join(_compile().name, "relay.so")
+        library = library_of("relay")
         with worker("relay", functools.partial(_relay, library), self.environment) as relay:
             (port,) = collect([relay])
             yield Server(f"{port} {library}", relay.pid)
@@ -76,36 +73,8 @@ class Relay(System):
         c.relay_copy(source, ctypes.byref(c_int(back)), 1)
 
 
-@functools.cache
-def _compile() -> tempfile.TemporaryDirectory[str]:
-    """A folder with relay.so in it, which lasts as long as this process."""
-    folder = tempfile.TemporaryDirectory()
-    compiler = shlex.split(os.environ.get("CC") or "gcc")
-    flags = ["-O2", "-Wall", "-Wextra", "-shared", "-fPIC", "-pthread", "-o", "relay.so"]
-    source = str(Path(__file__).resolve().with_suffix(".c"))
-    try:
-        subprocess.run([*compiler, *flags, source], cwd=folder.name, check=True)
-    except (OSError, subprocess.CalledProcessError) as error:
-        raise RunFailed(f"relay.c did not compile ({error}); run `tools/setup bench`") from None
-    return folder
-
-
-def _check(result: object, *_: object) -> object:
-    if result == -1:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
-
-
-def _load(library: str) -> ctypes.CDLL:
-    c = ctypes.CDLL(library, use_errno=True)
-    for name, (result, arguments) in _SIGNATURES.items():
-        function = getattr(c, name)
-        function.restype, function.argtypes, function.errcheck = result, arguments, _check
-    return c
-
-
 def _relay(library: str, report: Report) -> None:
-    c = _load(library)
+    c = load(library, _SIGNATURES)
     with socket.socket(fileno=c.relay_listen()) as listener:
         report(listener.getsockname()[1])
         c.relay_serve(listener.fileno())
@@ -113,7 +82,7 @@ def _relay(library: str, report: Report) -> None:
 
 def _join(address: str, channel: int, *, publishes: bool) -> tuple[ctypes.CDLL, int]:
     port, library = address.split(" ", 1)
-    c = _load(library)
+    c = load(library, _SIGNATURES)
     return c, c.relay_join(int(port), channel, publishes)
 
 
