@@ -17,7 +17,7 @@ from benchmarks.cells.paced import FixedRate, LoadedTrip
 from benchmarks.cells.queues import Backlog, Drain, Fairness, Live
 from benchmarks.cells.splice import Forwarding
 from benchmarks.cells.video import VideoIntake
-from benchmarks.cells.window import LongLink
+from benchmarks.cells.window import LongLink, SlowReader
 from benchmarks.disk import DEFAULT_DISK
 from benchmarks.roster import queues_for, role_of
 from benchmarks.systems.streams import keepers_for, replicated_for
@@ -42,6 +42,7 @@ LIGHT_LOAD = LoadedTrip(TRIP_BYTES, 1000)
 # The thesis's 100,000 messages a second, which only RBMQ and ZeroMQ can echo one by one.
 HEAVY_LOAD = LoadedTrip(TRIP_BYTES, 50_000)
 LONG_LINK = LongLink(KIB, 20)
+SLOW_READER = SlowReader(KIB, 20_000)
 DURABLE = Durable(100)
 AGAINST_DISK = AgainstDisk(32 * KIB)
 UNLOGGED = Unlogged(32)
@@ -100,6 +101,7 @@ NAMED = {
     "topics": anywhere(Growth(), Growth(topics=100_000)),
     "flow": anywhere(*map(FlowControl, FLOW_SIZES)),
     "far": [Entry(LONG_LINK, 4.0, lambda system: role_of(system) == "tcp")],
+    "slow": [Entry(SLOW_READER, 4.0, lambda system: role_of(system) == "tcp")],
     "tls": [
         Entry(cell, 3.0, lambda system: role_of(system) in ("tcp", "peer"))
         for cell in ENCRYPTED_BULK.values()
@@ -134,6 +136,7 @@ def _flow(quick: bool) -> Iterator[Entry]:
     for size in FLOW_SIZES:
         yield Entry(FlowControl(size), 5.0, lambda system: role_of(system) == "tcp")
     yield from NAMED["far"]
+    yield from NAMED["slow"]
 
 
 def _splice(quick: bool) -> Iterator[Entry]:

@@ -32,6 +32,7 @@ from benchmarks.suites import (
     ONE_READER,
     ROLLING,
     SIZES,
+    SLOW_READER,
     SMALL_LOG,
     STOPPED,
     THROUGH_FOLLOWER,
@@ -96,6 +97,12 @@ def target_rows(targets: Results, load: Results, flow: Results) -> Iterator[list
     yield _row("100,000 topics in turn", "tcp", "≥", 0.5, "one topic", divide(many, one))
     share = flow.best("tcp", LONG_LINK, "share_of_without")
     yield _row(LONG_LINK.name, "tcp", "≥", 0.8, "that with no delay", share)
+    for what, figure, test, bound in (
+        ("delay", "share_of_delay", "≤", 0.2),
+        ("rate", "share_of_without", "≥", 0.9),
+    ):
+        label, share = f"Adaptive, a slow reader: {what}", flow.best("tcp", SLOW_READER, figure)
+        yield _row(label, "tcp", test, bound, "a fixed window", share)
     for control in map(FlowControl, FLOW_SIZES):
         row = [f"F{control.name[1:]}", "TCP", f"costs < {_FLOW_COST_PERCENT}%"]
         cost = flow.best("tcp", control, "cost_percent")

@@ -1,17 +1,24 @@
 """How well the window of flow control fits the path."""
 
 import contextlib
-from collections.abc import Iterator
+import random
+import struct
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import repeat
 from statistics import fmean
 
-from benchmarks.cells.ours import OurCell
-from benchmarks.cells.steady import SteadyFlood
+import rbmq
+from benchmarks.cells.ours import OurCell, with_settings
+from benchmarks.cells.steady import SteadyFlood, Tally
 from benchmarks.systems.delay import long_link
 from rbmq._bench.cells import Figures, size_name
 from rbmq._bench.rbmq_system import Rbmq
 from rbmq._bench.system import Server
 from rocketnet._core import parse_address
+
+_STAMP = struct.Struct("d")
 
 
 @dataclass
@@ -55,4 +62,65 @@ class LongLink(OurCell):
             "messages_per_second_warming": fmean(warming.rate for warming, _ in turns[::3]),
             "messages_per_second_without": without,
             "share_of_without": with_it / without,
+        }
+
+
+@dataclass(frozen=True)
+class _SlowFlood(SteadyFlood):
+    """A payload starts with the time of its publish call, and takes `work` seconds to handle."""
+
+    work: float
+
+    def sender(self, publisher: rbmq.Publisher, address: str) -> Callable[[int], None]:
+        payload = bytearray(random.randbytes(self.size))
+
+        def send(count: int) -> None:
+            for _ in repeat(None, count):
+                _STAMP.pack_into(payload, 0, time.monotonic())
+                publisher.publish("data", payload)
+
+        return send
+
+    def taker(self, subscriber: rbmq.Subscriber, address: str) -> Callable[[], Tally]:
+        def take() -> Tally:
+            count, delays = 0, 0.0
+            for message in subscriber:
+                received = time.monotonic()
+                if len(message.data) != self.size:
+                    break
+                count += 1
+                delays += received - _STAMP.unpack_from(message.data)[0]
+                while time.monotonic() < received + self.work:
+                    pass
+            return Tally(count, delays)
+
+        return take
+
+
+@dataclass(frozen=True)
+class SlowReader(OurCell):
+    """A flood to a subscriber that can handle `rate` a second: an adaptive window, then a fixed."""
+
+    size: int
+    rate: int
+
+    @property
+    def name(self) -> str:
+        return f"adaptive, {size_name(self.size)} to a reader of {self.rate:,}/s"
+
+    def _measure(self, system: Rbmq, seconds: float) -> Figures:
+        # The reader keeps time by the clock, so a drift of the machine needs no further turns.
+        (_, adaptive), (_, fixed) = (
+            _SlowFlood(with_settings(system, flow_control=mode), self.size, 1 / self.rate).run(
+                seconds / 2
+            )
+            for mode in ("adaptive", True)
+        )
+        return {
+            "messages_per_second": adaptive.rate,
+            "messages_per_second_without": fixed.rate,
+            "share_of_without": adaptive.rate / fixed.rate,
+            "delay_ms": 1000 * adaptive.delay,
+            "delay_ms_without": 1000 * fixed.delay,
+            "share_of_delay": adaptive.delay / fixed.delay,
         }

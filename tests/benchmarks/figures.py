@@ -14,6 +14,7 @@ SECONDS_IN = {"_us": 1e-6, "_ms": 1e-3, "_ms_without": 1e-3, "_us_per_chunk": 1e
 RANKED = ("round_trip_p", "latency_p")
 SHARES = {
     "share_of_without": ("messages_per_second", "messages_per_second_without"),
+    "share_of_delay": ("delay_ms", "delay_ms_without"),
     "share_of_plain": ("megabytes_per_second", "plain_megabytes_per_second"),
 }
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from benchmarks.cells.steady import SteadyFlood
-from benchmarks.cells.window import LongLink
+from benchmarks.cells.window import LongLink, SlowReader
 from benchmarks.roster import systems_named
 from benchmarks.systems.delay import long_link
 from rbmq._bench.processes import RunFailed
@@ -65,6 +65,13 @@ def test_a_long_link_gives_its_rate_while_warming_up_and_after():
     assert run.figures.keys() == {*rates, "share_of_without"}
     # The one burst of the warm-up crosses two hops, each with half the round trip.
     assert run.figures["messages_per_second_warming"] <= 1000 / 0.02
+
+
+def test_a_slow_reader_keeps_to_its_rate_and_its_messages_wait():
+    (run,) = checked_runs([TCP], [SlowReader(1024, 20_000)], 0)
+    for end in ("", "_without"):
+        assert run.figures[f"messages_per_second{end}"] <= 20_000
+    assert {"share_of_without", "share_of_delay"} <= run.figures.keys()
 
 
 def test_a_steady_flood_that_loses_a_message_gives_no_figure():
