@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.cells.claim import Claim
 from benchmarks.cells.cluster import Crossing, FollowerReaders, Replicated
 from benchmarks.cells.failover import Failover, RollingRestart
 from benchmarks.cells.flow import FlowControl
@@ -43,6 +44,7 @@ LIGHT_LOAD = LoadedTrip(TRIP_BYTES, 1000)
 HEAVY_LOAD = LoadedTrip(TRIP_BYTES, 50_000)
 LONG_LINK = LongLink(KIB, 20)
 SLOW_READER = SlowReader(KIB, 20_000)
+CLAIMS = (Claim(floods=False), Claim(floods=True))
 DURABLE = Durable(100)
 AGAINST_DISK = AgainstDisk(32 * KIB)
 UNLOGGED = Unlogged(32)
@@ -102,6 +104,7 @@ NAMED = {
     "flow": anywhere(*map(FlowControl, FLOW_SIZES)),
     "far": [Entry(LONG_LINK, 4.0, lambda system: role_of(system) == "tcp")],
     "slow": [Entry(SLOW_READER, 4.0, lambda system: role_of(system) == "tcp")],
+    "claim": [Entry(cell, 1.6, lambda system: role_of(system) == "shm") for cell in CLAIMS],
     "tls": [
         Entry(cell, 3.0, lambda system: role_of(system) in ("tcp", "peer"))
         for cell in ENCRYPTED_BULK.values()
@@ -113,7 +116,7 @@ NAMED = {
 def _targets(quick: bool) -> Iterator[Entry]:
     floods = [(32, 1), (32, 4), (KIB, 1), (32 * KIB, 1), (512 * KIB, 1)]
     yield from anywhere(*(Throughput(*flood) for flood in floods))
-    for name in ("rtt", "request", "topics"):
+    for name in ("rtt", "request", "topics", "claim"):
         yield from NAMED[name]
 
 

@@ -11,6 +11,7 @@ from benchmarks.results import ANY_PEER, Results, divide
 from benchmarks.suites import (
     AGAINST_DISK,
     BACKLOG,
+    CLAIMS,
     CROSSING,
     CROWD,
     DURABLE,
@@ -93,6 +94,12 @@ def target_rows(targets: Results, load: Results, flow: Results) -> Iterator[list
     yield _row("Round trip, p99", "tcp", "<", 1, "the peer's p50", tail)
     loaded = load.ratio("tcp", "zeromq", HEAVY_LOAD, _P99)
     yield _row(f"{HEAVY_LOAD.name.capitalize()}, p99", "tcp", "≤", 0.7, "ZeroMQ", loaded)
+    for claim in CLAIMS:
+        label, times = (
+            f"{claim.name.capitalize()}, 16 MiB",
+            targets.best("shm", claim, "times_small"),
+        )
+        yield _row(label, "shm", "≤", 2, "the time at 4 KiB", times)
     many, one = (targets.best("tcp", Growth(topics=count), _RATE) for count in (100_000, 1))
     yield _row("100,000 topics in turn", "tcp", "≥", 0.5, "one topic", divide(many, one))
     share = flow.best("tcp", LONG_LINK, "share_of_without")

@@ -42,6 +42,8 @@ class SteadyFlood:
     size: int
     # Bursts have as many messages as they would at this size. None stands for `size`.
     burst_as_for: ClassVar[int | None] = None
+    # The first half goes on until it has carried this much, however long that takes.
+    warm_up_bytes: ClassVar[int] = 0
 
     def run(self, seconds: float) -> tuple[Half, Half]:
         environment = self.system.environment
@@ -91,6 +93,9 @@ class SteadyFlood:
                 for burst in bursts_for(self.burst_as_for or self.size, seconds / 2):
                     send(burst)
                     sent[half] += burst
+                if not half and (owed := self.warm_up_bytes // self.size - sent[half]) > 0:
+                    send(owed)
+                    sent[half] += owed
                 publisher.publish("data", END)
         report((start, sent))
 

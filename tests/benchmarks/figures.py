@@ -15,6 +15,7 @@ RANKED = ("round_trip_p", "latency_p")
 SHARES = {
     "share_of_without": ("messages_per_second", "messages_per_second_without"),
     "share_of_delay": ("delay_ms", "delay_ms_without"),
+    "times_small": ("large_microseconds", "small_microseconds"),
     "share_of_plain": ("megabytes_per_second", "plain_megabytes_per_second"),
 }
 
