@@ -70,7 +70,7 @@ cdef extern from "base/process.h" nogil:
 
 cdef extern from "base/region.h" nogil:
     cdef struct rb_region:
-        pass
+        uint64_t size
 
     rb_region *rb_region_alias(const rb_region *)
     bint rb_region_secede(rb_region *, uint64_t position, uint64_t size)

@@ -5,6 +5,12 @@ from c_net cimport rb_end, rb_endpoint, rb_link, rb_link_options
 
 
 cdef extern from "buffer/ring.h" nogil:
+    cdef struct rb_loan:
+        uint8_t *bytes
+        uint64_t size
+
+    void rb_loan_let_go(rb_loan *)
+
     cdef struct rb_ring:
         rb_region *region
         uint64_t capacity
@@ -14,6 +20,26 @@ cdef extern from "buffer/ring.h" nogil:
     uint64_t rb_ring_head(const rb_ring *)
     uint64_t rb_ring_tail(const rb_ring *)
     bint rb_ring_is_intact(rb_ring *, uint64_t start)
+
+
+cdef extern from "buffer/input.h" nogil:
+    enum:
+        RB_LEAST_LOAN
+        RB_GROWS
+        RB_SHRINKS
+
+    cdef enum rb_input_mode:
+        RB_INPUT_STREAM
+
+    cdef enum rb_loan_use:
+        RB_NO_LOANS
+        RB_READS_LOANS
+
+    cdef struct rb_input_terms:
+        uint64_t size
+        rb_input_mode mode
+        unsigned sizing
+        rb_loan_use loans
 
 
 cdef extern from "buffer/control.h" nogil:
@@ -73,7 +99,7 @@ cdef extern from "buffer/in.h" nogil:
         uint64_t size
 
     rb_in *rb_in_create(rb_conn *)
-    rb_status rb_in_subscribe(rb_in *, uint32_t bid, uint64_t size)
+    rb_status rb_in_subscribe(rb_in *, uint32_t bid, uint64_t size, bint grows)
     rb_status rb_in_await_confirmed(rb_in *, uint32_t bid, uint64_t deadline)
     rb_status rb_in_unsubscribe(rb_in *, uint32_t bid)
     rb_status rb_in_await_released(rb_in *, uint32_t bid, uint64_t deadline)
@@ -92,6 +118,13 @@ cdef extern from "buffer/in.h" nogil:
 cdef extern from "buffer/writer.h" nogil:
     cdef struct rb_writer:
         rb_ring *ring
+        bint lends
+
+    cdef struct rb_slot_request:
+        const uint8_t *key
+        size_t key_size
+        uint64_t size
+        uint64_t label
 
     cdef struct rb_writer_progress:
         uint64_t consumed
@@ -109,6 +142,9 @@ cdef extern from "buffer/writer.h" nogil:
     uint8_t *rb_writer_claim(rb_writer *, uint64_t size)
     bint rb_writer_commit(rb_writer *, uint64_t size)
     void rb_writer_offer(rb_writer *)
+    rb_loan *rb_writer_take_slot(rb_writer *, rb_slot_request)
+    void rb_writer_commit_loan(rb_writer *, rb_loan *, bint keeps)
+    bint rb_writer_follow_window(rb_writer *)
     rb_status rb_writer_await(rb_writer *, uint64_t position, uint64_t deadline)
     rb_status rb_writer_await_room(rb_writer *, uint64_t size, uint64_t deadline)
     bint rb_writer_put_one_off(rb_writer *, uint8_t *bytes, uint64_t size)
@@ -123,6 +159,8 @@ cdef extern from "buffer/reader.h" nogil:
     cdef struct rb_reader:
         void *input
         rb_ring *ring
+        bint borrows
+        bint shrinks
         rb_notice notice
 
     cdef enum rb_alertness:
@@ -140,7 +178,10 @@ cdef extern from "buffer/reader.h" nogil:
         RB_WANT_TO_KEEP
         RB_WANT_BUSY
 
-    rb_status rb_reader_create(rb_conn *, uint32_t bid, uint64_t size, rb_alertness, rb_reader **)
+    rb_status rb_reader_create(rb_conn *, uint32_t bid, rb_input_terms, rb_alertness, rb_reader **)
+    rb_loan *rb_reader_find_loan(rb_reader *, uint64_t position, uint64_t size, bint keeps)
+    void rb_reader_copy(rb_reader *, uint8_t *to, uint64_t start, uint64_t end)
+    void rb_reader_need(rb_reader *, uint64_t size)
     void rb_reader_want(rb_reader *, uint64_t received, uint8_t flags, const void *, uint16_t)
     void rb_reader_finish_sending(rb_reader *)
     uint64_t rb_reader_read_skipped(rb_reader *, rb_status *ending)

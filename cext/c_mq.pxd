@@ -59,6 +59,7 @@ cdef extern from "mq/record.h" nogil:
     uint64_t rb_largest_record(size_t payload)
     bint rb_record_read(const uint8_t *, uint64_t available, rb_record *)
     size_t rb_record_wrapping(const rb_record *)
+    uint8_t *rb_record_write_label(uint8_t *, rb_bytes topic, rb_bytes headers, size_t payload_size)
     void rb_record_write(uint8_t *, rb_bytes topic, rb_bytes headers, rb_bytes payload)
     void rb_record_write_as(uint8_t *, rb_kind, rb_envelope, rb_bytes, rb_bytes, rb_bytes)
     bint rb_bytes_equal(rb_bytes, rb_bytes)
@@ -233,6 +234,7 @@ cdef extern from "mq/group.h" nogil:
         uint64_t vault
         rb_permit *permit
         rb_keeper *stage
+        unsigned sizing
 
     cdef struct rb_resumption:
         uint64_t key

@@ -133,12 +133,12 @@ cdef class Consumer(Handle):
     def _open(self, Link link not None):
         self.handle = rb_in_create(link.conn)
 
-    def _subscribe(self, bid, size, timeout):
+    def _subscribe(self, bid, size, bint grows, timeout):
         cdef uint32_t buffer = as_bid(bid)
         cdef uint64_t capacity = bounded(size, "a buffer's size", 1, RB_MAX_BUFFER_SIZE)
         cdef uint64_t deadline = deadline_after(timeout)
         self.wait(rb_in_await_released, buffer, deadline)
-        check(rb_in_subscribe(self.core(), buffer, capacity))
+        check(rb_in_subscribe(self.core(), buffer, capacity, grows))
         try:
             self.wait(rb_in_await_confirmed, buffer, deadline)
         except BaseException:

@@ -16,6 +16,7 @@ from rocketnet._core import (
     Resource,
     Stage,
     check_callback,
+    has_buffer_size,
     run_callback,
 )
 
@@ -44,9 +45,9 @@ class RIn(Consumer, Resource):
 
     def subscribe(self, bid: int, size: int | None = None, *, timeout: float | None = None) -> None:
         """Receive buffer `bid` into `size` bytes. Returns once the `ROut` has the subscription."""
-        self._subscribe(
-            bid, self._connection._config.buffer_size if size is None else size, timeout
-        )
+        config = self._connection._config
+        grows = size is None and not has_buffer_size(config)
+        self._subscribe(bid, config.buffer_size if size is None else size, grows, timeout)
 
     def set_data_arrived_cb(self, callback: Callable[[int, Segment], object] | None) -> None:
         """Call `callback(bid, segment)` for each arrival, in place of `receive`."""

@@ -5,7 +5,7 @@ This layer defines the keys that connections need. A layer above adds tables of 
 
 import os
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
 import msgspec
 
@@ -70,7 +70,7 @@ class Config(Table, frozen=True, kw_only=True, metaclass=_Validating):
 
     transport: Annotated[str, read.one_of(TRANSPORTS)] = "tcp"
     buffer_size: Annotated[int, read.within(read.parse_size, "4KiB", "1GiB")] = 4 << 20
-    flow_control: Annotated[bool, read.flag] = True
+    flow_control: Annotated[bool | Literal["adaptive"], read.flag_or("adaptive")] = True
     peer_timeout: Annotated[float, read.within(read.duration, "10ms", "7d")] = 10.0
     tcp: _Tcp = _Tcp()
     rdma: _Rdma = _Rdma()
@@ -78,6 +78,7 @@ class Config(Table, frozen=True, kw_only=True, metaclass=_Validating):
     tls: TlsSettings | None = None
     # Only those that differ from their defaults, so that equal settings make equal configs.
     _added: tuple[tuple[str, Table], ...] = ()
+    _has_buffer_size: bool = False
 
     if TYPE_CHECKING:
 
@@ -110,6 +111,8 @@ class Config(Table, frozen=True, kw_only=True, metaclass=_Validating):
         import pickle
 
         settings = {key: getattr(self, key) for key in fields_of(Config)} | dict(self._added)
+        if not self._has_buffer_size:
+            del settings["buffer_size"]
         return _unpickle, (_finders, list(settings), pickle.dumps(settings))
 
     def __repr__(self) -> str:
@@ -135,6 +138,11 @@ def resolve_config(config: ConfigLike) -> Config:
         raise ConfigError(f"{error} ({_ENVIRONMENT_VARIABLE} names this file)") from None
 
 
+def has_buffer_size(config: Config) -> bool:
+    """Whether it was set, even if to the default's value."""
+    return config._has_buffer_size
+
+
 def _known_keys(*wanted: str) -> dict[str, Any]:
     if any(key not in fields_of(Config) and key not in _added_tables for key in wanted):
         for finder in _finders:
@@ -157,6 +165,8 @@ def _read_config(settings: Mapping[str, object], base: Config | None = None) -> 
         values = read_table(_known_keys(*settings), settings, "", base)
     except UnknownKey as error:
         raise ConfigError(f"{error}; {_correct(error)}") from None
+    if "buffer_size" in values:
+        values["_has_buffer_size"] = True
     added = dict(base._added if base else ())
     added |= {name: values.pop(name) for name in settings if name in _added_tables}
     changed = ((name, table) for name, table in sorted(added.items()) if table != type(table)())

@@ -76,6 +76,19 @@ def flag(value: object) -> bool:
     return value
 
 
+def flag_or(word: str) -> Reader:
+    def read(value: object) -> object:
+        if isinstance(value, str) and value.strip().lower() == word:
+            return word
+        if not isinstance(value, bool):
+            raise ValueError(
+                f'expected true or false, without quotes, or "{word}", not {quote(value)}'
+            )
+        return value
+
+    return read
+
+
 def address(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError(f'expected an address such as "{DEFAULT_ADDRESS}", not {quote(value)}')

@@ -2,11 +2,13 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 static uint64_t whole_pages(uint64_t size)
@@ -65,30 +67,46 @@ static struct rb_region *give_up(struct rb_region *region)
     return NULL;
 }
 
-static struct rb_region *map_twice(int fd, uint64_t size)
+static struct rb_region *map_twice(int fd, uint64_t size, int access)
 {
     struct rb_region *region = reserve(size);
-    for (uint64_t half = 0; region && half < 2; half++)
-        if (mmap(region->base + half * size, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
-                 fd, 0) == MAP_FAILED)
+    if (!region)
+        return NULL;
+    for (uint64_t half = 0; half < 2; half++)
+        if (mmap(region->base + half * size, size, access, MAP_SHARED | MAP_FIXED, fd, 0) ==
+            MAP_FAILED)
             return give_up(region);
+    region->is_read_only = !(access & PROT_WRITE);
     return region;
 }
 
-struct rb_region *rb_region_create(uint64_t least_size, int *fd)
+/* The seals come after the mapping, which they leave as it is. */
+static struct rb_region *create(uint64_t least_size, int seals, int *fd)
 {
     uint64_t size = whole_pages(least_size);
     int memory = memfd_create("rocketbufs", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (memory < 0)
         return refuse(size);
-    bool sized = ftruncate(memory, (off_t)size) == 0 &&
-                 fcntl(memory, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0;
-    struct rb_region *region = sized ? map_twice(memory, size) : refuse(size);
+    struct rb_region *region = ftruncate(memory, (off_t)size) == 0
+                                   ? map_twice(memory, size, PROT_READ | PROT_WRITE)
+                                   : refuse(size);
+    if (region && fcntl(memory, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL | seals) < 0)
+        region = give_up(region);
     if (region && fd)
         *fd = memory;
     else
         close(memory);
     return region;
+}
+
+struct rb_region *rb_region_create(uint64_t least_size, int *fd)
+{
+    return create(least_size, 0, fd);
+}
+
+struct rb_region *rb_region_create_to_show(uint64_t least_size, int *fd)
+{
+    return create(least_size, F_SEAL_FUTURE_WRITE, fd);
 }
 
 struct rb_region *rb_region_create_to_lend(uint64_t least_size)
@@ -100,16 +118,38 @@ struct rb_region *rb_region_create_to_lend(uint64_t least_size)
     return region;
 }
 
+/* Memory that could shrink, or that needs huge pages, would let its owner crash this process with
+ * SIGBUS. */
+static bool is_sealed(int fd, uint64_t size, int seals)
+{
+    struct stat file;
+    struct statfs system;
+    int has = fcntl(fd, F_GET_SEALS);
+    seals |= F_SEAL_SHRINK;
+    return has >= 0 && (has & seals) == seals && fstat(fd, &file) == 0 &&
+           (uint64_t)file.st_size == size && fstatfs(fd, &system) == 0 &&
+           system.f_type == TMPFS_MAGIC;
+}
+
 struct rb_region *rb_region_map(int fd, uint64_t least_size)
 {
-    /* Memory that could shrink would let its owner crash this process with SIGBUS. */
-    struct stat file;
-    int seals = fcntl(fd, F_GET_SEALS);
-    if (seals >= 0 && seals & F_SEAL_SHRINK && fstat(fd, &file) == 0 &&
-        (uint64_t)file.st_size == whole_pages(least_size))
-        return map_twice(fd, whole_pages(least_size));
+    if (is_sealed(fd, whole_pages(least_size), 0))
+        return map_twice(fd, whole_pages(least_size), PROT_READ | PROT_WRITE);
     rb_fail(RB_LOST, "a shared ring is not sealed memory of the size that it is said to have");
     return NULL;
+}
+
+struct rb_region *rb_region_map_shown(int fd, uint64_t least_size)
+{
+    if (is_sealed(fd, whole_pages(least_size), F_SEAL_FUTURE_WRITE))
+        return map_twice(fd, whole_pages(least_size), PROT_READ);
+    rb_fail(RB_LOST, "a pool is not sealed memory of the size that it is said to have");
+    return NULL;
+}
+
+void rb_region_empty(struct rb_region *region)
+{
+    madvise(region->base, region->size, MADV_REMOVE);
 }
 
 struct rb_region *rb_region_alias(const struct rb_region *region)
@@ -158,5 +198,6 @@ void rb_region_unref(struct rb_region *region)
     regions--;
     if (region->loan_fd >= 0)
         close(region->loan_fd);
+    rb_region_unref(region->elder);
     free(region);
 }

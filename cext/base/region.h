@@ -13,6 +13,8 @@ struct rb_region {
     uint8_t *base;
     uint64_t size; /* of one mapping; whole pages */
     int loan_fd;   /* -1, unless it was made to be lent */
+    bool is_read_only;
+    struct rb_region *elder; /* one that it took over from, with a reference; or NULL */
     _Atomic size_t references;
     _Atomic bool retired; /* its ring is gone, so whoever caches it may let go */
 };
@@ -23,8 +25,14 @@ struct rb_region *rb_region_create(uint64_t least_size, int *fd);
 /* One whose pages a transport may lend to the kernel in place of copying them. Its owner must leave
  * the bytes that it has sent as they are until the peer has said that it has them. */
 struct rb_region *rb_region_create_to_lend(uint64_t least_size);
+/* One that no process can write through `*fd`. */
+struct rb_region *rb_region_create_to_show(uint64_t least_size, int *fd);
 /* Maps what rb_region_create made in another process, having checked that it is that. */
 struct rb_region *rb_region_map(int fd, uint64_t least_size);
+/* The same for rb_region_create_to_show. */
+struct rb_region *rb_region_map_shown(int fd, uint64_t least_size);
+/* Frees its pages. It reads as zeros from now on. */
+void rb_region_empty(struct rb_region *region);
 /* The same memory at another address, to read. */
 struct rb_region *rb_region_alias(const struct rb_region *region);
 /* Gives an alias memory of its own, in one step, with a copy of `size` bytes from `position`. */

@@ -23,6 +23,8 @@ static enum rb_status on_frame(struct rb_link *link, const struct rb_frame *fram
                                const uint8_t *body)
 {
     struct rb_conn *conn = rb_conn_of(link);
+    if (frame->type >= RB_FRAME_WINDOW && link->version < 2)
+        return rb_fail(RB_LOST, "unknown frame type %u", frame->type);
     switch (frame->type) {
     case RB_FRAME_SUBSCRIBE:
     case RB_FRAME_UNSUBSCRIBE:
@@ -30,6 +32,9 @@ static enum rb_status on_frame(struct rb_link *link, const struct rb_frame *fram
     case RB_FRAME_FAULT:
     case RB_FRAME_TAKEN:
     case RB_FRAME_WANT:
+    case RB_FRAME_WINDOW:
+    case RB_FRAME_RETURN:
+    case RB_FRAME_RECALL:
         return rb_subscriptions_on_frame(conn, frame, body);
     case RB_FRAME_SUBSCRIBED:
     case RB_FRAME_END:
@@ -37,7 +42,11 @@ static enum rb_status on_frame(struct rb_link *link, const struct rb_frame *fram
     case RB_FRAME_LOSSY:
     case RB_FRAME_SKIPPED:
     case RB_FRAME_POLL:
-        return rb_inputs_on_frame(conn, frame);
+    case RB_FRAME_ECHO:
+    case RB_FRAME_POOL:
+    case RB_FRAME_FORGET:
+    case RB_FRAME_LOAN:
+        return rb_inputs_on_frame(conn, frame, body);
     case RB_FRAME_MESSAGE:
     case RB_FRAME_HANDLED:
     case RB_FRAME_DETACH:

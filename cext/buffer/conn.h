@@ -36,6 +36,7 @@ struct rb_conn {
     struct rb_map inputs; /* this side's subscriptions, by bid */
     struct rb_input *landing;
     struct rb_ring *landing_ring;
+    size_t pools_shown, pools_borrowed;
 };
 
 static inline struct rb_conn *rb_conn_of(struct rb_link *link)

@@ -1,5 +1,6 @@
 /* The credit that a receiver has granted on one buffer. Both sides keep one.
- * Invariant: consumed <= sent <= consumed + capacity. Guarded by the core lock. */
+ * Invariant: consumed <= sent. Only a loan, or a capacity that shrinks, leaves `sent` past
+ * consumed + capacity. Guarded by the core lock. */
 #ifndef RB_CREDIT_H
 #define RB_CREDIT_H
 
@@ -14,7 +15,8 @@ struct rb_credit {
 
 static inline uint64_t rb_credit_room(const struct rb_credit *credit)
 {
-    return credit->capacity - (credit->sent - credit->consumed);
+    uint64_t used = credit->sent - credit->consumed;
+    return used < credit->capacity ? credit->capacity - used : 0;
 }
 
 /* Fails, and changes nothing, if there is no credit for `size` bytes. */

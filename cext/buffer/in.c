@@ -177,7 +177,7 @@ static enum rb_status find(struct rb_in *in, uint32_t bid, struct buffer **buffe
     return rb_fail(RB_MISUSE, "buffer %" PRIu32 " is not subscribed, or has ended", bid);
 }
 
-enum rb_status rb_in_subscribe(struct rb_in *in, uint32_t bid, uint64_t size)
+enum rb_status rb_in_subscribe(struct rb_in *in, uint32_t bid, uint64_t size, bool grows)
 {
     rb_lock();
     struct buffer *old = rb_map_get(&in->buffers, bid);
@@ -188,8 +188,8 @@ enum rb_status rb_in_subscribe(struct rb_in *in, uint32_t bid, uint64_t size)
         return rb_leave(status);
     struct buffer *buffer = rb_alloc(sizeof *buffer);
     *buffer = (struct buffer){.in = in, .bid = bid, .size = size};
-    status =
-        rb_input_open(in->conn, bid, size, RB_INPUT_SEGMENTS, &input_ops, buffer, &buffer->input);
+    struct rb_input_terms terms = {size, RB_INPUT_SEGMENTS, .sizing = grows ? RB_GROWS : 0};
+    status = rb_input_open(in->conn, bid, terms, &input_ops, buffer, &buffer->input);
     if (status) {
         free(buffer);
         return rb_leave(status);

@@ -24,7 +24,7 @@ struct rb_arrival {
 
 /* All of these are entries. */
 struct rb_in *rb_in_create(struct rb_conn *conn);
-enum rb_status rb_in_subscribe(struct rb_in *in, uint32_t bid, uint64_t size);
+enum rb_status rb_in_subscribe(struct rb_in *in, uint32_t bid, uint64_t size, bool grows);
 enum rb_status rb_in_await_confirmed(struct rb_in *in, uint32_t bid, uint64_t deadline);
 enum rb_status rb_in_unsubscribe(struct rb_in *in, uint32_t bid);
 /* Waits until the sender has let go of `bid`, if it was unsubscribed. */

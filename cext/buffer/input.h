@@ -4,9 +4,11 @@
 #ifndef RB_INPUT_H
 #define RB_INPUT_H
 
+#include "buffer/borrowing.h"
 #include "buffer/conn.h"
 #include "buffer/credit.h"
 #include "buffer/ring.h"
+#include "buffer/window.h"
 
 /* The consumer's. None yields. */
 struct rb_input_ops {
@@ -29,6 +31,14 @@ enum rb_input_mode {
     RB_INPUT_TAKEN_FIRST,
 };
 
+/* It does without what the peer or the transport cannot do. */
+struct rb_input_terms {
+    uint64_t size;
+    enum rb_input_mode mode;
+    unsigned sizing; /* of its window: enum rb_sizing */
+    enum rb_loan_use loans;
+};
+
 struct rb_input {
     struct rb_conn *conn;
     uint32_t bid;
@@ -36,7 +46,12 @@ struct rb_input {
     bool confirmed, lossy;
     struct rb_ring *ring;
     struct rb_share share;
-    struct rb_credit credit; /* as the sender knows it, or soon will */
+    /* As the sender knows it, or soon will. But the capacity is the ring's, since bytes may be on
+     * their way from before the window shrank. */
+    struct rb_credit credit;
+    struct rb_window window;
+    uint64_t opened_at;
+    struct rb_borrowing borrowing;
     uint64_t asked, skipped;
     uint64_t taken, taken_told, polled;
     struct rb_timer acknowledge;
@@ -45,11 +60,13 @@ struct rb_input {
 };
 
 /* `bid` must be free on the connection. */
-enum rb_status rb_input_open(struct rb_conn *conn, uint32_t bid, uint64_t size,
-                             enum rb_input_mode mode, const struct rb_input_ops *ops, void *owner,
-                             struct rb_input **result);
+enum rb_status rb_input_open(struct rb_conn *conn, uint32_t bid, struct rb_input_terms terms,
+                             const struct rb_input_ops *ops, void *owner, struct rb_input **result);
 /* Sends any progress that the sender has not heard of yet. */
 void rb_input_report(struct rb_input *input);
+void rb_input_report_soon(struct rb_input *input);
+/* The consumer cannot go on until the window has room for so many bytes. */
+void rb_input_need(struct rb_input *input, uint64_t bytes);
 /* The consumer has acted on all before `position`, though the sender may have to keep it. */
 void rb_input_take(struct rb_input *input, uint64_t position);
 /* Tells the sender why nothing can be consumed, or with NULL that the fault is over. */
@@ -58,7 +75,8 @@ void rb_input_tell_fault(struct rb_input *input, const char *fault);
 void rb_input_cancel(struct rb_input *input);
 
 /* For the connection. */
-enum rb_status rb_inputs_on_frame(struct rb_conn *conn, const struct rb_frame *frame);
+enum rb_status rb_inputs_on_frame(struct rb_conn *conn, const struct rb_frame *frame,
+                                  const uint8_t *body);
 enum rb_status rb_inputs_land(struct rb_link *link, uint32_t bid, uint64_t size, uint8_t **where);
 void rb_inputs_landed(struct rb_link *link, uint64_t size, bool whole);
 void rb_inputs_close(struct rb_conn *conn);

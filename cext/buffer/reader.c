@@ -35,19 +35,20 @@ static void on_ended(void *owner, enum rb_status status)
 
 static const struct rb_input_ops input_ops = {on_arrived, on_changed, on_ended};
 
-enum rb_status rb_reader_create(struct rb_conn *conn, uint32_t bid, uint64_t size,
+enum rb_status rb_reader_create(struct rb_conn *conn, uint32_t bid, struct rb_input_terms terms,
                                 enum rb_alertness alertness, struct rb_reader **result)
 {
     struct rb_reader *reader = rb_alloc(sizeof *reader);
     rb_lock();
-    enum rb_status status =
-        rb_input_open(conn, bid, size, RB_INPUT_STREAM, &input_ops, reader, &reader->input);
+    enum rb_status status = rb_input_open(conn, bid, terms, &input_ops, reader, &reader->input);
     if (status) {
         free(reader);
         return rb_leave(status);
     }
     reader->conn = conn;
     reader->alertness = alertness;
+    reader->borrows = reader->input->borrowing.use;
+    reader->shrinks = reader->input->window.sizing & RB_SHRINKS;
     reader->ring = rb_ring_ref(reader->input->ring);
     conn->link.references++;
     rb_link_prepare_to_wait(&conn->link);
@@ -81,6 +82,34 @@ uint64_t rb_reader_read_skipped(struct rb_reader *reader, enum rb_status *ending
     *ending = reader->ending;
     rb_unlock();
     return skipped;
+}
+
+struct rb_loan *rb_reader_find_loan(struct rb_reader *reader, uint64_t position, uint64_t size,
+                                    bool keeps)
+{
+    rb_lock();
+    struct rb_loan *loan = rb_ring_pass_loans(reader->ring, position);
+    if (loan && (loan->start != position || loan->size != size))
+        loan = NULL;
+    if (keeps)
+        rb_loan_ref(loan);
+    rb_leave(RB_OK);
+    return loan;
+}
+
+void rb_reader_copy(struct rb_reader *reader, uint8_t *to, uint64_t start, uint64_t end)
+{
+    rb_lock();
+    rb_ring_copy(reader->ring, to, start, end);
+    rb_unlock();
+}
+
+void rb_reader_need(struct rb_reader *reader, uint64_t bytes)
+{
+    rb_lock();
+    if (reader->input)
+        rb_input_need(reader->input, bytes);
+    rb_leave(RB_OK);
 }
 
 void rb_reader_report(struct rb_reader *reader)

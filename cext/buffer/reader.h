@@ -16,6 +16,7 @@ struct rb_reader {
     struct rb_conn *conn;
     struct rb_input *input; /* NULL once it has ended */
     struct rb_ring *ring;   /* NULL once it is closed */
+    bool borrows, shrinks;
     enum rb_status ending;
     char *reason;
     uint64_t skipped;
@@ -24,13 +25,21 @@ struct rb_reader {
     struct rb_notice notice;
 };
 
-enum rb_status rb_reader_create(struct rb_conn *conn, uint32_t bid, uint64_t size,
+enum rb_status rb_reader_create(struct rb_conn *conn, uint32_t bid, struct rb_input_terms terms,
                                 enum rb_alertness alertness, struct rb_reader **result);
 /* Waits until the head is past `position`. */
 enum rb_status rb_reader_await(struct rb_reader *reader, uint64_t position, uint64_t deadline);
 /* How many messages the sender has left out, and in `*ending` why the stream has ended, if it has.
  */
 uint64_t rb_reader_read_skipped(struct rb_reader *reader, enum rb_status *ending);
+/* The loan of `size` bytes at `position`, or NULL. The consumer is done with those before. With
+ * `keeps` it gets a reference; otherwise the loan lasts until it is consumed. */
+struct rb_loan *rb_reader_find_loan(struct rb_reader *reader, uint64_t position, uint64_t size,
+                                    bool keeps);
+/* As rb_ring_copy. */
+void rb_reader_copy(struct rb_reader *reader, uint8_t *to, uint64_t start, uint64_t end);
+/* As rb_input_need. */
+void rb_reader_need(struct rb_reader *reader, uint64_t bytes);
 void rb_reader_report(struct rb_reader *reader);
 /* Sends WANT, unless the stream has ended. */
 void rb_reader_want(struct rb_reader *reader, uint64_t received, uint8_t flags, const void *body,

@@ -1,20 +1,24 @@
 /* A ring of bytes, addressed by 64-bit positions that only grow.
- * Invariant: tail <= released <= head <= tail + capacity, and tail is the lesser of `released` and
- * the start of the oldest hold. One producer moves `head` and one consumer `released`; they need no
- * lock for that. Holds and `tail` change under the core lock. */
+ * Invariant: tail <= released <= head, and tail is the lesser of `released` and the start of the
+ * oldest hold. Only a loan reaches past tail + capacity. One producer moves `head` and one consumer
+ * `released`; they need no lock for that. Holds, loans and `tail` change under the core lock. */
 #ifndef RB_RING_H
 #define RB_RING_H
 
 #include <stdatomic.h>
 
-#include "base/list.h"
-#include "base/region.h"
+#include "base/clock.h"
+#include "buffer/loan.h"
 
 struct rb_ring {
-    struct rb_region *region;
+    /* One who has no lock finds all that lies before a head in any region loaded after that. */
+    struct rb_region *_Atomic region;
     uint64_t capacity;
+    uint64_t growth;   /* how much of that it has not had from the start */
+    uint64_t moved_at; /* the head when it last grew, until the tail has got there; else 0 */
     _Atomic size_t references;
     struct rb_list holds;
+    struct rb_list loans; /* those that are not released, in order, each with a reference */
     /* Called when the tail moves. It does not yield. */
     void (*freed)(void *owner);
     void *owner;
@@ -32,6 +36,7 @@ struct rb_hold {
     struct rb_node node;
     struct rb_ring *ring;
     uint64_t start;
+    struct rb_loan *loan; /* in which the bytes of all its ranges lie, with a reference; or NULL */
     size_t references;
     /* Optional. Called when the last reference goes. It does not yield. */
     void (*ended)(struct rb_hold *hold);
@@ -43,7 +48,8 @@ struct rb_range {
     uint64_t start, size;
 };
 
-/* These four need no lock. A new ring has one reference; NULL is a failure. */
+/* These four need no lock, unless the ring has loans. A new ring has one reference; NULL is a
+ * failure. */
 struct rb_ring *rb_ring_create(uint64_t capacity);
 /* Takes over a reference to the region, unless that is NULL. */
 struct rb_ring *rb_ring_over(struct rb_region *region, uint64_t capacity);
@@ -51,6 +57,18 @@ struct rb_ring *rb_ring_ref(struct rb_ring *ring);
 void rb_ring_unref(struct rb_ring *ring);
 /* Drops `*ring`, unless it is NULL, as its owner: `freed` is not called again. */
 void rb_ring_disown(struct rb_ring **ring);
+
+/* Whether it may grow to `capacity` now. What all rings grow by has a limit. */
+bool rb_ring_may_grow(const struct rb_ring *ring, uint64_t capacity);
+/* For the producer. Moves it into a larger region, whose reference it takes. Pointers into the old
+ * one stay valid, and their bytes stay until the tail passes them. */
+void rb_ring_grow(struct rb_ring *ring, struct rb_region *region);
+/* For the producer. Adds the loan at the head, and takes its reference. */
+void rb_ring_add_loan(struct rb_ring *ring, struct rb_loan *loan);
+/* Lets go of the loans that end by `position`. Returns the next one, or NULL. */
+struct rb_loan *rb_ring_pass_loans(struct rb_ring *ring, uint64_t position);
+/* Copies the bytes from `start` to `end`, wherever they lie. None of them is released. */
+void rb_ring_copy(const struct rb_ring *ring, uint8_t *to, uint64_t start, uint64_t end);
 
 /* The consumer is done with all before `position`. */
 void rb_ring_release(struct rb_ring *ring, uint64_t position);
@@ -72,9 +90,16 @@ static inline uint8_t *rb_ring_at(const struct rb_ring *ring, uint64_t position)
     return rb_region_at(ring->region, position);
 }
 
+/* In `loan`, unless that is NULL. */
+static inline uint8_t *rb_bytes_at(const struct rb_ring *ring, const struct rb_loan *loan,
+                                   uint64_t position)
+{
+    return loan ? loan->bytes + (position - loan->start) : rb_ring_at(ring, position);
+}
+
 static inline uint8_t *rb_range_bytes(struct rb_range range)
 {
-    return rb_ring_at(range.hold->ring, range.start);
+    return rb_bytes_at(range.hold->ring, range.hold->loan, range.start);
 }
 
 /* Acquire: the bytes before the head were written before it moved. */
@@ -96,7 +121,7 @@ static inline uint64_t rb_ring_released(const struct rb_ring *ring)
 
 static inline uint64_t rb_ring_room(const struct rb_ring *ring)
 {
-    return ring->capacity - (rb_ring_head(ring) - rb_ring_tail(ring));
+    return ring->capacity - rb_min(ring->capacity, rb_ring_head(ring) - rb_ring_tail(ring));
 }
 
 /* Release: a reader must see the bytes before it sees the new head. */

@@ -1,12 +1,13 @@
 /* The sending side of a subscription: a queue of ranges in rings, drained as far as the receiver's
  * credit reaches. The connection owns it, from the peer's SUBSCRIBE to its UNSUBSCRIBE; a producer
- * adopts it to fill the queue. */
+ * adopts it to fill the queue. subscription.c is its life and its frames, and queue.c its ranges.
+ */
 #ifndef RB_SUBSCRIPTION_H
 #define RB_SUBSCRIPTION_H
 
 #include "buffer/conn.h"
 #include "buffer/credit.h"
-#include "buffer/ring.h"
+#include "buffer/lending.h"
 
 /* The last WANT. */
 struct rb_want {
@@ -34,7 +35,9 @@ struct rb_subscription {
     bool stream;
     uint64_t size; /* as the receiver asked; the largest segment that it takes */
     struct rb_credit credit;
+    uint64_t round_trip; /* if the receiver has found it long; otherwise 0 */
     struct rb_remote remote;
+    struct rb_lending lending;
     uint64_t asked;
     struct rb_timer ask_timer;
     uint64_t taken;           /* never less than what is consumed */
@@ -88,6 +91,18 @@ static inline uint64_t rb_subscription_backlog(const struct rb_subscription *sub
 {
     return subscription->queued - subscription->dequeued;
 }
+
+/* Between the subscription's own files. */
+void rb_subscription_init_queue(struct rb_subscription *subscription);
+/* Queues a frame, unless END has gone. */
+void rb_subscription_put(struct rb_subscription *subscription, enum rb_frame_type type,
+                         uint64_t value);
+void rb_subscription_note_progress(struct rb_subscription *subscription);
+void rb_subscription_empty(struct rb_subscription *subscription);
+/* Lets go of every ring in a batch that is blocked. */
+void rb_subscriptions_copy_batch(struct rb_conn *conn);
+/* The first `size` bytes of a range, with a reference to its hold. */
+struct rb_piece rb_piece_of(struct rb_range range, uint64_t size);
 
 /* For the connection. */
 enum rb_status rb_subscriptions_on_frame(struct rb_conn *conn, const struct rb_frame *frame,

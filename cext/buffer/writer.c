@@ -3,20 +3,30 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
+#include "buffer/window.h"
+
+static void seal_up_to(struct rb_writer *writer, uint64_t end, struct rb_loan *loan)
+{
+    uint64_t start = writer->sealed;
+    if (end == start)
+        return;
+    struct rb_range range = {rb_hold_create(writer->ring, start), start, end - start};
+    range.hold->loan = rb_loan_ref(loan);
+    rb_subscription_push(writer->subscription, range);
+    rb_hold_unref(range.hold);
+    writer->sealed = end;
+    if (!writer->retains)
+        rb_ring_release(writer->ring, end);
+}
 
 static void seal(struct rb_writer *writer)
 {
-    struct rb_ring *ring = writer->ring;
-    uint64_t start = writer->sealed, head = atomic_load(&ring->head);
-    if (head == start)
-        return;
-    struct rb_range range = {rb_hold_create(ring, start), start, head - start};
-    rb_subscription_push(writer->subscription, range);
-    rb_hold_unref(range.hold);
-    writer->sealed = head;
-    if (!writer->retains)
-        rb_ring_release(ring, head);
+    for (struct rb_loan *loan; (loan = writer->unsealed);) {
+        writer->unsealed = rb_loan_at(loan->node.next);
+        seal_up_to(writer, loan->start, NULL);
+        seal_up_to(writer, rb_loan_end(loan), loan);
+    }
+    seal_up_to(writer, atomic_load(&writer->ring->head), NULL);
 }
 
 static void on_refill(void *owner)
@@ -52,11 +62,18 @@ static void feed(struct rb_writer *writer)
     }
 }
 
+static void fit_window(struct rb_writer *writer)
+{
+    writer->window = rb_min(writer->ring->capacity,
+                            writer->retains ? writer->subscription->credit.capacity : UINT64_MAX);
+}
+
 static void on_reported(void *owner)
 {
     struct rb_writer *writer = owner;
     writer->taken = writer->subscription->taken;
     if (writer->retains) {
+        fit_window(writer);
         rb_ring_release(writer->ring, writer->subscription->credit.consumed);
         rb_link_wake(&writer->conn->link);
     }
@@ -70,6 +87,7 @@ static void on_ended(void *owner, struct rb_subscription *subscription)
     struct rb_writer *writer = owner;
     writer->subscription = NULL;
     writer->barred = true;
+    rb_slots_clear(&writer->slots);
     rb_link_wake(&writer->conn->link);
     if (writer->changed)
         writer->changed(writer);
@@ -109,6 +127,9 @@ enum rb_status rb_writer_open(struct rb_writer *writer, struct rb_conn *conn, ui
     writer->conn = conn;
     writer->subscription = subscription;
     writer->retains = retains;
+    writer->lends = subscription->lending.is_welcome;
+    writer->slots.sweep.worker = conn->link.watch.worker;
+    fit_window(writer);
     conn->link.references++;
     rb_subscription_adopt(subscription, &subscription_ops, writer);
     return RB_OK;
@@ -153,18 +174,63 @@ enum rb_status rb_writer_create(struct rb_conn *conn, uint32_t bid, uint64_t siz
     return rb_leave(status);
 }
 
+static void offer(struct rb_writer *writer)
+{
+    if (!writer->subscription)
+        return;
+    uint64_t head = rb_ring_head(writer->ring), backlog = head - writer->sealed;
+    uint64_t burst = rb_link_burst(&writer->conn->link);
+    /* A send is now sure to come, so the next offer is due only if much more piles up. */
+    atomic_store(&writer->offer_at, (backlog < burst ? writer->sealed : head) + burst);
+    rb_subscription_mark_ready(writer->subscription);
+    rb_link_offer(&writer->conn->link, backlog);
+}
+
 void rb_writer_offer(struct rb_writer *writer)
 {
     rb_lock();
-    if (writer->subscription) {
-        uint64_t head = rb_ring_head(writer->ring), backlog = head - writer->sealed;
-        uint64_t burst = rb_link_burst(&writer->conn->link);
-        /* A send is now sure to come, so the next offer is due only if much more piles up. */
-        atomic_store(&writer->offer_at, (backlog < burst ? writer->sealed : head) + burst);
-        rb_subscription_mark_ready(writer->subscription);
-        rb_link_offer(&writer->conn->link, backlog);
-    }
+    offer(writer);
     rb_leave(RB_OK);
+}
+
+struct rb_loan *rb_writer_take_slot(struct rb_writer *writer, struct rb_slot_request request)
+{
+    rb_lock();
+    /* A device would lock the whole of each pool into memory. */
+    bool has_slots = writer->subscription &&
+                     (writer->lends || writer->conn->link.endpoint.transport->carries_data);
+    struct rb_loan *loan =
+        has_slots ? rb_slots_take(&writer->slots, request, writer->ring->capacity) : NULL;
+    rb_unlock();
+    return loan;
+}
+
+void rb_writer_commit_loan(struct rb_writer *writer, struct rb_loan *loan, bool keeps)
+{
+    rb_lock();
+    rb_ring_add_loan(writer->ring, keeps ? rb_loan_ref(loan) : loan);
+    if (!writer->unsealed)
+        writer->unsealed = loan;
+    if (rb_ring_head(writer->ring) >= writer->offer_at)
+        offer(writer);
+    rb_leave(RB_OK);
+}
+
+bool rb_writer_follow_window(struct rb_writer *writer)
+{
+    rb_lock();
+    const struct rb_subscription *subscription = writer->subscription;
+    uint64_t size = subscription ? rb_min(subscription->credit.capacity, RB_MOST_GROWN_WINDOW) : 0;
+    struct rb_region *region =
+        subscription && size > subscription->size && rb_ring_may_grow(writer->ring, size)
+            ? region_to_retain(subscription, size)
+            : NULL;
+    if (region) {
+        rb_ring_grow(writer->ring, region);
+        fit_window(writer);
+    }
+    rb_unlock();
+    return region;
 }
 
 static enum rb_status check(const struct rb_writer *writer)
@@ -245,13 +311,14 @@ enum rb_status rb_writer_await_room(struct rb_writer *writer, uint64_t size, uin
         struct rb_ring *ring = writer->ring;
         bool large = size > ring->capacity;
         bool has_room =
-            large ? !writer->one_off.bytes : !writer->barred && rb_ring_room(ring) >= size;
+            large ? !writer->one_off.bytes : !writer->barred && rb_writer_has_room(writer, size);
         if (has_room || (status = waited))
             break;
         if (large)
             rb_subscription_ask(writer->subscription, one_off_end(writer));
         else if (!writer->barred)
-            rb_subscription_ask(writer->subscription, rb_ring_head(ring) + size - ring->capacity);
+            rb_subscription_ask(writer->subscription,
+                                rb_ring_head(ring) + rb_min(size, writer->window) - writer->window);
         waited = await_credit(writer, deadline);
     }
     return rb_leave(status);
@@ -268,8 +335,7 @@ void rb_writer_stop(struct rb_writer *writer)
 static void copy_from_ring(const struct rb_writer *writer, struct rb_leftover *left, uint64_t from,
                            uint64_t to)
 {
-    if (from < to)
-        memcpy(left->bytes + (from - left->start), rb_ring_at(writer->ring, from), to - from);
+    rb_ring_copy(writer->ring, left->bytes + (from - left->start), from, to);
 }
 
 struct rb_leftover rb_writer_close(struct rb_writer *writer)
@@ -279,6 +345,8 @@ struct rb_leftover rb_writer_close(struct rb_writer *writer)
     struct rb_leftover left = {.start = now.consumed, .consumed = now.consumed};
     if (now.has_one_off)
         left.start = rb_min(left.start, writer->one_off.start);
+    if (writer->ring->loans.first)
+        left.start = rb_min(left.start, rb_loan_at(writer->ring->loans.first)->start);
     left.size = now.end - left.start;
     left.bytes = rb_realloc(NULL, left.size + 1);
     if (now.has_one_off) {

@@ -6,13 +6,18 @@
 #ifndef RB_WRITER_H
 #define RB_WRITER_H
 
+#include "buffer/slots.h"
 #include "buffer/subscription.h"
 
 struct rb_writer {
     struct rb_conn *conn;
     struct rb_subscription *subscription; /* NULL once it has ended */
     struct rb_ring *ring;
+    _Atomic uint64_t window; /* how much of the ring the producer may fill */
     uint64_t sealed;
+    struct rb_loan *unsealed; /* the first of the ring's loans that is past that */
+    struct rb_slots slots;
+    bool lends;          /* the receiver reads a loan where it lies */
     bool retains;        /* bytes stay until the receiver has consumed them, not only until sent */
     bool polls;          /* the receiver takes bytes in before it consumes them, and can tell */
     uint64_t taken;      /* as far as it has told */
@@ -45,12 +50,22 @@ static inline uint64_t rb_writer_end(const struct rb_writer *writer)
     return writer->subscription->queued + rb_ring_head(writer->ring) - writer->sealed;
 }
 
+/* Needs no lock. Bytes that are too many for the window can go alone. */
+static inline bool rb_writer_has_room(const struct rb_writer *writer, uint64_t size)
+{
+    const struct rb_ring *ring = writer->ring;
+    uint64_t used = rb_ring_head(ring) - rb_ring_tail(ring);
+    return (used + size <= atomic_load_explicit(&writer->window, memory_order_relaxed) ||
+            (!used && size <= ring->capacity));
+}
+
 /* Needs no lock. Where to write `size` bytes, or NULL if there is no room or no subscription. */
 static inline uint8_t *rb_writer_claim(struct rb_writer *writer, uint64_t size)
 {
     struct rb_ring *ring = writer->ring;
     /* Acquire: whoever fed a one-off moved the head before lifting the bar. */
-    if (atomic_load_explicit(&writer->barred, memory_order_acquire) || size > rb_ring_room(ring))
+    if (atomic_load_explicit(&writer->barred, memory_order_acquire) ||
+        !rb_writer_has_room(writer, size))
         return NULL;
     return rb_ring_at(ring, rb_ring_head(ring));
 }
@@ -69,6 +84,14 @@ static inline bool rb_writer_commit(struct rb_writer *writer, uint64_t size)
 enum rb_status rb_writer_create(struct rb_conn *conn, uint32_t bid, uint64_t size, bool polls,
                                 struct rb_writer **result);
 void rb_writer_offer(struct rb_writer *writer);
+/* A loan for the producer to fill, at its leisure; or NULL. */
+struct rb_loan *rb_writer_take_slot(struct rb_writer *writer, struct rb_slot_request request);
+/* In place of a commit, after a claim of any size. The loan may be another writer's. It takes
+ * the caller's reference, unless that `keeps` it. */
+void rb_writer_commit_loan(struct rb_writer *writer, struct rb_loan *loan, bool keeps);
+/* Grows the ring if the receiver's window has outgrown it, and returns whether it did. The
+ * producer calls it. */
+bool rb_writer_follow_window(struct rb_writer *writer);
 /* Waits until the receiver has taken in all before `position`. */
 enum rb_status rb_writer_await(struct rb_writer *writer, uint64_t position, uint64_t deadline);
 /* Asks the receiver to report as soon as it has consumed all that there is. */
@@ -88,7 +111,8 @@ struct rb_writer_progress {
 
 struct rb_writer_progress rb_writer_read_progress(struct rb_writer *writer);
 
-/* All that is not consumed, and all of a one-off that is consumed in part. The caller frees it. */
+/* All that is not consumed, and all of a one-off or a loan that is consumed in part. The caller
+ * frees it. */
 struct rb_leftover {
     uint8_t *bytes;
     uint64_t start, size, consumed;

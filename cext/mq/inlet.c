@@ -66,14 +66,16 @@ static void press(struct rb_inlet *inlet)
 {
     struct rb_ring *ring = inlet->ring;
     uint64_t head = rb_ring_head(ring), asked = inlet->input ? inlet->input->asked : 0;
+    uint64_t window = inlet->input ? inlet->input->window.size : ring->capacity;
+    uint64_t step = inlet->input ? rb_window_step(&inlet->input->window) : window / 4;
     if (awaits_peer(inlet))
         asked = rb_max(asked, inlet->input->polled);
     bool is_over = inlet->retired || inlet->limit != UINT64_MAX;
-    ring->wanted = is_over ? UINT64_MAX : rb_max(asked, head - rb_min(head, ring->capacity / 2));
+    ring->wanted = is_over ? UINT64_MAX : rb_max(asked, head - rb_min(head, window / 2));
     bool is_pressed = ring->holds.first && rb_ring_tail(ring) < ring->wanted;
     /* A poll for each pass would double the frames of a subscriber that keeps up. */
     if (inlet->overdraft || is_over || (is_pressed && asked > rb_ring_tail(ring)) ||
-        head - inlet->polled >= ring->capacity / 4) {
+        head - inlet->polled >= step) {
         inlet->polled = head;
         rb_streams_poll(inlet->router);
     }
@@ -182,24 +184,12 @@ static void retire(struct rb_inlet *inlet)
 
 /* ---- Routing ---- */
 
-/* RB_LARGE: there is more to do, unless the inlet has parked. */
-static enum rb_step route_some(struct rb_inlet *inlet)
-{
-    if (inlet->large && inlet->routed == inlet->large_start)
-        return rb_large_route(inlet);
-    rb_large_drop(inlet);
-    uint64_t end = rb_max(rb_inlet_accepted(inlet), inlet->routed);
-    enum rb_step step = rb_router_pass(inlet, inlet->ring, &inlet->routed, end);
-    rb_ring_release(inlet->ring, inlet->routed);
-    return step == RB_LARGE && !inlet->overdraft ? rb_large_start(inlet) : step;
-}
-
 static void route(struct rb_inlet *inlet)
 {
     rb_fifo_clear(&inlet->debts);
     rb_list_remove(&inlet->waiting);
     enum rb_step step;
-    while ((step = route_some(inlet)) == RB_LARGE && !inlet->overdraft)
+    while ((step = rb_inlet_route_stretch(inlet)) == RB_LARGE && !inlet->overdraft)
         continue;
     rb_inlet_tell_taken(inlet);
     press(inlet);
@@ -327,9 +317,11 @@ enum rb_status rb_inlet_create(struct rb_router *router, struct rb_conn *conn, u
         .limit = UINT64_MAX,
         .task.run = on_task,
     };
-    enum rb_input_mode mode = terms.resumes ? RB_INPUT_TAKEN_FIRST : RB_INPUT_ACKNOWLEDGED;
+    struct rb_input_terms input = {size,
+                                   terms.resumes ? RB_INPUT_TAKEN_FIRST : RB_INPUT_ACKNOWLEDGED,
+                                   terms.sizing, terms.of_replies ? RB_NO_LOANS : RB_PASSES_LOANS};
     rb_lock();
-    enum rb_status status = rb_input_open(conn, bid, size, mode, &input_ops, inlet, &inlet->input);
+    enum rb_status status = rb_input_open(conn, bid, input, &input_ops, inlet, &inlet->input);
     if (status) {
         free(inlet);
     } else {

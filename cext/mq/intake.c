@@ -119,8 +119,8 @@ enum rb_status rb_intake_create(struct rb_log *log, struct rb_conn *conn, uint32
                                  .source = {.on_fault = on_fault, .on_committed = on_committed},
                                  .task.run = on_task};
     rb_lock();
-    enum rb_status status = rb_input_open(conn, bid, RING_SIZE, RB_INPUT_ACKNOWLEDGED, &input_ops,
-                                          intake, &intake->input);
+    struct rb_input_terms terms = {.size = RING_SIZE, .mode = RB_INPUT_ACKNOWLEDGED};
+    enum rb_status status = rb_input_open(conn, bid, terms, &input_ops, intake, &intake->input);
     if (status) {
         free(intake);
     } else {

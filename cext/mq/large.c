@@ -81,7 +81,7 @@ enum rb_step rb_large_route(struct rb_inlet *inlet)
         return step;
     if (!assemble(inlet, size))
         return RB_INCOMPLETE;
-    step = rb_router_pass(inlet, inlet->large, &position, size);
+    step = rb_router_pass(inlet, inlet->large, NULL, &position, size);
     end_assembly(inlet);
     if (step == RB_WAITING || step == RB_MALFORMED || (step == RB_INCOMPLETE && !position))
         return step;

@@ -12,6 +12,8 @@ void rb_outlet_on_changed(struct rb_writer *writer)
             rb_outlet_cut_off(outlet, RB_END_UNSUBSCRIBED);
         return;
     }
+    outlet->size = writer->subscription->credit.capacity;
+    outlet->round_trip = writer->subscription->round_trip;
     if (outlet->holder)
         rb_holder_hear(outlet->holder);
     if (outlet->terms.policy == RB_READS_LOG)
@@ -140,7 +142,7 @@ struct rb_outlet_stats rb_outlet_read_stats(struct rb_outlet *outlet, bool close
         uint64_t consumed = subscription->credit.consumed;
         uint64_t queued = rb_writer_end(&outlet->writer) - consumed;
         stats.backlog = queued + outlet->deferred_size;
-        stats.starved = queued > subscription->size && !rb_credit_room(&subscription->credit);
+        stats.starved = queued > outlet->size && !rb_credit_room(&subscription->credit);
         /* Unasked, a subscriber that has caught up would seem to stay up to a quarter behind. */
         if (queued)
             rb_subscription_ask(subscription, consumed + (closely ? 1 : queued));

@@ -51,7 +51,8 @@ struct rb_outlet {
     bool awaited; /* since its last credit, an inlet has come to wait for it */
 
     struct rb_writer writer; /* its `conn` is NULL while it is detached */
-    uint64_t size;           /* of the client's buffer */
+    uint64_t size;           /* of the client's window */
+    uint64_t round_trip;     /* if it is long; otherwise 0 */
     uint64_t base;           /* the position at which the subscription began */
     uint64_t end, arrived, consumed;
     struct rb_fifo kept;

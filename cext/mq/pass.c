@@ -15,6 +15,7 @@ struct pass {
     struct rb_router *router;
     struct rb_inlet *inlet;
     struct rb_ring *ring;
+    struct rb_loan *loan;
     const uint8_t *next; /* the first record that is not in a run */
     uint64_t position, end;
     uint64_t origin;         /* the inlet's position at the ring's 0 */
@@ -129,8 +130,10 @@ static bool is_large(const struct pass *pass)
 static struct rb_hold *hold_on(struct pass *pass, uint64_t size, bool overdraws)
 {
     struct rb_hold **hold = overdraws || is_large(pass) ? &pass->overdraft : &pass->hold;
-    if (!*hold)
+    if (!*hold) {
         *hold = rb_hold_create(pass->ring, pass->position - size);
+        (*hold)->loan = rb_loan_ref(pass->loan);
+    }
     return *hold;
 }
 
@@ -139,6 +142,7 @@ static void queue_in_line(struct pass *pass, struct rb_outlet *outlet, uint64_t 
     bool overdraws = size > rb_outlet_room(outlet) || is_large(pass);
     struct rb_range range = {hold_on(pass, size, overdraws), pass->position - size, size};
     rb_outlet_queue(outlet, (struct rb_load){.range = range, .lent = true}, overdraws);
+    rb_inlet_wait_for(pass->inlet, outlet->round_trip);
     if (overdraws)
         note_debt(pass->inlet, outlet->id, outlet->end + outlet->deferred_size);
 }
@@ -464,13 +468,14 @@ enum rb_step rb_router_preview(struct rb_inlet *inlet)
     return reach.waits ? wait_for_room(&pass, reach) : RB_LARGE;
 }
 
-enum rb_step rb_router_pass(struct rb_inlet *inlet, struct rb_ring *ring, uint64_t *position,
-                            uint64_t end)
+enum rb_step rb_router_pass(struct rb_inlet *inlet, struct rb_ring *ring, struct rb_loan *loan,
+                            uint64_t *position, uint64_t end)
 {
-    struct pass pass = {.router = inlet->router, .inlet = inlet, .ring = ring, .end = end};
+    struct pass pass = {
+        .router = inlet->router, .inlet = inlet, .ring = ring, .loan = loan, .end = end};
     pass.position = *position;
     pass.origin = inlet->routed - *position;
-    pass.next = rb_ring_at(ring, pass.position);
+    pass.next = rb_bytes_at(ring, loan, pass.position);
     inlet->passes++;
     enum rb_step step = look(&pass);
     while (step < RB_INCOMPLETE && pass.overdrawn_bytes < OVERDRAFT_BYTES &&

@@ -177,21 +177,29 @@ static inline size_t rb_record_wrapping(const struct rb_record *record)
     return is_request ? sizeof record->envelope : 0;
 }
 
-/* Writes rb_record_size() bytes. Each part is within its limit. */
-static inline void rb_record_write(uint8_t *bytes, struct rb_bytes topic, struct rb_bytes headers,
-                                   struct rb_bytes payload)
+/* Writes all of rb_record_size() bytes but the payload, and returns the place of that. Each part is
+ * within its limit. */
+static inline uint8_t *rb_record_write_label(uint8_t *bytes, struct rb_bytes topic,
+                                             struct rb_bytes headers, size_t payload_size)
 {
-    struct rb_prefix prefix = {(uint32_t)payload.size, (uint16_t)headers.size, (uint8_t)topic.size,
+    struct rb_prefix prefix = {(uint32_t)payload_size, (uint16_t)headers.size, (uint8_t)topic.size,
                                0};
     uint8_t *body = bytes + sizeof prefix + rb_padded(topic.size + headers.size);
-    rb_fetch_ahead(bytes, (size_t)(body - bytes) + payload.size, true);
+    rb_fetch_ahead(bytes, (size_t)(body - bytes) + payload_size, true);
     /* The padding first, as whole words; then the parts over it. */
-    memset(body + rb_padded(payload.size) - 8, 0, 8);
+    memset(body + rb_padded(payload_size) - 8, 0, 8);
     memset(body - 8, 0, 8);
     memcpy(bytes, &prefix, sizeof prefix);
     memcpy(bytes + sizeof prefix, topic.data, topic.size);
     if (headers.size)
         memcpy(bytes + sizeof prefix + topic.size, headers.data, headers.size);
+    return body;
+}
+
+static inline void rb_record_write(uint8_t *bytes, struct rb_bytes topic, struct rb_bytes headers,
+                                   struct rb_bytes payload)
+{
+    uint8_t *body = rb_record_write_label(bytes, topic, headers, payload.size);
     if (payload.size)
         memcpy(body, payload.data, payload.size);
 }

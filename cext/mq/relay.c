@@ -114,8 +114,8 @@ enum rb_status rb_relay_create(struct rb_conn *client, struct rb_conn *upstream,
         return rb_leave(
             rb_fail(RB_LOST, "%s has no unused stream %" PRIu32, client->link.peer, bid));
     struct rb_relay *relay = rb_alloc(sizeof *relay);
-    enum rb_status status = rb_input_open(upstream, bid, subscription->size, RB_INPUT_STREAM,
-                                          &input_ops, relay, &relay->input);
+    struct rb_input_terms terms = {.size = subscription->size, .mode = RB_INPUT_STREAM};
+    enum rb_status status = rb_input_open(upstream, bid, terms, &input_ops, relay, &relay->input);
     if (status) {
         free(relay);
         return rb_leave(status);

@@ -146,6 +146,7 @@ struct rb_terms {
     uint64_t vault; /* the id of the client's, or 0 */
     struct rb_permit *permit;
     struct rb_keeper *stage; /* or NULL. It takes all the records. */
+    unsigned sizing;         /* of its window: enum rb_sizing */
 };
 
 /* A large record counts against the budget only while it is in the second of these. */
@@ -224,9 +225,13 @@ enum rb_step {
     RB_MALFORMED, /* with rb_failure() */
 };
 
-/* Routes records of `ring` from `*position` on, and moves that. It may park the inlet. */
-enum rb_step rb_router_pass(struct rb_inlet *inlet, struct rb_ring *ring, uint64_t *position,
-                            uint64_t end);
+/* Routes records of `ring` from `*position` on, and moves that. They lie in `loan`, unless that is
+ * NULL. It may park the inlet. */
+enum rb_step rb_router_pass(struct rb_inlet *inlet, struct rb_ring *ring, struct rb_loan *loan,
+                            uint64_t *position, uint64_t end);
+/* Routes what comes next, wherever that lies. RB_LARGE: there is more to do, unless the inlet has
+ * parked. */
+enum rb_step rb_inlet_route_stretch(struct rb_inlet *inlet);
 /* RB_LARGE if the inlet's large record, of which the topic and headers have come, could be routed.
  */
 enum rb_step rb_router_preview(struct rb_inlet *inlet);
@@ -248,6 +253,13 @@ bool rb_inlet_review(struct rb_inlet *inlet);
 static inline uint64_t rb_inlet_accepted(const struct rb_inlet *inlet)
 {
     return rb_min(rb_ring_head(inlet->ring), inlet->limit);
+}
+
+/* Its client keeps bytes until an outlet has them, so its window has to last that trip too. */
+static inline void rb_inlet_wait_for(struct rb_inlet *inlet, uint64_t round_trip)
+{
+    if (round_trip && inlet->input)
+        rb_window_note_onward(&inlet->input->window, round_trip);
 }
 
 /* RB_LARGE once there is a ring for the record at `routed`. Its pages cost nothing as yet. */

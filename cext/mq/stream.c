@@ -187,7 +187,7 @@ enum rb_status rb_stream_attach(struct rb_outlet *outlet, struct rb_conn *conn, 
         return status;
     rb_router_start_timers(outlet->router, conn->link.watch.worker);
     outlet->writer.changed = rb_outlet_on_changed;
-    outlet->size = outlet->writer.subscription->size;
+    outlet->size = outlet->writer.subscription->credit.capacity;
     note_arrived(outlet, rb_min(position, outlet->end));
     outlet->base = outlet->consumed = outlet->arrived;
     rb_subscription_skip(outlet->writer.subscription, outlet->dropped);

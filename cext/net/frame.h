@@ -10,13 +10,19 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "structs are sent as t
 #define RB_MAGIC "RKTBUFS\n"
 
 enum {
-    RB_VERSION = 1,
+    RB_VERSION = 2,
+    RB_OLDEST_VERSION = 1,
     RB_MAX_BODY = 4096,           /* of any frame but DATA */
     RB_MAX_BUFFERS = 65536,       /* subscriptions that one end accepts on a connection */
     RB_MAX_BUFFER_SIZE = 1 << 30, /* as asked for; a lossy ring is twice that */
     RB_CONTROL_WINDOW = 1 << 20,  /* bytes of unhandled messages for one end */
     RB_CONTROL_LEAST_CHARGE = 64, /* what a shorter message counts against the window */
+    RB_MAX_POOLS = 256,           /* that one side has been shown on a connection */
+    RB_MAX_LOANS = 4096,          /* that are open in one subscription */
+    RB_LEAST_LOAN = 4096,
 };
+
+#define RB_MAX_POOL_SIZE (UINT64_C(16) << 30)
 
 /* Each side sends this at once, and the link speaks the newest version that both know. */
 struct rb_greeting {
@@ -58,6 +64,24 @@ enum rb_frame_type {
     RB_FRAME_POLL,  /* value: a position that was sent, to be reported as soon as it is taken */
     RB_FRAME_TAKEN, /* value: the position up to which the receiver has taken a stream in */
     RB_FRAME_WANT,  /* value: dealt messages received. flags: rb_want_flags; body: rb_want_body */
+    /* From version 2 on. */
+    RB_FRAME_WINDOW, /* value: the receiver's capacity from now on; body: rb_window_body */
+    RB_FRAME_ECHO,   /* value: the stamp of the WINDOW that it answers */
+    /* Also from version 2 on, and only for a receiver that borrows. */
+    RB_FRAME_POOL,   /* value: a name for the memory that comes with it; body: its size */
+    RB_FRAME_FORGET, /* value: a pool that has no open loans, and will have no more */
+    RB_FRAME_LOAN,   /* value: the number of new bytes, which lie in a pool; body: rb_loan_body */
+    RB_FRAME_RETURN, /* body: the positions of loans that nobody reads any more */
+    RB_FRAME_RECALL, /* value: a pool into which nothing more is to be written */
+};
+
+struct rb_window_body {
+    uint64_t stamp;
+    uint64_t round_trip; /* in nanoseconds, if the receiver has found it long; otherwise 0 */
+};
+
+struct rb_loan_body {
+    uint64_t pool, offset;
 };
 
 /* What a member of a group has room for. */
@@ -84,6 +108,7 @@ struct rb_ring_key {
 enum rb_subscribe_flags {
     RB_SUBSCRIBE_STREAM = 1,  /* DATA frames may be merged and cut anywhere */
     RB_SUBSCRIBE_WIDENED = 2, /* the answer to LOSSY */
+    RB_SUBSCRIBE_BORROWS = 4, /* a stream over shared memory that takes LOAN frames */
 };
 
 enum rb_end_reason {

@@ -255,7 +255,7 @@ void rb_link_greet(struct rb_link *link)
 {
     struct rb_greeting greeting = {
         .newest_version = RB_VERSION,
-        .oldest_version = RB_VERSION,
+        .oldest_version = RB_OLDEST_VERSION,
         .peer_timeout = (uint32_t)rb_min(link->options.peer_timeout / RB_MILLISECOND, UINT32_MAX),
         .max_buffers = link->options.most_subscriptions,
         .max_buffer_size = RB_MAX_BUFFER_SIZE,

@@ -55,6 +55,7 @@ struct rb_link {
     char *reason;
     char peer[96];
     struct rb_greeting peer_greeting;
+    uint16_t version; /* that it speaks */
     struct rb_watch watch;
     struct rb_signal signal;
     void (*on_wake)(void *owner); /* optional; it does not yield */
@@ -128,6 +129,10 @@ void rb_links_end_bursts(void);
 void rb_batch_begin(struct rb_batch *batch, uint32_t bid, struct rb_remote remote,
                     uint64_t position);
 void rb_batch_add(struct rb_batch *batch, struct rb_piece piece);
+/* Makes the last transfer a loan of `size` bytes, of which its pieces are the first. */
+void rb_batch_lend(struct rb_batch *batch, struct rb_loan_body body, uint64_t size);
+/* Adds a frame, which goes before all of the transfers. */
+void rb_batch_put(struct rb_batch *batch, struct rb_frame frame, const void *body);
 
 /* Yields. Waits as rb_signal_wait does, for anything that arrives or for rb_link_wake. The caller
  * reads the link itself if it can, which saves a hand-off from the worker. What it waits for may

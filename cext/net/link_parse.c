@@ -12,14 +12,15 @@ static void take_greeting(struct rb_link *link, const uint8_t *bytes)
 {
     struct rb_greeting *greeting = &link->peer_greeting;
     memcpy(greeting, bytes, sizeof *greeting);
-    if (greeting->oldest_version <= RB_VERSION && greeting->newest_version >= RB_VERSION) {
+    link->version = (uint16_t)rb_min(greeting->newest_version, RB_VERSION);
+    if (link->version >= rb_max(greeting->oldest_version, RB_OLDEST_VERSION)) {
         rb_link_opened(link);
         return;
     }
     rb_fail(RB_LOST,
-            "it speaks protocol version %u (back to %u) and this side version %u; "
+            "it speaks protocol version %u (back to %u) and this side version %u (back to %u); "
             "upgrade the older side",
-            greeting->newest_version, greeting->oldest_version, RB_VERSION);
+            greeting->newest_version, greeting->oldest_version, RB_VERSION, RB_OLDEST_VERSION);
     rb_link_reject(link);
 }
 

@@ -40,18 +40,39 @@ void rb_batch_begin(struct rb_batch *batch, uint32_t bid, struct rb_remote remot
 {
     rb_region_ref(remote.region);
     *RB_PUSH(&batch->transfers, struct rb_transfer) =
-        (struct rb_transfer){{.type = RB_FRAME_DATA, .bid = bid}, 0, remote, position};
+        (struct rb_transfer){{.type = RB_FRAME_DATA, .bid = bid}, {0}, 0, remote, position};
     batch->size += sizeof(struct rb_frame);
+}
+
+static struct rb_transfer *last_transfer(const struct rb_batch *batch)
+{
+    size_t last = RB_COUNT(&batch->transfers, struct rb_transfer) - 1;
+    return RB_ITEMS(&batch->transfers, struct rb_transfer) + last;
 }
 
 void rb_batch_add(struct rb_batch *batch, struct rb_piece piece)
 {
-    size_t last = RB_COUNT(&batch->transfers, struct rb_transfer) - 1;
-    struct rb_transfer *transfer = RB_ITEMS(&batch->transfers, struct rb_transfer) + last;
+    struct rb_transfer *transfer = last_transfer(batch);
     transfer->frame.value += piece.size;
     transfer->pieces++;
     *RB_PUSH(&batch->pieces, struct rb_piece) = piece;
     batch->size += piece.size;
+}
+
+void rb_batch_lend(struct rb_batch *batch, struct rb_loan_body body, uint64_t size)
+{
+    struct rb_transfer *transfer = last_transfer(batch);
+    transfer->frame = (struct rb_frame){RB_FRAME_LOAN, 0, sizeof body, transfer->frame.bid, size};
+    transfer->body = body;
+    batch->size += sizeof body;
+    batch->loans++;
+}
+
+void rb_batch_put(struct rb_batch *batch, struct rb_frame frame, const void *body)
+{
+    rb_fifo_append(&batch->frames, &frame, sizeof frame);
+    rb_fifo_append(&batch->frames, body, frame.body_size);
+    batch->size += sizeof frame + frame.body_size;
 }
 
 void rb_link_drop_batch(struct rb_link *link)
@@ -63,7 +84,7 @@ void rb_link_drop_batch(struct rb_link *link)
     rb_fifo_clear(&batch->frames);
     rb_fifo_clear(&batch->transfers);
     rb_fifo_clear(&batch->pieces);
-    batch->size = batch->done = 0;
+    batch->size = batch->loans = batch->done = 0;
 }
 
 static void build_batch(struct rb_link *link)
@@ -77,7 +98,7 @@ static void build_batch(struct rb_link *link)
     /* A frame that `fill` queues belongs to the next batch, so it follows this one's data. */
     if (link->state == RB_LINK_OPEN && link->ops->fill(link, batch))
         link->send_again = true;
-    link->paced_bytes += batch->size;
+    link->paced_bytes += batch->size + batch->loans * RB_LEAST_LOAN;
     rb_spin_note_traffic(batch->size);
 }
 

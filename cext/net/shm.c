@@ -1,6 +1,7 @@
 /* The shared-memory transport. A receiver's ring is mapped by its sender, which copies into it and
- * then says so with a DATA frame. Frames, and the rings' descriptors, pass over a Unix socket,
- * whose system calls also order the copy before the reader's look at it. */
+ * then says so with a DATA frame. Frames, and the descriptors of rings and pools, pass over a Unix
+ * socket, whose system calls also order the copy before the reader's look at it. */
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -9,13 +10,13 @@
 #include "base/process.h"
 #include "net/socket.h"
 
-/* A descriptor is never more than this many ahead of its SUBSCRIBE, unless the peer is at fault. */
+/* A descriptor is never more than this many ahead of its frame, unless the peer is at fault. */
 enum {
     MOST_EARLY_RINGS = 256
 };
 
 struct shm {
-    struct rb_fifo outgoing, incoming; /* descriptors, in the order of their SUBSCRIBE frames */
+    struct rb_fifo outgoing, incoming; /* descriptors, in the order of their frames */
     bool copied;                       /* the present batch's pieces are in their rings */
 };
 
@@ -97,7 +98,9 @@ static enum rb_status shm_send(struct rb_link *link, struct rb_batch *batch)
         rb_lock();
         shm->copied = true;
     }
-    while (batch->done < rb_fifo_size(&batch->frames) + transfers * sizeof(struct rb_frame)) {
+    size_t size = rb_fifo_size(&batch->frames) + transfers * sizeof(struct rb_frame) +
+                  batch->loans * sizeof(struct rb_loan_body);
+    while (batch->done < size) {
         struct rb_gather gather;
         union rights rights;
         rb_gather_batch(&gather, batch, false);
@@ -159,15 +162,34 @@ static enum rb_status shm_share(struct rb_link *link, uint64_t size, struct rb_s
     return RB_OK;
 }
 
+static bool shm_enclose(struct rb_link *link, int fd)
+{
+    struct shm *shm = link->endpoint.state;
+    int copy = rb_fd_adopt(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+    if (copy >= 0)
+        *RB_PUSH(&shm->outgoing, int) = copy;
+    return copy >= 0;
+}
+
+static int shm_take_enclosed(struct rb_link *link)
+{
+    struct shm *shm = link->endpoint.state;
+    if (!rb_fifo_size(&shm->incoming))
+        return -1;
+    int fd = *RB_ITEMS(&shm->incoming, int);
+    rb_fifo_drop(&shm->incoming, sizeof fd);
+    return fd;
+}
+
 static enum rb_status shm_attach(struct rb_link *link, uint64_t size, const uint8_t *body,
                                  size_t body_size, struct rb_remote *remote)
 {
     (void)body, (void)body_size;
-    struct shm *shm = link->endpoint.state;
-    if (!rb_fifo_size(&shm->incoming))
+    int fd = shm_take_enclosed(link);
+    if (fd < 0)
         return rb_fail(RB_LOST, "SUBSCRIBE came without the descriptor of its ring");
-    remote->region = rb_region_map(*RB_ITEMS(&shm->incoming, int), size);
-    close_oldest(&shm->incoming);
+    remote->region = rb_region_map(fd, size);
+    rb_fd_close(&fd);
     return remote->region ? RB_OK : RB_LOST;
 }
 
@@ -180,4 +202,6 @@ const struct rb_transport rb_shm = {
     .receive = shm_receive,
     .share = shm_share,
     .attach = shm_attach,
+    .enclose = shm_enclose,
+    .take_enclosed = shm_take_enclosed,
 };

@@ -27,7 +27,7 @@ void rb_gather_batch(struct rb_gather *gather, const struct rb_batch *batch, boo
     const struct rb_piece *piece = RB_ITEMS(&batch->pieces, struct rb_piece);
     for (size_t i = 0; i < RB_COUNT(&batch->transfers, struct rb_transfer); i++) {
         const struct rb_transfer *transfer = RB_ITEMS(&batch->transfers, struct rb_transfer) + i;
-        add_part(gather, NULL, &transfer->frame, sizeof transfer->frame);
+        add_part(gather, NULL, transfer, sizeof transfer->frame + transfer->frame.body_size);
         for (size_t j = 0; carries_data && j < transfer->pieces; j++, piece++)
             add_part(gather, piece->region, piece->data, piece->size);
     }

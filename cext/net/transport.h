@@ -40,9 +40,10 @@ struct rb_piece {
     void *owner; /* the buffer layer's */
 };
 
-/* One DATA frame, whose bytes are the next `pieces` pieces of the batch. */
+/* One DATA frame, whose bytes are the next `pieces` pieces of the batch; or a LOAN. */
 struct rb_transfer {
     struct rb_frame frame;
+    struct rb_loan_body body; /* a LOAN's; it is sent in one part with the frame */
     size_t pieces;
     struct rb_remote remote;
     uint64_t position; /* in the receiver's ring */
@@ -52,6 +53,7 @@ struct rb_transfer {
 struct rb_batch {
     struct rb_fifo frames, transfers, pieces;
     size_t size;     /* of all of it, with the transfers' frames */
+    size_t loans;    /* their bytes are not part of the size */
     size_t done;     /* the transport's own measure of its progress; 0 at first */
     bool being_read; /* a device may be reading pieces even while nobody is sending */
 };
@@ -96,6 +98,11 @@ struct rb_transport {
     /* Optional. Finds the ring of `size` bytes that a SUBSCRIBE with this body speaks of. */
     enum rb_status (*attach)(struct rb_link *link, uint64_t size, const uint8_t *body,
                              size_t body_size, struct rb_remote *remote);
+
+    /* Optional, and then both. Sends a copy of `fd` no later than the frame that is queued next. */
+    bool (*enclose)(struct rb_link *link, int fd);
+    /* The oldest descriptor that has come, for the caller to close; or -1. */
+    int (*take_enclosed)(struct rb_link *link);
 };
 
 static inline size_t rb_endpoint_descriptors(const struct rb_endpoint *endpoint)

@@ -19,6 +19,7 @@ from rbmq._wire.permit import Permit
 from rbmq._wire.protocol import Hello, Ok, Open, Role
 from rbmq._wire.token import token_of
 from rocketbufs import Closed, Config, ConnectionLost
+from rocketbufs._streams import GROWS, SHRINKS
 from rocketnet._core import Deadline, Doorbell, Mailbox, Resource, Timeout, fit_to_transport
 
 _log = logging.getLogger("rbmq")
@@ -285,4 +286,11 @@ class Client(Resource):
 
 
 def _open(stream: Stream) -> Open:
-    return Open(stream.bid, stream.capacity, stream.suspend(), stream.bid >= FIRST_RETURNS)
+    return Open(
+        stream.bid,
+        stream.capacity,
+        stream.suspend(),
+        returns=stream.bid >= FIRST_RETURNS,
+        grows=bool(stream.sizing & GROWS),
+        shrinks=bool(stream.sizing & SHRINKS),
+    )

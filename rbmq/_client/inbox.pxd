@@ -1,7 +1,9 @@
 cimport cython
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint8_t, uint64_t
 
+from c_buffer cimport RB_LEAST_LOAN, rb_loan
 from c_mq cimport rb_record, rb_record_read
+from rbmq._client.payloads cimport Payloads
 from rocketbufs._streams.reader cimport Reader, release, unread
 
 
@@ -18,6 +20,8 @@ cdef class Inbox(Reader):
     cdef size_t filled
 
     cdef bint find(self, rb_record *record) except -1
+    cdef rb_loan *loan_of(self, const rb_record *record, bint keeps) noexcept
+    cdef object take_lent(self, const rb_record *record, Payloads *payloads)
     cdef bint assemble(self, rb_record *record) except -1
     cdef int carry_on_from(self, Inbox last) except -1
     cdef int copy_unread(self, bytearray into) except -1
@@ -28,12 +32,25 @@ cdef inline bint is_next(Inbox inbox, rb_record *record) noexcept:
     return rb_record_read(unread(inbox), inbox.head - inbox.position, record)
 
 
+cdef const uint8_t *payload_in(void *inbox, const rb_record *record) noexcept
+
+
+cdef inline bint may_be_lent(Inbox inbox, const rb_record *record) noexcept:
+    return record.size >= RB_LEAST_LOAN and inbox.borrows and inbox.large is None
+
+
+cdef inline void advance(Inbox inbox, uint64_t size) noexcept:
+    """Consumes so many bytes. A loan may reach past `head`."""
+    inbox.position += size
+    inbox.head = max(inbox.head, inbox.position)
+    release(inbox)
+
+
 cdef inline void pass_over(Inbox inbox, const rb_record *record) noexcept:
     """Consumes the record that was found, which was not for the program."""
     if inbox.large is None:
-        inbox.position += record.size
         inbox.overhead += record.size
-        release(inbox)
+        advance(inbox, record.size)
     else:
         inbox.large = None
 

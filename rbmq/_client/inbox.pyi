@@ -12,7 +12,16 @@ class Inbox(Reader):
     skipped_before: int
     is_attached: bool
     follows_gap: bool
-    def __init__(self, link: Link, bid: int, size: int, skips: bool, alertness: int) -> None: ...
+    def __init__(
+        self,
+        link: Link,
+        bid: int,
+        size: int,
+        skips: bool,
+        alertness: int,
+        sizing: int = 0,
+        borrows: bool = False,
+    ) -> None: ...
     @property
     def unread_size(self) -> int: ...
     @property

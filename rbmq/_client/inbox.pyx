@@ -7,12 +7,13 @@ release it.
 cimport cython
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from libc.stdint cimport uint8_t
 from libc.string cimport memcpy
 
-from c_mq cimport rb_largest_record
+from c_buffer cimport rb_reader_copy, rb_reader_find_loan, rb_reader_need
+from c_mq cimport rb_bytes, rb_largest_record, rb_record_size
 from c_net cimport RB_MAX_BUFFER_SIZE
-from rocketbufs._streams.reader cimport arrived, release
+from rbmq._client.payloads cimport copy_payload
+from rocketbufs._streams.reader cimport arrived, catch_up, release
 
 from rocketbufs import BufferFull, ConnectionLost
 
@@ -30,31 +31,55 @@ cdef int start_large(Inbox inbox, const uint8_t *part, size_t filled, uint64_t s
     return 0
 
 
-cdef int extend(bytearray array, const uint8_t *data, size_t size) except -1:
+cdef uint8_t *extend(bytearray array, size_t size) except NULL:
     cdef size_t used = len(array)
     PyByteArray_Resize(array, used + size)
-    memcpy(PyByteArray_AS_STRING(array) + used, data, size)
-    return 0
+    return <uint8_t *>PyByteArray_AS_STRING(array) + used
+
+
+cdef inline size_t label_size(const rb_record *record) noexcept:
+    return rb_record_size(record.topic.size, record.headers.size, 0)
+
+
+cdef const uint8_t *payload_in(void *inbox, const rb_record *record) noexcept:
+    """Where the payload of an unread record lies. No earlier one is looked for after this."""
+    cdef rb_loan *loan = NULL
+    if may_be_lent(<Inbox>inbox, record):
+        loan = (<Inbox>inbox).loan_of(record, False)
+    return <const uint8_t *>loan.bytes + label_size(record) if loan else record.payload.data
+
+
+cdef bint find_oversize_loan(Inbox inbox, rb_record *record) noexcept:
+    """Whether the next record, which the ring could not hold, is lent."""
+    cdef rb_record whole
+    if not rb_record_read(unread(inbox), record.size, &whole):
+        return False
+    if label_size(&whole) > inbox.capacity or not inbox.loan_of(&whole, False):
+        return False
+    record[0] = whole
+    return True
 
 
 @cython.final
 @cython.no_gc
 cdef class Inbox(Reader):
-    """Reads the broker's stream `bid` as records. Notes count as its `overhead`."""
+    """Reads the broker's stream `bid` as records. Notes and loans count as its `overhead`."""
 
-    def __init__(self, link, bid, size, bint skips, alertness):
-        Reader.__init__(self, link, bid, size, alertness)
+    def __init__(self, link, bid, size, bint skips, alertness, sizing=0, borrows=False):
+        Reader.__init__(self, link, bid, size, alertness, sizing, borrows)
         self.max_payload = RB_MAX_BUFFER_SIZE
         self.skips = skips
 
     cdef bint find(self, rb_record *record) except -1:
         """Whether the next record has arrived. It may lie in `large`."""
-        self.head = arrived(self)
+        catch_up(self)
         if self.large is not None:
             return self.assemble(record)
         if is_next(self, record):
             return True
         check_size(self, record)
+        if record.size > self.capacity and self.borrows and find_oversize_loan(self, record):
+            return True
         cdef uint64_t pinned = self.position - self.oldest.start if self.oldest else 0
         cdef uint64_t wanted = self.capacity // 4 if self.skips else record.size
         # Keeping the last message while asking for the next must work, whatever their sizes.
@@ -69,10 +94,30 @@ cdef class Inbox(Reader):
                     "be kept"
                 )
             self.unpin_all()
+        if self.reader.shrinks:
+            rb_reader_need(self.reader, self.capacity if self.skips else pinned + record.size)
         if record.size <= self.capacity:
             return False
         start_large(self, unread(self), 0, record.size)
         return self.assemble(record)
+
+    cdef rb_loan *loan_of(self, const rb_record *record, bint keeps) noexcept:
+        """The one that has a record whose label lies in what is `unread`, or NULL."""
+        if record.kind:
+            return NULL
+        cdef uint64_t start = self.position + (record.payload.data - unread(self))
+        return rb_reader_find_loan(self.reader, start - label_size(record), record.size, keeps)
+
+    cdef object take_lent(self, const rb_record *record, Payloads *payloads):
+        """The next record's payload if it is lent, or None. With `payloads` it is a copy."""
+        cdef rb_loan *loan = self.loan_of(record, payloads == NULL)
+        cdef size_t offset = label_size(record)
+        if not loan:
+            return None
+        self.overhead += record.size
+        if not payloads:
+            return self.pin_loan(loan, offset, record.payload.size)
+        return copy_payload(payloads, rb_bytes(loan.bytes + offset, record.payload.size))
 
     cdef bint assemble(self, rb_record *record) except -1:
         cdef char *whole = PyBytes_AS_STRING(self.large)
@@ -103,8 +148,10 @@ cdef class Inbox(Reader):
 
     cdef int copy_unread(self, bytearray into) except -1:
         if self.large is not None:
-            extend(into, <uint8_t *>PyBytes_AS_STRING(self.large), self.filled)
-        return extend(into, unread(self), arrived(self) - self.position)
+            memcpy(extend(into, self.filled), PyBytes_AS_STRING(self.large), self.filled)
+        cdef uint64_t end = arrived(self)
+        rb_reader_copy(self.reader, extend(into, end - self.position), self.position, end)
+        return 0
 
     @property
     def unread_size(self):

@@ -2,11 +2,13 @@
 
 import random
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING
 
 from rbmq._client.base import Client
 from rbmq._client.channel import Channel
+from rbmq._client.claim import Claim
 from rbmq._client.inbox import Inbox
 from rbmq._client.publishing import Publishing
 from rbmq._client.replies import Replies
@@ -16,7 +18,7 @@ from rbmq._wire.encoding import check_topic
 from rbmq._wire.message import Message
 from rbmq._wire.protocol import INBOX, REPLY_ADDRESSES, REPLY_BUFFER_SIZE, Ready
 from rocketbufs import Closed, Config, MessageTooLarge, NotAuthorized
-from rocketbufs._streams import ON_REQUESTS
+from rocketbufs._streams import GROWS, ON_REQUESTS, sizing_of
 from rocketnet._core import (
     PATIENCE,
     ConfigLike,
@@ -57,6 +59,16 @@ class Publisher(Publishing, Client):
     ) -> None:
         self._configure(address, config, name, token, give_up_after, None)
         self._connect(timeout)
+
+    def claim(
+        self, topic: str, size: int, headers: "Headers" = None, *, timeout: float | None = None
+    ) -> AbstractContextManager[memoryview]:
+        """For `with`: gives a writable `memoryview` of `size` bytes, aligned for NumPy.
+
+        Leaving the block publishes them, unless an exception ends it. Entering it and leaving it
+        may each wait for room, for up to `timeout`.
+        """
+        return self._claim(topic, size, headers, timeout)
 
     def publish_arrow(
         self,
@@ -147,8 +159,13 @@ class Publisher(Publishing, Client):
 
     def _make_stream(self, bid: int, size: int | None) -> Stream:
         stream = Stream(self._session, bid, size or self._config.buffer_size)
+        stream.sizing = sizing_of(self._config) & ~(GROWS if size else 0)
         stream.withdrawn = self._replies.unheard
         return stream
+
+    def _claim(self, topic: str, size: int, headers: "Headers", timeout: float | None) -> Claim:
+        check_topic(topic)
+        return Claim(self._stream_for(topic), topic, size, headers, timeout)
 
     def _check_open(self) -> None:
         if not self._is_open():

@@ -6,14 +6,13 @@ from libc.stdint cimport uint8_t, uint64_t
 from c_base cimport RB_NEVER, rb_generation
 from c_mq cimport (
     RB_MAX_HEADERS,
-    RB_PLAIN,
     rb_bytes,
     rb_bytes_equal,
     rb_column_cell,
     rb_record_size,
     rb_record_write,
 )
-from rbmq._client.stream cimport Label, Stream, check_permit, put_at_once
+from rbmq._client.stream cimport Label, Stream, check_permit, plain, put_at_once
 from rbmq._wire.encoding cimport (
     check_encoded_topic,
     copy_of,
@@ -35,16 +34,6 @@ cdef enum:
     RUN_ROWS = 512
 
 
-cdef inline Label plain(rb_bytes topic) noexcept:
-    cdef Label label
-    label.kind = RB_PLAIN
-    label.envelope.address = label.envelope.token = 0
-    label.topic = topic
-    label.headers = rb_bytes(NULL, 0)
-    label.in_batch = False
-    return label
-
-
 cdef size_t put_run(Rows rows, Stream stream, rb_bytes topic, size_t first, size_t stop) noexcept:
     """`put_at_once` for the next rows on `topic`, with one commit. Returns how many it took."""
     cdef rb_bytes payload
@@ -61,7 +50,7 @@ cdef size_t put_run(Rows rows, Stream stream, rb_bytes topic, size_t first, size
         payload = rb_column_cell(&rows.value, row)
         size = rb_record_size(topic.size, 0, payload.size)
         place = claim(writer, used + size)
-        if not place or payload.size > stream.max_payload:
+        if not place or payload.size > stream.max_in_ring:
             break
         rb_record_write(place + used, topic, rb_bytes(NULL, 0), payload)
         used += size
@@ -230,7 +219,7 @@ cdef class Publishing(Handle):
                 cell = rb_column_cell(&rows.value, row)
                 if dry:
                     if cell.size > stream.max_payload:
-                        stream.check_size(label.topic, cell)
+                        stream.check_size(label.topic, cell.size)
                     row += 1
                 elif stream.moved is None and (
                     run := put_run(rows, stream, label.topic, row, stop)

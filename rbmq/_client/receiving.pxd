@@ -58,7 +58,7 @@ cdef class Receiving(Handle):
     cdef int turn_to(self, rb_bytes encoded) except -1
     cdef Message take(self, const rb_record *record, bint in_batch=*, Message message=*)
     cdef list take_many(self, list messages, rb_record *record, uint64_t most)
-    cdef object take_columns(self, Columns columns, uint64_t most)
+    cdef object take_columns(self, Columns columns, const rb_record *first, uint64_t most)
 
 
 cdef inline void note_place(Receiving self, const rb_record *note) noexcept:

@@ -18,11 +18,11 @@ from c_mq cimport (
     rb_record_read,
 )
 from rbmq._client.hand cimport count_dealt, dealt_among, run_of
-from rbmq._client.inbox cimport most_pinned, pass_over
+from rbmq._client.inbox cimport advance, may_be_lent, most_pinned, pass_over, payload_in
 from rbmq._client.payloads cimport copy_payload, forget_payloads
 from rbmq._wire.encoding cimport copy_of, decode_text, encode_text, view_of
 from rbmq._wire.message cimport new_message
-from rocketbufs._streams.reader cimport arrived, release, unread
+from rocketbufs._streams.reader cimport catch_up, release, unread
 from rocketnet._core.calls cimport again, bounded, check_ours, deadline_after, time_left
 
 from functools import partial
@@ -59,6 +59,17 @@ cdef size_t count_runs(Receiving self, rb_bytes records, uint64_t most, Run *run
         size += record.size
     run.passed = dealt
     return size
+
+
+cdef inline object take_payload(Receiving self, Inbox inbox, const rb_record *record):
+    if may_be_lent(inbox, record):
+        data = inbox.take_lent(record, &self.payloads if self.copies else NULL)
+        if data is not None:
+            return data
+    if self.copies or inbox.large is not None or record.size > most_pinned(inbox):
+        rb_fetch_ahead(record.payload.data, record.size, False)
+        return copy_payload(&self.payloads, record.payload)
+    return inbox.pin(record.payload.data, record.payload.size)
 
 
 cdef object why_no_more(Receiving self):
@@ -262,11 +273,7 @@ cdef class Receiving(Handle):
         if not rb_bytes_equal(record.topic, self.encoded_topic):
             self.turn_to(record.topic)
         cdef bytes headers = copy_of(record.headers) if record.headers.size else None
-        if self.copies or inbox.large is not None or record.size > most_pinned(inbox):
-            rb_fetch_ahead(record.payload.data, record.size, False)
-            data = copy_payload(&self.payloads, record.payload)
-        else:
-            data = inbox.pin(record.payload.data, record.payload.size)
+        data = take_payload(self, inbox, record)
         if message is None:
             message = new_message(self.topic, data, headers)
         else:
@@ -279,8 +286,7 @@ cdef class Receiving(Handle):
             message.kind, message.envelope = record.kind, record.envelope
             message.responder = self.responder if record.kind == RB_REQUEST else None
         if inbox.large is None:
-            inbox.position += record.size
-            release(inbox)
+            advance(inbox, record.size)
         else:
             inbox.large = None
         if self.run.left:
@@ -328,7 +334,7 @@ cdef class Receiving(Handle):
         # A list that is kept while the next is asked for must leave room for that one.
         cdef uint64_t room = RB_NEVER if self.copies else most_pinned(self.inbox)
         if self.inbox.large is None:
-            self.inbox.head = arrived(self.inbox)
+            catch_up(self.inbox)
         while True:
             room -= min(room, record.size)
             messages.append(self.take(record, True))
@@ -342,24 +348,23 @@ cdef class Receiving(Handle):
         cdef uint64_t most = limit_of(max_messages)
         cdef Columns columns = Columns()
         cdef rb_record record
-        return source_of_batch(self, &record, timeout).take_columns(columns, most)
+        return source_of_batch(self, &record, timeout).take_columns(columns, &record, most)
 
-    cdef object take_columns(self, Columns columns, uint64_t most):
+    cdef object take_columns(self, Columns columns, const rb_record *first, uint64_t most):
         cdef rb_bytes records
         cdef Inbox inbox = self.inbox
         cdef Run run = self.run
         if inbox.large is None:
-            inbox.head = arrived(inbox)
-            records = rb_bytes(unread(inbox), inbox.head - inbox.position)
+            catch_up(inbox)
+            records = rb_bytes(unread(inbox), max(inbox.head - inbox.position, first.size))
         else:
             records = view_of(inbox.large)
         run.passed = 0
         if self._hand.is_member:
             records.size = count_runs(self, records, most, &run)
-        cdef size_t size = columns.fill(records, most, &self.place)
+        cdef size_t size = columns.fill(records, most, &self.place, payload_in, <void *>inbox)
         if inbox.large is None:
-            inbox.position += size
-            release(inbox)
+            advance(inbox, size)
         inbox.large = None
         self.run, self._received = run, self.place.offset
         self._hand.received += run.passed
@@ -446,7 +451,7 @@ cdef class Receiving(Handle):
         if old is not None and not self.closed:
             # Its notes may say that the reading had passed offsets that retention has now removed.
             if old.is_open and old.large is None and not self.rewinds:
-                old.head = arrived(old)
+                catch_up(old)
                 is_ready(self, &record)
             self.inbox, self.rewinds = inbox, 0
         else:

@@ -2,7 +2,16 @@ cimport cython
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
 from c_base cimport rb_generation
-from c_mq cimport rb_bytes, rb_envelope, rb_kind, rb_permit_allows, rb_record_size, rb_record_write
+from c_buffer cimport rb_loan
+from c_mq cimport (
+    RB_PLAIN,
+    rb_bytes,
+    rb_envelope,
+    rb_kind,
+    rb_permit_allows,
+    rb_record_size,
+    rb_record_write,
+)
 from rbmq._wire.permit cimport Permit, core_of
 from rocketbufs._streams.writer cimport Writer, claim, commit, offer
 from rocketnet._core.calls cimport Handle
@@ -16,13 +25,27 @@ cdef struct Label:
     rb_bytes topic
     rb_bytes headers
     bint in_batch  # more follow at once, and then comes `offer_held`
+    rb_loan *written  # that has the whole record already; or NULL
+
+
+cdef inline Label plain(rb_bytes topic) noexcept:
+    cdef Label label
+    label.kind = RB_PLAIN
+    label.envelope.address = label.envelope.token = 0
+    label.topic = topic
+    label.headers = rb_bytes(NULL, 0)
+    label.in_batch = False
+    label.written = NULL
+    return label
 
 
 @cython.final
 cdef class Stream(Handle):
     cdef readonly uint32_t bid
     cdef readonly uint64_t capacity
+    cdef public unsigned sizing  # of its window in the broker
     cdef uint64_t max_payload
+    cdef uint64_t max_in_ring  # a larger payload is lent, or refused
     cdef Permit permit
     cdef public size_t forbidden  # records that a resume gave up, for want of permission
     cdef public size_t too_large  # and for a lower limit
@@ -44,8 +67,11 @@ cdef class Stream(Handle):
     cdef void offer_held(self) noexcept
     cdef int check_open(self) except -1
     cdef int forbid(self, rb_bytes topic) except -1
-    cdef int check_size(self, rb_bytes topic, rb_bytes payload) except -1
-    cdef bint try_put(self, const Label *label, rb_bytes payload, uint64_t size) except -1
+    cdef int check_size(self, rb_bytes topic, size_t size) except -1
+    cdef bint try_lend(self, const Label *label, rb_bytes payload, uint8_t *place) noexcept
+    cdef uint64_t try_put(self, const Label *label, rb_bytes payload) except? 1
+    cdef int wait_for_room(self, uint64_t size, uint64_t deadline) except -1
+    cdef int reserve(self, const Label *label, size_t size, uint64_t deadline, rb_loan **) except -1
     cdef int put_moved(self, Label label, rb_bytes payload, uint64_t deadline) except -1
     cdef int put(self, const Label *label, rb_bytes payload, uint64_t deadline) except -1
     cdef int put_object(self, const Label *label, object data, uint64_t deadline) except -1
@@ -63,7 +89,7 @@ cdef inline int check_permit(Stream stream, rb_bytes topic) except -1:
 cdef inline bint put_at_once(Stream stream, rb_bytes topic, rb_bytes payload) noexcept:
     """The usual case: a plain message without headers, for which there is room."""
     cdef uint64_t size = rb_record_size(topic.size, 0, payload.size)
-    if stream.writable_in != rb_generation or payload.size > stream.max_payload:
+    if stream.writable_in != rb_generation or payload.size > stream.max_in_ring:
         return False
     cdef Writer writer = stream.writer
     cdef uint8_t *place = claim(writer, size)

@@ -13,6 +13,7 @@ REPLY: int
 class Stream(Handle):
     bid: int
     capacity: int
+    sizing: int
     forbidden: int
     too_large: int
     withdrawn: Container[int]

@@ -8,8 +8,8 @@ from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_CheckBuffer
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
 
-from c_base cimport RB_LOST, rb_status
-from c_buffer cimport rb_leftover, rb_writer_progress
+from c_base cimport RB_LOST, RB_NEVER, rb_status
+from c_buffer cimport rb_leftover, rb_slot_request, rb_writer_progress
 from c_mq cimport (
     RB_MAX_HEADERS,
     RB_PADDING,
@@ -30,7 +30,7 @@ from rbmq._wire.encoding cimport (
     next_record,
     view_of,
 )
-from rocketbufs._streams.writer cimport written_at
+from rocketbufs._streams.writer cimport capacity_of, lends, written_at
 from rocketnet._core.calls cimport again, check_ours, deadline_after, is_ours, time_left
 
 from rocketbufs import Closed, ConnectionLost, MessageTooLarge, NotAuthorized
@@ -42,6 +42,8 @@ cdef enum:
     PADDING_SIZE = 2048
     # The first records of a batch wait for the rest, up to this size, so that all go in one send.
     MOST_HELD = 65536
+    # For a smaller payload, a loan costs more than the copy that it saves.
+    LEND_FROM = 16384
 
 
 cdef uint8_t *allocate(size_t size) except NULL:
@@ -67,6 +69,24 @@ cdef void pad(uint8_t *place, uint64_t size) noexcept:
         )
         place += part
         size -= part
+
+
+cdef inline rb_loan *take_slot(Writer writer, const Label *label, size_t size) noexcept:
+    """A subscriber can read all of a pool that it is lent from, so each topic has its own."""
+    cdef rb_bytes topic = label.topic
+    return writer.take_slot(
+        rb_slot_request(
+            topic.data,
+            topic.size,
+            rb_record_size(topic.size, label.headers.size, size),
+            rb_record_size(topic.size, label.headers.size, 0),
+        )
+    )
+
+
+cdef inline uint64_t room_to_lend(Writer writer, uint64_t size) noexcept:
+    """A loan takes none of the ring, so one that is larger than that can go too."""
+    return min(size, capacity_of(writer) // 2)
 
 
 @cython.final
@@ -110,23 +130,45 @@ cdef class Stream(Handle):
             f"permission of its user covers {self.permit.summary}"
         )
 
-    cdef int check_size(self, rb_bytes topic, rb_bytes payload) except -1:
-        if payload.size > self.max_payload:
+    cdef int check_size(self, rb_bytes topic, size_t size) except -1:
+        if size > self.max_payload:
             raise MessageTooLarge(
-                f"a message of {payload.size} bytes on {decode_text(topic)!r} is over the broker's "
+                f"a message of {size} bytes on {decode_text(topic)!r} is over the broker's "
                 f"limit of {self.max_payload}; split it, or raise max_message_size under [broker]"
             )
         return 0
 
-    cdef bint try_put(self, const Label *label, rb_bytes payload, uint64_t size) except -1:
-        cdef bint large = size > self.capacity
-        if self.writable_in != rb_generation:
-            return False
+    cdef bint try_lend(self, const Label *label, rb_bytes payload, uint8_t *place) noexcept:
+        """The ring gets the record's size and topic at `place`, for `end_of_topic`."""
+        cdef rb_loan *loan = label.written
+        if not loan:
+            loan = take_slot(self.writer, label, payload.size)
+            if not loan:
+                return False
+            rb_record_write(loan.bytes, label.topic, label.headers, payload)
+        memcpy(place, loan.bytes, rb_record_size(label.topic.size, 0, 0))
+        self.writer.commit_loan(loan, loan == label.written)
+        return True
+
+    cdef uint64_t try_put(self, const Label *label, rb_bytes payload) except? 1:
+        """Returns 0, or else for how many bytes it has to have room."""
+        cdef uint64_t size = rb_record_size(label.topic.size, label.headers.size, payload.size)
+        cdef uint8_t *place
+        size += sizeof(rb_envelope) if label.kind else 0
+        if self.writable_in != rb_generation or payload.size > self.max_payload:
+            return size
+        if label.written or (payload.size > self.max_in_ring and not label.kind):
+            place = claim(self.writer, room_to_lend(self.writer, size))
+            if not place:
+                return room_to_lend(self.writer, size)
+            if self.try_lend(label, payload, place):
+                return 0
+        cdef bint large = size > capacity_of(self.writer)
         if large and self.writer.progress().has_one_off:
-            return False
-        cdef uint8_t *place = allocate(size) if large else claim(self.writer, size)
+            return size
+        place = allocate(size) if large else claim(self.writer, size)
         if not place:
-            return False
+            return size
         rb_record_write_as(place, label.kind, label.envelope, label.topic, label.headers, payload)
         if not large:
             if commit(self.writer, size):
@@ -135,8 +177,39 @@ cdef class Stream(Handle):
                     self.offer_held()
         elif not self.writer.put_one_off(place, size):
             free(place)
-            return False
-        return True
+            return size
+        return 0
+
+    cdef int wait_for_room(self, uint64_t size, uint64_t deadline) except -1:
+        """Or for a connection. There may be neither when it returns."""
+        cdef rb_status status = RB_LOST
+        cdef Writer writer = self.writer
+        link = self.link
+        if writer is not None:
+            status = writer.await_room(size, deadline)
+            self.check_open()
+        if status == RB_LOST:
+            self.session.await_connection(link, time_left(deadline))
+        elif status:
+            awaited = self.awaited("room in the buffer", "a slow subscriber holds it back")
+            again(status, deadline, awaited)
+        return 0
+
+    cdef int reserve(
+        self, const Label *label, size_t size, uint64_t deadline, rb_loan **loan
+    ) except -1:
+        """Waits for room for a payload of that size, and sets `loan` if it can be lent."""
+        cdef uint64_t room = rb_record_size(label.topic.size, label.headers.size, size)
+        while True:
+            self.check_open()
+            self.check_size(label.topic, size)
+            if self.writer is not None:
+                room = room_to_lend(self.writer, room)
+                if claim(self.writer, room):
+                    break
+            self.wait_for_room(room, deadline)
+        loan[0] = take_slot(self.writer, label, size) if size >= LEND_FROM else NULL
+        return 0
 
     cdef int put_moved(self, Label label, rb_bytes payload, uint64_t deadline) except -1:
         """Returns 1 if the topic has got a stream of its own since the caller chose this one."""
@@ -149,25 +222,15 @@ cdef class Stream(Handle):
         return 1
 
     cdef int put(self, const Label *label, rb_bytes payload, uint64_t deadline) except -1:
-        cdef uint64_t size = rb_record_size(label.topic.size, label.headers.size, payload.size)
-        cdef rb_status status
-        cdef Writer writer
-        size += sizeof(rb_envelope) if label.kind else 0
+        cdef uint64_t lacking
         while self.moved is None or not self.put_moved(label[0], payload, deadline):
-            if payload.size <= self.max_payload and self.try_put(label, payload, size):
+            lacking = self.try_put(label, payload)
+            if not lacking:
                 break
             self.offer_held()
             self.check_open()
-            self.check_size(label.topic, payload)
-            writer, link, status = self.writer, self.link, RB_LOST
-            if writer is not None:
-                status = writer.await_room(size, deadline)
-                self.check_open()
-            if status == RB_LOST:
-                self.session.await_connection(link, time_left(deadline))
-            elif status:
-                awaited = self.awaited("room in the buffer", "a slow subscriber holds it back")
-                again(status, deadline, awaited)
+            self.check_size(label.topic, payload.size)
+            self.wait_for_room(lacking, deadline)
         return 0
 
     cdef int put_object(self, const Label *label, object data, uint64_t deadline) except -1:
@@ -195,11 +258,8 @@ cdef class Stream(Handle):
 
     def send(self, rb_kind kind, uint64_t address, uint64_t token, topic, data, headers, timeout):
         """Queues a REQUEST or a REPLY."""
-        cdef Label label
-        label.kind = kind
-        label.in_batch = False
-        label.envelope = rb_envelope(address, token)
-        label.topic = encode_topic(topic, False)
+        cdef Label label = plain(encode_topic(topic, False))
+        label.kind, label.envelope = kind, rb_envelope(address, token)
         check_permit(self, label.topic)
         self.put_with_headers(label, headers, data, deadline_after(timeout))
 
@@ -313,6 +373,7 @@ cdef class Stream(Handle):
                 raise ConnectionLost("the connection ended as it was made")
         self.writer, self.link = writer, link
         self.base, self.unsent, self.max_payload = position, b"", max_payload
+        self.max_in_ring = min(max_payload, <uint64_t>LEND_FROM - 1 if lends(writer) else RB_NEVER)
         self.permit = permit
         self.forbidden += forbidden
         self.too_large += too_large

@@ -40,7 +40,7 @@ from rbmq._wire.protocol import (
     check_name,
 )
 from rocketbufs import ConnectionLost
-from rocketbufs._streams import ON_ARRIVALS, ON_SKIPS
+from rocketbufs._streams import GROWS, ON_ARRIVALS, ON_SKIPS, SHRINKS, sizing_of
 from rocketnet._core import (
     PATIENCE,
     ConfigLike,
@@ -310,7 +310,9 @@ class Subscriber(Receiving, ShardedClient):
 
     def _make_inbox(self, channel: Channel, bid: int, size: int) -> Inbox:
         skips = self._hello.on_slow != "block" or self._interests.has_groups
-        inbox = Inbox(channel.link, bid, size, skips, ON_SKIPS)
+        # One that loses what it has no room for would only lose more.
+        sizing = sizing_of(self._config) & ~(0 if self._hello.on_slow == "block" else SHRINKS)
+        inbox = Inbox(channel.link, bid, size, skips, ON_SKIPS, sizing, borrows=True)
         inbox.bind(channel.mailbox, 0)
         return inbox
 
@@ -322,7 +324,9 @@ class Subscriber(Receiving, ShardedClient):
         size = self._config.buffer_size
         if self._reading:
             # The log has all that was not received, and may have messages above today's limit.
-            offset = self._replace_inbox(Inbox(channel.link, INBOX, size, False, ON_ARRIVALS))
+            sizing = sizing_of(self._config) & GROWS
+            inbox = Inbox(channel.link, INBOX, size, False, ON_ARRIVALS, sizing)
+            offset = self._replace_inbox(inbox)
             self._note_shard(self._greet_shard(channel, *self._interests.requests()))
             reads_on = self._gaps.callback is not None
             self._reading.restore(channel, offset, self._received, reads_on=reads_on)

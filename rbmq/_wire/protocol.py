@@ -132,6 +132,10 @@ class Open(Request):
     """Where, in all that the buffer has ever carried, the first record that it keeps starts."""
     returns: bool = False
     """It has only messages that are returned to their groups, which a restart need not hold."""
+    grows: bool = False
+    """Its window may grow past `size` on a long link."""
+    shrinks: bool = False
+    """Its window is to shrink behind a slow reader."""
 
 
 class Attach(Request):

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport uint8_t, uint64_t
 
-from c_mq cimport rb_bytes, rb_bytes_equal, rb_column, rb_header, rb_header_next
+from c_mq cimport rb_bytes, rb_bytes_equal, rb_column, rb_header, rb_header_next, rb_record
 from rbmq._wire.place cimport Place
 
 
@@ -43,6 +43,10 @@ cdef class Cells:
     cdef readonly bytes values
 
 
+# Where a record's payload lies, which need not be behind its headers.
+ctypedef const uint8_t *(*PayloadFinder)(void *owner, const rb_record *record) noexcept
+
+
 @cython.final
 cdef class Columns:
     cdef readonly size_t count
@@ -53,4 +57,6 @@ cdef class Columns:
     cdef readonly bytes times
     cdef readonly uint8_t shard
 
-    cdef size_t fill(self, rb_bytes records, uint64_t most, Place *place) except? 0
+    cdef size_t fill(
+        self, rb_bytes records, uint64_t most, Place *place, PayloadFinder find, void *owner
+    ) except? 0

@@ -263,7 +263,9 @@ cdef class Columns:
     def __cinit__(self):
         self.topics, self.values, self.headers = Cells(), Cells(), Cells()
 
-    cdef size_t fill(self, rb_bytes records, uint64_t most, Place *place) except? 0:
+    cdef size_t fill(
+        self, rb_bytes records, uint64_t most, Place *place, PayloadFinder find, void *owner
+    ) except? 0:
         """Copies up to `most` whole records, and returns their size with that of their notes.
 
         They may lie in a ring. So this makes nothing that could start the collector, and stays
@@ -299,7 +301,7 @@ cdef class Columns:
                 continue
             rb_fetch_ahead(<uint8_t *>values.values + values.used, record.payload.size, True)
             append(&topics, record.topic)
-            append(&values, record.payload)
+            append(&values, rb_bytes(find(owner, &record), record.payload.size))
             if headers_size:
                 append(&headers, record.headers)
             if offsets:

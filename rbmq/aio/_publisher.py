@@ -1,8 +1,9 @@
 """`rbmq.aio.Publisher`."""
 
 import asyncio
+import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
@@ -97,6 +98,18 @@ class Publisher(Driver[blocking.Publisher]):
         """Publish each `(topic, data)` or `(topic, data, headers)`, as `publish_many` does."""
         publish = partial(self._core.publish_batch, timeout=0)
         await self._send_chunks(_in_chunks(messages, publish), Deadline(timeout))
+
+    @contextlib.asynccontextmanager
+    async def claim(
+        self, topic: str, size: int, headers: "Headers" = None, *, timeout: float | None = None
+    ) -> AsyncIterator[memoryview]:
+        """For `async with`: a message to write in place, as `rbmq.Publisher.claim` gives."""
+        claim = self._core._claim(topic, size, headers, 0)
+        try:
+            yield await self._retry(partial(claim._open, 0), Deadline(timeout), hopeful=True)
+            await self._retry(partial(claim._publish, 0), Deadline(timeout), hopeful=True)
+        finally:
+            claim._close()
 
     async def publish_arrow(
         self,

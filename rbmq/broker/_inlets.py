@@ -13,6 +13,7 @@ from rbmq.broker._dispatcher import LoopDispatcher
 from rbmq.broker._logs.log import Log
 from rbmq.broker._router import Router
 from rbmq.broker._routing import Inlet, InletStats
+from rocketbufs._streams import GROWS, SHRINKS
 
 _log = logging.getLogger("rbmq.broker")
 _WARN_AFTER = 5.0
@@ -88,6 +89,7 @@ class Inlets:
             client.link,
             request.bid,
             request.size,
+            GROWS * request.grows + SHRINKS * request.shrinks,
             client.sender,
             (client.key_of_stream(request.bid), base, max(0, routed - base)),
             client.stage and client.stage.keeper,

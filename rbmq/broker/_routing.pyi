@@ -58,6 +58,7 @@ class Inlet(Handle):
         link: Link,
         bid: int,
         size: int,
+        sizing: int,
         sender: Sender,
         resumption: tuple[int, int, int],
         stage: Keeper | None,

@@ -98,6 +98,7 @@ cdef class Inlet(Handle):
         Link link not None,
         uint32_t bid,
         uint64_t size,
+        unsigned sizing,
         sender,
         tuple resumption not None,
         Keeper stage,
@@ -110,7 +111,7 @@ cdef class Inlet(Handle):
         cdef Inlet self = Inlet.__new__(Inlet)
         cdef rb_resumption start = rb_resumption(resumption[0], resumption[1], resumption[2])
         cdef rb_terms terms = rb_terms(
-            sender.replies, sender.resumes, sender.user, sender.vault, core_of(permit), NULL
+            sender.replies, sender.resumes, sender.user, sender.vault, core_of(permit), NULL, sizing
         )
         if stage is not None:
             terms.stage = &stage.keeper
@@ -132,7 +133,7 @@ cdef class Inlet(Handle):
         cdef rb_inlet *last = NULL if elder is None else elder.core()
         sender = Sender(trunk == RB_REPLY_TRUNK, True, 0, 0)
         cdef Inlet self = Inlet.of_client(
-            router, link, trunk, size, sender, (0, base, repeats), None, None
+            router, link, trunk, size, 0, sender, (0, base, repeats), None, None
         )
         rb_inlet_make_trunk(self.inlet, trunk, last)
         return self

@@ -5,7 +5,17 @@ describe themselves. Python has `write` and `read`. What happens for each messag
 cimport the two ends from `writer` and `reader`.
 """
 
-from rocketbufs._streams.reader import ON_ARRIVALS, ON_REQUESTS, ON_SKIPS, Reader
+from rocketbufs._streams.reader import GROWS, ON_ARRIVALS, ON_REQUESTS, ON_SKIPS, SHRINKS, Reader
+from rocketbufs._streams.sizing import sizing_of
 from rocketbufs._streams.writer import Writer
 
-__all__ = ["ON_ARRIVALS", "ON_REQUESTS", "ON_SKIPS", "Reader", "Writer"]
+__all__ = [
+    "GROWS",
+    "ON_ARRIVALS",
+    "ON_REQUESTS",
+    "ON_SKIPS",
+    "SHRINKS",
+    "Reader",
+    "Writer",
+    "sizing_of",
+]

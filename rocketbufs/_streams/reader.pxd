@@ -1,8 +1,8 @@
 cimport cython
 from libc.stdint cimport uint8_t, uint64_t
 
-from c_base cimport rb_region, rb_status
-from c_buffer cimport rb_reader, rb_reader_consume, rb_ring_at, rb_ring_head
+from c_base cimport rb_region, rb_region_at, rb_status
+from c_buffer cimport rb_loan, rb_reader, rb_reader_consume, rb_ring_head
 from rocketnet._core.calls cimport Handle
 from rocketnet._core.link cimport Link
 
@@ -12,6 +12,7 @@ cdef struct Pin:
     Pin *older
     Pin *newer
     uint64_t start
+    uint64_t end
     uint64_t overhead  # the reader's, at the time
     bint listed
 
@@ -21,6 +22,8 @@ cdef class Reader(Handle):
     cdef rb_reader *reader
     cdef Link link
     cdef bint is_open
+    cdef bint borrows  # some of its bytes may lie in loans
+    cdef rb_region *region  # the ring's, when it last caught up
     cdef uint64_t capacity
     cdef uint64_t position  # of the next byte to read. Whoever reads moves it.
     cdef uint64_t overhead  # how many of the bytes before that were not meant for the program
@@ -28,9 +31,11 @@ cdef class Reader(Handle):
     cdef Pin *oldest
     cdef Pin *newest
     cdef rb_region *view  # the mapping that pinned bytes are read through
+    cdef rb_region *viewed  # the region that it maps
 
     cdef rb_status await_more(self, uint64_t deadline) noexcept
     cdef object pin(self, const uint8_t *data, size_t size)
+    cdef object pin_loan(self, rb_loan *loan, size_t offset, size_t size)
     cdef int unpin_all(self) except -1
 
 
@@ -39,9 +44,18 @@ cdef inline uint64_t arrived(Reader reader) noexcept:
     return rb_ring_head(reader.reader.ring)
 
 
+cdef inline void catch_up(Reader reader) noexcept:
+    """Moves `head` to what has arrived, short of a loan's part that the ring could not hold."""
+    cdef uint64_t head = arrived(reader)
+    cdef rb_region *region = reader.reader.ring.region
+    if region != reader.region:
+        reader.region, reader.capacity = region, region.size
+    reader.head = min(head, reader.position + reader.capacity)
+
+
 cdef inline const uint8_t *unread(Reader reader) noexcept:
-    """The bytes from `position` on, in one piece."""
-    return rb_ring_at(reader.reader.ring, reader.position)
+    """The bytes from `position` to `head`, in one piece. Of a loan, only the front is there."""
+    return rb_region_at(reader.region, reader.position)
 
 
 cdef inline void release(Reader reader) noexcept:

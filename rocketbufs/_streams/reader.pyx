@@ -15,16 +15,22 @@ from c_base cimport (
     RB_SYSTEM,
     rb_mailbox_bind,
     rb_region_alias,
-    rb_region_at,
     rb_region_ref,
     rb_region_secede,
     rb_region_unref,
 )
 from c_buffer cimport (
+    RB_GROWS,
+    RB_INPUT_STREAM,
+    RB_NO_LOANS,
     RB_ON_ARRIVALS,
     RB_ON_REQUESTS,
     RB_ON_SKIPS,
+    RB_READS_LOANS,
+    RB_SHRINKS,
     rb_alertness,
+    rb_input_terms,
+    rb_loan_let_go,
     rb_reader_await,
     rb_reader_close,
     rb_reader_create,
@@ -46,6 +52,8 @@ from rocketnet._core.mailbox cimport Mailbox
 ON_SKIPS = RB_ON_SKIPS
 ON_REQUESTS = RB_ON_REQUESTS
 ON_ARRIVALS = RB_ON_ARRIVALS
+GROWS = RB_GROWS
+SHRINKS = RB_SHRINKS
 
 
 @cython.final
@@ -53,11 +61,12 @@ ON_ARRIVALS = RB_ON_ARRIVALS
 @cython.freelist(64)
 @cython.internal
 cdef class Lease:
-    """Exports bytes where they lie, and keeps their place in the ring for as long as it lives."""
+    """Exports bytes where they lie, and keeps their loan or their place in the ring."""
 
     cdef Pin pin
     cdef Reader reader
     cdef rb_region *view
+    cdef rb_loan *loan
     cdef uint8_t *data
     cdef Py_ssize_t size
 
@@ -71,6 +80,8 @@ cdef class Lease:
             (&pin.newer.older if pin.newer else &self.reader.newest)[0] = pin.older
             if not pin.older and self.reader.is_open and is_ours(self.reader):
                 release(self.reader)
+        if self.loan and is_ours(self.reader):
+            rb_loan_let_go(self.loan)
         rb_region_unref(self.view)
 
 
@@ -78,10 +89,22 @@ cdef class Lease:
 cdef class Reader(Handle):
     """Subscribes to the peer's stream `bid`. `alertness` says what its notice tells of."""
 
-    def __init__(self, Link link not None, uint32_t bid, uint64_t size, rb_alertness alertness):
-        check(rb_reader_create(link.conn, bid, size, alertness, &self.reader))
+    def __init__(
+        self,
+        Link link not None,
+        uint32_t bid,
+        uint64_t size,
+        rb_alertness alertness,
+        unsigned sizing=0,
+        bint borrows=False,
+    ):
+        cdef rb_input_terms terms = rb_input_terms(
+            size, RB_INPUT_STREAM, sizing, RB_READS_LOANS if borrows else RB_NO_LOANS
+        )
+        check(rb_reader_create(link.conn, bid, terms, alertness, &self.reader))
         self.link = link
-        self.capacity = size
+        self.region, self.capacity = self.reader.ring.region, size
+        self.borrows = self.reader.borrows
         self.is_open = True
 
     def __dealloc__(self):
@@ -97,7 +120,7 @@ cdef class Reader(Handle):
 
     cdef int unpin_all(self) except -1:
         """Moves what is pinned out of the ring, and leaves it at the same addresses."""
-        if not rb_region_secede(self.view, self.oldest.start, self.position - self.oldest.start):
+        if not rb_region_secede(self.view, self.oldest.start, self.newest.end - self.oldest.start):
             raise error_for(RB_SYSTEM)
         rb_region_unref(self.view)
         self.view = NULL
@@ -110,8 +133,11 @@ cdef class Reader(Handle):
 
     cdef object pin(self, const uint8_t *data, size_t size):
         """An object with the buffer protocol over `data`, which lies in what is `unread`."""
-        if not self.view:
-            self.view = rb_region_alias(self.reader.ring.region)
+        if self.viewed != self.region and self.oldest:
+            self.unpin_all()
+        if self.viewed != self.region or not self.view:
+            rb_region_unref(self.view)
+            self.view, self.viewed = rb_region_alias(self.region), self.region
             if not self.view:
                 raise error_for(RB_SYSTEM)
         cdef Lease lease = Lease.__new__(Lease)
@@ -120,9 +146,17 @@ cdef class Reader(Handle):
         lease.view = rb_region_ref(self.view)
         lease.data = rb_region_at(self.view, self.position) + offset
         lease.size = size
-        lease.pin = Pin(self.newest, NULL, self.position, self.overhead, True)
+        lease.pin = Pin(
+            self.newest, NULL, self.position, self.position + offset + size, self.overhead, True
+        )
         (&self.newest.newer if self.newest else &self.oldest)[0] = &lease.pin
         self.newest = &lease.pin
+        return lease
+
+    cdef object pin_loan(self, rb_loan *loan, size_t offset, size_t size):
+        """The same for bytes of a loan, whose reference it takes. They keep nothing else back."""
+        cdef Lease lease = Lease.__new__(Lease)
+        lease.reader, lease.loan, lease.data, lease.size = self, loan, loan.bytes + offset, size
         return lease
 
     def read(self, size, timeout):
@@ -132,7 +166,7 @@ cdef class Reader(Handle):
         check_ours(self)
         while not self.is_open or self.head - self.position < length:
             if not again(self.await_more(deadline), deadline, "more of a stream"):
-                self.head = arrived(self)
+                catch_up(self)
             check_ours(self)
         data = PyBytes_FromStringAndSize(<const char *>unread(self), length)
         self.position += length

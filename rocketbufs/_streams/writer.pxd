@@ -4,7 +4,9 @@ from libc.stdint cimport uint8_t, uint64_t
 from c_base cimport rb_status
 from c_buffer cimport (
     rb_leftover,
+    rb_loan,
     rb_ring_at,
+    rb_slot_request,
     rb_writer,
     rb_writer_claim,
     rb_writer_commit,
@@ -20,12 +22,23 @@ cdef class Writer(Handle):
     cdef rb_writer *writer
 
     cdef rb_writer_progress progress(self) noexcept
+    cdef rb_loan *take_slot(self, rb_slot_request request) noexcept
+    cdef void commit_loan(self, rb_loan *loan, bint keeps) noexcept
     cdef bint put_one_off(self, uint8_t *data, uint64_t size) noexcept
     cdef rb_status await_room(self, uint64_t size, uint64_t deadline) noexcept
     cdef rb_status await_taken(self, uint64_t position, uint64_t deadline) noexcept
     cdef void ask(self) noexcept
     cdef void stop(self) noexcept
     cdef rb_leftover close(self) noexcept
+
+
+cdef inline uint64_t capacity_of(Writer writer) noexcept:
+    return writer.writer.ring.capacity
+
+
+cdef inline bint lends(Writer writer) noexcept:
+    """Whether the receiver reads a loan where it lies."""
+    return writer.writer.lends
 
 
 cdef inline uint8_t *claim(Writer writer, uint64_t size) noexcept:

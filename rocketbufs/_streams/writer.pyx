@@ -7,17 +7,20 @@ cimport cython
 from libc.stdint cimport uint32_t
 from libc.string cimport memcpy
 
-from c_base cimport RB_NEVER
+from c_base cimport RB_NEVER, RB_OK
 from c_buffer cimport (
     rb_writer_ask,
     rb_writer_await,
     rb_writer_await_room,
     rb_writer_close,
+    rb_writer_commit_loan,
     rb_writer_create,
     rb_writer_destroy,
+    rb_writer_follow_window,
     rb_writer_put_one_off,
     rb_writer_read_progress,
     rb_writer_stop,
+    rb_writer_take_slot,
 )
 from rocketnet._core.calls cimport again, check, check_ours, is_ours, next_slice
 from rocketnet._core.link cimport Link
@@ -53,10 +56,18 @@ cdef class Writer(Handle):
     cdef rb_writer_progress progress(self) noexcept:
         return rb_writer_read_progress(self.writer)
 
+    cdef rb_loan *take_slot(self, rb_slot_request request) noexcept:
+        return rb_writer_take_slot(self.writer, request)
+
+    cdef void commit_loan(self, rb_loan *loan, bint keeps) noexcept:
+        rb_writer_commit_loan(self.writer, loan, keeps)
+
     cdef bint put_one_off(self, uint8_t *data, uint64_t size) noexcept:
         return rb_writer_put_one_off(self.writer, data, size)
 
     cdef rb_status await_room(self, uint64_t size, uint64_t deadline) noexcept:
+        if rb_writer_follow_window(self.writer):
+            return RB_OK
         with nogil:
             return rb_writer_await_room(self.writer, size, next_slice(deadline))
 

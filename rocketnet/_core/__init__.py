@@ -5,7 +5,14 @@ Cython code also cimports from `calls`, `link` and `mailbox` in this folder.
 
 from rocketnet import _values as values
 from rocketnet._address import DEFAULT_ADDRESS, TRANSPORTS, Address, parse_address, parse_addresses
-from rocketnet._config import ConfigLike, TlsSettings, add_table, find_tables_with, resolve_config
+from rocketnet._config import (
+    ConfigLike,
+    TlsSettings,
+    add_table,
+    find_tables_with,
+    has_buffer_size,
+    resolve_config,
+)
 from rocketnet._core import greenlets
 from rocketnet._core.acceptor import spare_descriptors
 from rocketnet._core.calls import Handle, set_storage_error
@@ -59,6 +66,7 @@ __all__ = [
     "fit_to_transport",
     "greenlets",
     "guard_logs",
+    "has_buffer_size",
     "import_openssl",
     "import_verbs",
     "is_failure",

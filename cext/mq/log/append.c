@@ -13,7 +13,7 @@ static bool can_extend(const struct rb_append *last, const struct rb_source *sou
     struct rb_range range = last->run.range;
     return last->source == source && last->run.key == run.key &&
            last->run.position + range.size == run.position &&
-           range.hold->ring == run.range.hold->ring &&
+           range.hold->ring == run.range.hold->ring && range.hold->loan == run.range.hold->loan &&
            range.start + range.size == run.range.start && range.size <= MOST_MERGED;
 }
 

@@ -212,11 +212,11 @@ enum rb_status rb_log_follow(struct rb_log *log, struct rb_conn *conn, uint32_t 
     struct rb_copier *copier = rb_alloc(sizeof *copier);
     copier->log = log;
     rb_lock();
+    struct rb_input_terms terms = {.size = RING_SIZE, .mode = RB_INPUT_ACKNOWLEDGED};
     enum rb_status status =
         log->copies.copier || log->sealing
             ? rb_fail(RB_MISUSE, "this opening of the log cannot follow a leader")
-            : rb_input_open(conn, bid, RING_SIZE, RB_INPUT_ACKNOWLEDGED, &input_ops, copier,
-                            &copier->input);
+            : rb_input_open(conn, bid, terms, &input_ops, copier, &copier->input);
     if (status) {
         free(copier);
     } else {

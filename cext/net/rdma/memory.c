@@ -122,7 +122,8 @@ void rb_rdma_register_sources(struct rb_rdma *rdma, const struct rb_batch *batch
         rb_unlock();
         pthread_rwlock_rdlock(&withheld);
         struct rb_registration *source =
-            rb_rdma_register(rdma->domain, region, 2 * region->size, IBV_ACCESS_LOCAL_WRITE);
+            rb_rdma_register(rdma->domain, region, 2 * region->size,
+                             region->is_read_only ? 0 : IBV_ACCESS_LOCAL_WRITE);
         pthread_rwlock_unlock(&withheld);
         rb_lock();
         if (!source) {
