@@ -67,6 +67,7 @@ enum rb_frame_type {
     /* From version 2 on. */
     RB_FRAME_WINDOW, /* value: the receiver's capacity from now on; body: rb_window_body */
     RB_FRAME_ECHO,   /* value: the stamp of the WINDOW that it answers */
+    RB_FRAME_LANE,   /* over shared memory: its sender will look in the lane that comes with it */
     /* Also from version 2 on, and only for a receiver that borrows. */
     RB_FRAME_POOL,   /* value: a name for the memory that comes with it; body: its size */
     RB_FRAME_FORGET, /* value: a pool that has no open loans, and will have no more */

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/process.h"
+#include "net/lane.h"
 #include "net/link.h"
 
 /* How often the worker looks whether a lent link is in use: less often the longer it has been. */
@@ -83,15 +84,31 @@ static void note_borrower(struct rb_link *link)
 struct vigil {
     struct pollfd fds[2];
     uint64_t deadline;
+    const struct rb_region *lane; /* or NULL */
+    unsigned looks;
 };
 
 static int look(void *subject, bool sleep)
 {
     struct vigil *vigil = subject;
+    if (vigil->lane) {
+        if (sleep)
+            rb_lane_watch(vigil->lane, false);
+        if (rb_lane_has_news(vigil->lane))
+            return 1;
+        if (!sleep && ++vigil->looks % RB_LOOKS_PER_POLL)
+            return 0;
+    }
     bool endless = sleep && vigil->deadline == RB_NEVER;
     uint64_t left = sleep && !endless ? vigil->deadline - rb_min(vigil->deadline, rb_now()) : 0;
     struct timespec span = rb_timespec(left);
     return ppoll(vigil->fds, 2, endless ? NULL : &span, NULL);
+}
+
+static void watch_lane(const struct rb_link *link, bool watches)
+{
+    if (link->watch.lane)
+        rb_lane_watch(link->watch.lane, watches);
 }
 
 /* RB_OK if the descriptor became readable or the link was woken. */
@@ -99,12 +116,17 @@ static enum rb_status sleep_on_descriptor(struct rb_link *link, uint64_t deadlin
 {
     if (deadline <= rb_now())
         return RB_AGAIN;
-    struct vigil vigil = {{{link->watch.fd, POLLIN, 0}, {link->wake_fd, POLLIN, 0}}, deadline};
+    struct vigil vigil = {
+        {{link->watch.fd, POLLIN, 0}, {link->wake_fd, POLLIN, 0}}, deadline, link->watch.lane, 0};
     bool busy = link->options.busy_poll;
+    watch_lane(link, true);
     link->asleep = true;
     rb_unlock();
     int ready = busy ? look(&vigil, false) : rb_spin_then_sleep(&link->spin, look, &vigil);
     rb_lock();
+    watch_lane(link, false);
+    if (vigil.lane && rb_lane_has_news(vigil.lane))
+        ready = 1;
     eventfd_t count;
     if (!link->asleep)
         eventfd_read(link->wake_fd, &count);
@@ -119,6 +141,7 @@ static enum rb_status borrow(struct rb_link *link, uint64_t deadline)
     link->reading = link->borrowed = link->lent = true;
     link->woken = false;
     rb_link_settle(link);
+    watch_lane(link, false);
     if (!receive(link) && !link->woken) {
         status = sleep_on_descriptor(link, deadline);
         if (!status && link->state < RB_LINK_ENDED)

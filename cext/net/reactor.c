@@ -11,10 +11,12 @@
 #include "base/map.h"
 #include "base/process.h"
 #include "base/thread.h"
+#include "net/lane.h"
 #include "net/spin.h"
 
 enum {
-    MAX_EVENTS = 64
+    MAX_EVENTS = 64,
+    MAX_LANES = 8,
 };
 
 struct rb_worker {
@@ -24,7 +26,14 @@ struct rb_worker {
     uint64_t alarm_at;
     bool polling;
     struct rb_spin spin;
-    struct epoll_event events[MAX_EVENTS];
+    struct epoll_event events[MAX_EVENTS + MAX_LANES];
+    int event_count;
+    /* The watches with lanes that have had something since it last slept. The lanes are watched,
+     * with a reference to each, only while it waits. */
+    int lively[MAX_LANES];
+    struct rb_region *lanes[MAX_LANES];
+    size_t lively_count;
+    unsigned looks;
     struct rb_fifo timers;
     /* By descriptor, so that an event for a watch that has gone meanwhile finds nothing. */
     struct rb_map watches;
@@ -130,28 +139,95 @@ enum rb_status rb_watch_set(struct rb_watch *watch, uint32_t events)
 
 /* ---- Workers ---- */
 
+static struct rb_watch *watch_of(struct rb_worker *worker, int fd)
+{
+    return rb_map_get(&worker->watches, (uint64_t)fd);
+}
+
+static void note_lively(struct rb_worker *worker, int fd)
+{
+    for (size_t i = 0; i < worker->lively_count; i++)
+        if (worker->lively[i] == fd)
+            return;
+    if (worker->lively_count < MAX_LANES)
+        worker->lively[worker->lively_count++] = fd;
+}
+
+static void watch_lanes(struct rb_worker *worker)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < worker->lively_count; i++) {
+        struct rb_watch *watch = watch_of(worker, worker->lively[i]);
+        if (!watch || !watch->lane || !(watch->events & EPOLLIN))
+            continue;
+        worker->lively[count] = watch->fd;
+        rb_lane_watch(worker->lanes[count++] = rb_region_ref(watch->lane), true);
+    }
+    worker->lively_count = count;
+}
+
+/* Adds an event for each that has news. Needs no lock. */
+static void leave_lanes(struct rb_worker *worker)
+{
+    for (size_t i = 0; i < worker->lively_count && worker->lanes[i]; i++) {
+        rb_lane_watch(worker->lanes[i], false);
+        if (rb_lane_has_news(worker->lanes[i]))
+            worker->events[worker->event_count++] =
+                (struct epoll_event){.events = EPOLLIN, .data.fd = worker->lively[i]};
+        rb_region_unref(worker->lanes[i]);
+        worker->lanes[i] = NULL;
+    }
+}
+
+static int poll_descriptors(struct rb_worker *worker, int timeout)
+{
+    int count = epoll_wait(worker->epoll, worker->events, MAX_EVENTS, timeout);
+    return worker->event_count = count < 0 ? 0 : count;
+}
+
 static int look(void *subject, bool sleep)
 {
     struct rb_worker *worker = subject;
-    return epoll_wait(worker->epoll, worker->events, MAX_EVENTS, sleep ? -1 : 0);
+    if (sleep) {
+        leave_lanes(worker);
+        if (worker->event_count)
+            return worker->event_count;
+        worker->lively_count = 0;
+        return poll_descriptors(worker, -1);
+    }
+    if ((!worker->lively_count || ++worker->looks % RB_LOOKS_PER_POLL == 0) &&
+        poll_descriptors(worker, 0))
+        return worker->event_count;
+    for (size_t i = 0; i < worker->lively_count; i++)
+        if (rb_lane_has_news(worker->lanes[i]))
+            return 1;
+    return 0;
 }
 
 static void take_turn(struct rb_worker *worker)
 {
-    const struct epoll_event *events = worker->events;
     bool due = next_deadline(worker) <= rb_now();
-    if (!due)
+    if (!due) {
         set_alarm(worker, next_deadline(worker));
+        watch_lanes(worker);
+    }
     worker->polling = !due;
+    worker->event_count = 0;
     rb_unlock();
-    int count = due ? look(worker, false) : rb_spin_then_sleep(&worker->spin, look, worker);
+    if (due)
+        poll_descriptors(worker, 0);
+    else
+        rb_spin_then_sleep(&worker->spin, look, worker);
+    leave_lanes(worker);
     rb_lock();
     worker->polling = false;
 
-    for (int i = 0; i < count; i++) {
-        struct rb_watch *watch = rb_map_get(&worker->watches, (uint64_t)events[i].data.fd);
+    for (int i = 0; i < worker->event_count; i++) {
+        struct rb_watch *watch = watch_of(worker, worker->events[i].data.fd);
+        if (watch && watch->lane)
+            note_lively(worker, watch->fd);
         if (watch)
-            watch->ready(watch, events[i].events);
+            watch->ready(watch, worker->events[i].events);
     }
     rb_tasks_run();
 

@@ -5,6 +5,7 @@
 #define RB_REACTOR_H
 
 #include "base/lock.h"
+#include "base/region.h"
 
 enum {
     RB_MAX_WORKERS = 1024
@@ -33,6 +34,9 @@ struct rb_watch {
     void (*ready)(struct rb_watch *watch, uint32_t events);
     int fd;
     uint32_t events;
+    /* Optional. While the worker spins it may watch this too, and tells of news there as EPOLLIN.
+     * Whoever takes the reading over has it unwatched first. */
+    struct rb_region *lane;
 };
 
 /* `events` are epoll's; 0 turns the watch off. */

@@ -1,6 +1,6 @@
 /* The shared-memory transport. A receiver's ring is mapped by its sender, which copies into it and
  * then says so with a DATA frame. Frames, and the descriptors of rings and pools, pass over a Unix
- * socket, whose system calls also order the copy before the reader's look at it. */
+ * socket, whose system calls also order the copy before the reader's look at it. So does a lane. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/process.h"
+#include "net/lane.h"
 #include "net/socket.h"
 
 /* A descriptor is never more than this many ahead of its frame, unless the peer is at fault. */
@@ -15,9 +16,17 @@ enum {
     MOST_EARLY_RINGS = 256
 };
 
+/* A lane is for a link in a quick exchange, so that the many idle ones take no memory for it. */
+#define QUICK_READ (100 * RB_MICROSECOND)
+#define QUICK_READS_FOR_LANE 32
+
 struct shm {
     struct rb_fifo outgoing, incoming; /* descriptors, in the order of their frames */
     bool copied;                       /* the present batch's pieces are in their rings */
+    uint64_t sent, received;           /* bytes, on the socket */
+    struct rb_lane out, in;
+    bool was_offered_lane;
+    unsigned quick_reads;
 };
 
 union rights {
@@ -57,6 +66,8 @@ static void shm_close(struct rb_endpoint *endpoint)
         close_oldest(&shm->outgoing);
     while (rb_fifo_size(&shm->incoming))
         close_oldest(&shm->incoming);
+    rb_region_unref(shm->out.region);
+    rb_region_unref(shm->in.region);
     rb_fifo_free(&shm->outgoing);
     rb_fifo_free(&shm->incoming);
     free(shm);
@@ -88,6 +99,24 @@ static void enclose(struct msghdr *message, union rights *rights, int fd)
     memcpy(CMSG_DATA(&rights->header), &fd, sizeof fd);
 }
 
+static bool send_in_lane(struct rb_link *link, const struct rb_batch *batch, size_t size)
+{
+    struct shm *shm = link->endpoint.state;
+    if (batch->done || size > RB_LANE_ENTRY || rb_fifo_size(&shm->outgoing) ||
+        link->state != RB_LINK_OPEN)
+        return false;
+    uint8_t *place = rb_lane_claim(&shm->out);
+    if (!place)
+        return false;
+    struct rb_gather gather;
+    rb_gather_batch(&gather, batch, false);
+    for (size_t i = 0; i < gather.count; i++)
+        place = mempcpy(place, gather.parts[i].iov_base, gather.parts[i].iov_len);
+    if (!rb_lane_commit(&shm->out, size, shm->sent))
+        rb_link_put(link, (struct rb_frame){.type = RB_FRAME_HEARTBEAT}, NULL);
+    return true;
+}
+
 static enum rb_status shm_send(struct rb_link *link, struct rb_batch *batch)
 {
     struct shm *shm = link->endpoint.state;
@@ -100,6 +129,8 @@ static enum rb_status shm_send(struct rb_link *link, struct rb_batch *batch)
     }
     size_t size = rb_fifo_size(&batch->frames) + transfers * sizeof(struct rb_frame) +
                   batch->loans * sizeof(struct rb_loan_body);
+    if (send_in_lane(link, batch, size))
+        batch->done = size;
     while (batch->done < size) {
         struct rb_gather gather;
         union rights rights;
@@ -112,6 +143,7 @@ static enum rb_status shm_send(struct rb_link *link, struct rb_batch *batch)
         if (status)
             return status;
         batch->done += sent;
+        shm->sent += sent;
         if (message.msg_control)
             close_oldest(&shm->outgoing);
     }
@@ -134,9 +166,50 @@ static enum rb_status keep_descriptors(struct shm *shm, struct msghdr *message)
     return RB_OK;
 }
 
+/* Parses the entries whose turn it is, and returns whether there were any. */
+static bool read_lane(struct rb_link *link)
+{
+    struct shm *shm = link->endpoint.state;
+    size_t count = 0;
+    for (; count < RB_LANE_ENTRIES && rb_lane_next(&shm->in) <= shm->received; count++) {
+        uint8_t bytes[RB_LANE_ENTRY];
+        rb_link_parse(link, bytes, rb_lane_take(&shm->in, bytes));
+    }
+    return count;
+}
+
+static void parse_in_turn(struct rb_link *link, const uint8_t *bytes, size_t size)
+{
+    struct shm *shm = link->endpoint.state;
+    for (read_lane(link); size; read_lane(link)) {
+        uint64_t next = rb_lane_next(&shm->in);
+        size_t part = next > shm->received ? rb_min(size, next - shm->received) : size;
+        rb_link_parse(link, bytes, part);
+        shm->received += part;
+        bytes += part;
+        size -= part;
+    }
+}
+
+static void consider_lane(struct rb_link *link)
+{
+    struct shm *shm = link->endpoint.state;
+    int fd;
+    if (shm->quick_reads == QUICK_READS_FOR_LANE || link->version < 2 ||
+        link->state != RB_LINK_OPEN || rb_now() - link->last_heard > QUICK_READ ||
+        ++shm->quick_reads < QUICK_READS_FOR_LANE ||
+        !(shm->in.region = rb_region_create(RB_LANE_SIZE, &fd)))
+        return;
+    *RB_PUSH(&shm->outgoing, int) = rb_fd_adopt(fd);
+    link->watch.lane = shm->in.region;
+    rb_link_put(link, (struct rb_frame){.type = RB_FRAME_LANE}, NULL);
+}
+
 static enum rb_status shm_receive(struct rb_link *link)
 {
     struct shm *shm = link->endpoint.state;
+    if (read_lane(link))
+        return RB_OK;
     uint8_t bytes[RB_READ_AHEAD];
     union rights rights;
     struct iovec part = {bytes, sizeof bytes};
@@ -144,9 +217,13 @@ static enum rb_status shm_receive(struct rb_link *link)
         .msg_iov = &part, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof rights};
     size_t got;
     enum rb_status status = rb_socket_receive(link, &message, &got);
-    if (status || (status = keep_descriptors(shm, &message)))
+    /* The peer may have used the lane just before it went. */
+    if (status)
+        return read_lane(link) ? RB_OK : status;
+    if ((status = keep_descriptors(shm, &message)))
         return status;
-    rb_link_parse(link, bytes, got);
+    parse_in_turn(link, bytes, got);
+    consider_lane(link);
     if (RB_COUNT(&shm->incoming, int) > MOST_EARLY_RINGS)
         return rb_fail(RB_LOST, "it sends descriptors that no SUBSCRIBE speaks of");
     return RB_OK;
@@ -181,6 +258,19 @@ static int shm_take_enclosed(struct rb_link *link)
     return fd;
 }
 
+/* One that cannot be mapped is done without. */
+static enum rb_status shm_take_lane(struct rb_link *link)
+{
+    struct shm *shm = link->endpoint.state;
+    int fd = link->version < 2 || shm->was_offered_lane ? -1 : shm_take_enclosed(link);
+    if (fd < 0)
+        return rb_fail(RB_LOST, "LANE is out of place, or came without its descriptor");
+    shm->was_offered_lane = true;
+    shm->out.region = rb_region_map(fd, RB_LANE_SIZE);
+    rb_fd_close(&fd);
+    return RB_OK;
+}
+
 static enum rb_status shm_attach(struct rb_link *link, uint64_t size, const uint8_t *body,
                                  size_t body_size, struct rb_remote *remote)
 {
@@ -202,6 +292,7 @@ const struct rb_transport rb_shm = {
     .receive = shm_receive,
     .share = shm_share,
     .attach = shm_attach,
+    .take_lane = shm_take_lane,
     .enclose = shm_enclose,
     .take_enclosed = shm_take_enclosed,
 };

@@ -17,6 +17,11 @@ struct rb_spin {
 /* Needs the core lock. Bulk traffic wants the processor more than a spin does. */
 void rb_spin_note_traffic(uint64_t bytes);
 
+/* A spin that has a lane to look at asks the kernel only at one of so many looks. */
+enum {
+    RB_LOOKS_PER_POLL = 4
+};
+
 /* Returns what poll does. It does not wait unless it is told to `sleep`. */
 typedef int rb_look(void *subject, bool sleep);
 

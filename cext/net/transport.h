@@ -99,7 +99,9 @@ struct rb_transport {
     enum rb_status (*attach)(struct rb_link *link, uint64_t size, const uint8_t *body,
                              size_t body_size, struct rb_remote *remote);
 
-    /* Optional, and then both. Sends a copy of `fd` no later than the frame that is queued next. */
+    /* Optional, and then all three. Takes the lane that a LANE frame offers. */
+    enum rb_status (*take_lane)(struct rb_link *link);
+    /* Sends a copy of `fd` no later than the frame that is queued next. */
     bool (*enclose)(struct rb_link *link, int fd);
     /* The oldest descriptor that has come, for the caller to close; or -1. */
     int (*take_enclosed)(struct rb_link *link);

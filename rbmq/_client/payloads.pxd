@@ -1,13 +1,13 @@
-"""Copies payloads into `bytes`, using one again once the program has let go of it.
-
-Past the sizes that Python's own allocator serves, malloc and free cost more than the copy.
+"""Copies payloads into `bytes`, and uses those and their messages again once the program has let
+go of them. Making and freeing the objects would cost more than the copy.
 """
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
+from cpython.ref cimport Py_CLEAR, Py_INCREF, Py_XDECREF, PyObject
 from libc.string cimport memcpy
 
 from c_mq cimport rb_bytes
+from rbmq._wire.message cimport Message
 
 
 cdef extern from *:
@@ -28,7 +28,7 @@ cdef extern from *:
     bint rb_reset_bytes(PyObject *, Py_ssize_t size)
 
 cdef enum:
-    LEAST_REUSED = 448
+    LEAST_REUSED = 2  # Python shares the shorter ones.
     MOST_REUSED = 1 << 20
 
 
@@ -37,10 +37,15 @@ cdef struct Payloads:
     PyObject *lent[2]
     size_t capacity[2]
     bint turn
+    PyObject *messages[2]
+
+
+cdef inline bint is_reused(size_t size) noexcept:
+    return LEAST_REUSED <= size <= MOST_REUSED
 
 
 cdef inline bytes copy_payload(Payloads *payloads, rb_bytes data):
-    if not LEAST_REUSED <= data.size <= MOST_REUSED:
+    if not is_reused(data.size):
         return PyBytes_FromStringAndSize(<const char *>data.data, data.size)
     cdef bint turn = not payloads.turn
     cdef size_t capacity = payloads.capacity[turn]
@@ -59,8 +64,27 @@ cdef inline bytes copy_payload(Payloads *payloads, rb_bytes data):
     return copy
 
 
+cdef inline Message spare_message(Payloads *payloads):
+    """The one that had the `bytes` whose turn is next, now without them; or None."""
+    cdef PyObject *spare = payloads.messages[not payloads.turn]
+    # A dict may hold anything, and freeing that could run any code.
+    if not spare or spare.ob_refcnt != 1 or type((<Message>spare).stored_headers) is dict:
+        return None
+    (<Message>spare).data = None
+    return <Message>spare
+
+
+cdef inline void keep_message(Payloads *payloads, Message message) noexcept:
+    """It has the last payload that was copied. This may run any code."""
+    cdef PyObject *last = payloads.messages[payloads.turn]
+    Py_INCREF(message)
+    payloads.messages[payloads.turn] = <PyObject *>message
+    Py_XDECREF(last)
+
+
 cdef inline void forget_payloads(Payloads *payloads) noexcept:
     cdef int turn
     for turn in range(2):
-        Py_XDECREF(payloads.lent[turn])
-        payloads.lent[turn], payloads.capacity[turn] = NULL, 0
+        Py_CLEAR(payloads.lent[turn])
+        payloads.capacity[turn] = 0
+        Py_CLEAR(payloads.messages[turn])

@@ -19,7 +19,13 @@ from c_mq cimport (
 )
 from rbmq._client.hand cimport count_dealt, dealt_among, run_of
 from rbmq._client.inbox cimport advance, may_be_lent, most_pinned, pass_over, payload_in
-from rbmq._client.payloads cimport copy_payload, forget_payloads
+from rbmq._client.payloads cimport (
+    copy_payload,
+    forget_payloads,
+    is_reused,
+    keep_message,
+    spare_message,
+)
 from rbmq._wire.encoding cimport copy_of, decode_text, encode_text, view_of
 from rbmq._wire.message cimport new_message
 from rocketbufs._streams.reader cimport catch_up, release, unread
@@ -273,6 +279,10 @@ cdef class Receiving(Handle):
         if not rb_bytes_equal(record.topic, self.encoded_topic):
             self.turn_to(record.topic)
         cdef bytes headers = copy_of(record.headers) if record.headers.size else None
+        cdef bint is_plain = message is None and self.copies and not (in_batch or record.kind)
+        cdef bint is_kept = is_plain and is_reused(record.payload.size)
+        if is_kept and (message := spare_message(&self.payloads)) is not None:
+            is_kept = message.is_made = False
         data = take_payload(self, inbox, record)
         if message is None:
             message = new_message(self.topic, data, headers)
@@ -296,6 +306,8 @@ cdef class Receiving(Handle):
         # Last, because making a memoryview may run the collector, and so anything.
         if not self.copies:
             message.data = memoryview(data)
+        elif is_kept:
+            keep_message(&self.payloads, message)
         return message
 
     def receive(self, timeout=None):

@@ -16,6 +16,29 @@ from rocketnet._core.pointers cimport refuse_pointers
 from rocketnet._core import UsageError
 
 
+cdef extern from *:
+    """
+    #include <structmember.h>
+    static int rb_make_member(PyObject *sample, PyObject *value, const char *name)
+    {
+        PyObject **field = (PyObject **)(sample + 1);
+        while (*field != value)
+            field++;
+        PyMemberDef *member = PyMem_RawMalloc(sizeof *member);
+        if (!member)
+            return PyErr_NoMemory(), -1;
+        *member = (PyMemberDef){name, T_OBJECT_EX, (char *)field - (char *)sample, READONLY, NULL};
+        PyTypeObject *type = Py_TYPE(sample);
+        PyObject *descriptor = PyDescr_NewMember(type, member);
+        int result = descriptor ? PyDict_SetItemString(type->tp_dict, name, descriptor) : -1;
+        Py_XDECREF(descriptor);
+        PyType_Modified(type);
+        return result;
+    }
+    """
+    int rb_make_member(object sample, object value, const char *name) except -1
+
+
 cdef bytes bytes_of(data):
     if isinstance(data, str):
         return copy_of(encode_text(data))
@@ -132,3 +155,9 @@ cdef Message new_message(str topic, object data, bytes headers):
     message.data = data
     message.stored_headers = headers
     return message
+
+
+# Cython makes each attribute a property. The interpreter reads a member without any call.
+cdef Message sample = new_message("topic", b"data", None)
+rb_make_member(sample, sample.topic, "topic")
+rb_make_member(sample, sample.data, "data")
