@@ -56,7 +56,7 @@ static struct rb_region *reserve(uint64_t size)
         return refuse(size);
     struct rb_region *region = rb_alloc(sizeof *region);
     regions++;
-    *region = (struct rb_region){.base = base, .size = size, .loan_fd = -1, .references = 1};
+    *region = (struct rb_region){.base = base, .size = size, .references = 1};
     return region;
 }
 
@@ -107,15 +107,6 @@ struct rb_region *rb_region_create(uint64_t least_size, int *fd)
 struct rb_region *rb_region_create_to_show(uint64_t least_size, int *fd)
 {
     return create(least_size, F_SEAL_FUTURE_WRITE, fd);
-}
-
-struct rb_region *rb_region_create_to_lend(uint64_t least_size)
-{
-    int fd;
-    struct rb_region *region = rb_region_create(least_size, &fd);
-    if (region)
-        region->loan_fd = fd;
-    return region;
 }
 
 /* Memory that could shrink, or that needs huge pages, would let its owner crash this process with
@@ -196,8 +187,6 @@ void rb_region_unref(struct rb_region *region)
         return;
     munmap(region->base, 2 * region->size);
     regions--;
-    if (region->loan_fd >= 0)
-        close(region->loan_fd);
     rb_region_unref(region->elder);
     free(region);
 }

@@ -12,7 +12,6 @@
 struct rb_region {
     uint8_t *base;
     uint64_t size; /* of one mapping; whole pages */
-    int loan_fd;   /* -1, unless it was made to be lent */
     bool is_read_only;
     struct rb_region *elder; /* one that it took over from, with a reference; or NULL */
     _Atomic size_t references;
@@ -22,9 +21,6 @@ struct rb_region {
 /* A new region has one reference; NULL is a failure. If `fd` is not NULL it gets a descriptor of
  * the memory, sealed against changes of size, for another process to map. */
 struct rb_region *rb_region_create(uint64_t least_size, int *fd);
-/* One whose pages a transport may lend to the kernel in place of copying them. Its owner must leave
- * the bytes that it has sent as they are until the peer has said that it has them. */
-struct rb_region *rb_region_create_to_lend(uint64_t least_size);
 /* One that no process can write through `*fd`. */
 struct rb_region *rb_region_create_to_show(uint64_t least_size, int *fd);
 /* Maps what rb_region_create made in another process, having checked that it is that. */

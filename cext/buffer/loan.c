@@ -39,10 +39,7 @@ struct rb_pool *rb_pool_create(uint64_t size, const struct rb_pool_ops *ops, voi
     int fd;
     struct rb_region *region =
         has_descriptor_to_spare() ? rb_region_create_to_show(size, &fd) : NULL;
-    if (!region)
-        return NULL;
-    region->loan_fd = rb_fd_adopt(fd);
-    return pool_over(region, fd, ops, owner);
+    return region ? pool_over(region, rb_fd_adopt(fd), ops, owner) : NULL;
 }
 
 struct rb_pool *rb_pool_map(int fd, uint64_t size, bool passes_on, const struct rb_pool_ops *ops,
@@ -64,7 +61,6 @@ static void unref_pool(struct rb_pool *pool)
     }
     pools.descriptors -= pool->fd >= 0;
     rb_fd_close(&pool->fd);
-    pool->region->loan_fd = -1;
     pool->region->retired = true;
     rb_region_unref(pool->region);
     free(pool);

@@ -99,11 +99,26 @@ static uint64_t power_of_two_for(uint64_t size)
     return UINT64_C(2) << (63 - __builtin_clzll(rb_max(size, PAGE) - 1));
 }
 
+static uint64_t lead_of(struct rb_slot_request request)
+{
+    return (request.label + PAGE - 1) / PAGE * PAGE;
+}
+
+static uint64_t slot_size_for(struct rb_slot_request request)
+{
+    return lead_of(request) + power_of_two_for(request.size - request.label);
+}
+
+bool rb_slots_has_free(const struct rb_slots *slots, struct rb_slot_request request)
+{
+    const struct rack *rack = find(slots, request, slot_size_for(request));
+    return rack && rb_fifo_size(&rack->free);
+}
+
 struct rb_loan *rb_slots_take(struct rb_slots *slots, struct rb_slot_request request,
                               uint64_t capacity)
 {
-    uint64_t lead = (request.label + PAGE - 1) / PAGE * PAGE;
-    uint64_t slot_size = lead + power_of_two_for(request.size - request.label);
+    uint64_t lead = lead_of(request), slot_size = slot_size_for(request);
     uint64_t budget = rb_max(RB_WINDOWS_LENT * capacity, RB_FEW_LOANS * slot_size), offset;
     struct rack *rack = find(slots, request, slot_size);
     if (rack && rb_fifo_size(&rack->free)) {

@@ -29,6 +29,8 @@ struct rb_slot_request {
  * `capacity` at most, or a few of this size. */
 struct rb_loan *rb_slots_take(struct rb_slots *slots, struct rb_slot_request request,
                               uint64_t capacity);
+/* Whether it has one that has been used before. */
+bool rb_slots_has_free(const struct rb_slots *slots, struct rb_slot_request request);
 /* Loans stay as they are. */
 void rb_slots_clear(struct rb_slots *slots);
 

@@ -100,14 +100,12 @@ static void on_freed(void *owner)
 
 static const struct rb_subscription_ops subscription_ops = {on_refill, on_reported, on_ended};
 
-/* Bytes that stay until they are consumed need not be copied on their way out. */
+/* Bytes that stay until they are consumed can be written straight into a receiver's shared ring. */
 static struct rb_region *region_to_retain(const struct rb_subscription *subscription, uint64_t size)
 {
-    size_t lends_from = subscription->conn->link.endpoint.transport->lends_from;
     if (subscription->remote.region && size == subscription->size)
         return rb_region_ref(subscription->remote.region);
-    return lends_from && size >= 4 * lends_from ? rb_region_create_to_lend(size)
-                                                : rb_region_create(size, NULL);
+    return rb_region_create(size, NULL);
 }
 
 enum rb_status rb_writer_open(struct rb_writer *writer, struct rb_conn *conn, uint32_t bid,
@@ -179,11 +177,13 @@ static void offer(struct rb_writer *writer)
     if (!writer->subscription)
         return;
     uint64_t head = rb_ring_head(writer->ring), backlog = head - writer->sealed;
-    uint64_t burst = rb_link_burst(&writer->conn->link);
+    /* Loans have no second copy to find them in a cache, so more of them go at a time. */
+    uint64_t stretch = writer->unsealed && writer->lends ? 2 : 1;
+    uint64_t burst = stretch * rb_link_burst(&writer->conn->link);
     /* A send is now sure to come, so the next offer is due only if much more piles up. */
     atomic_store(&writer->offer_at, (backlog < burst ? writer->sealed : head) + burst);
     rb_subscription_mark_ready(writer->subscription);
-    rb_link_offer(&writer->conn->link, backlog);
+    rb_link_offer(&writer->conn->link, backlog / stretch);
 }
 
 void rb_writer_offer(struct rb_writer *writer)
@@ -196,12 +196,14 @@ void rb_writer_offer(struct rb_writer *writer)
 struct rb_loan *rb_writer_take_slot(struct rb_writer *writer, struct rb_slot_request request)
 {
     rb_lock();
+    if (writer->subscription && !rb_slots_has_free(&writer->slots, request))
+        rb_link_glance(&writer->conn->link);
     /* A device would lock the whole of each pool into memory. */
     bool has_slots = writer->subscription &&
                      (writer->lends || writer->conn->link.endpoint.transport->carries_data);
     struct rb_loan *loan =
         has_slots ? rb_slots_take(&writer->slots, request, writer->ring->capacity) : NULL;
-    rb_unlock();
+    rb_leave(RB_OK);
     return loan;
 }
 
@@ -223,7 +225,7 @@ bool rb_writer_follow_window(struct rb_writer *writer)
     uint64_t size = subscription ? rb_min(subscription->credit.capacity, RB_MOST_GROWN_WINDOW) : 0;
     struct rb_region *region =
         subscription && size > subscription->size && rb_ring_may_grow(writer->ring, size)
-            ? region_to_retain(subscription, size)
+            ? rb_region_create(size, NULL)
             : NULL;
     if (region) {
         rb_ring_grow(writer->ring, region);

@@ -67,7 +67,9 @@ size_t rb_lane_take(struct rb_lane *lane, uint8_t bytes[RB_LANE_ENTRY])
 
 void rb_lane_watch(const struct rb_region *region, bool watches)
 {
-    layout_of(region)->watched = watches;
+    /* A store would take the line away from the sender, which reads it for every entry. */
+    if (!watches || !layout_of(region)->watched)
+        layout_of(region)->watched = watches;
 }
 
 bool rb_lane_has_news(const struct rb_region *region)

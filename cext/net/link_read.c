@@ -53,9 +53,26 @@ static void on_poll_timer(struct rb_timer *timer)
 {
     struct rb_link *link = RB_CONTAINER(timer, struct rb_link, poll_timer);
     /* A borrower polls by itself, and wants the lock more than this thread does. */
-    rb_timer_set(timer, link->lent ? rb_now() + LEAST_LEND_PERIOD : 0);
+    if (link->options.busy_poll)
+        rb_timer_set(timer, link->lent ? rb_now() + LEAST_LEND_PERIOD : 0);
     if (!link->reading && !link->lent)
         rb_link_read(link);
+}
+
+static void watch_lane(const struct rb_link *link, bool watches)
+{
+    if (link->watch.lane)
+        rb_lane_watch(link->watch.lane, watches);
+}
+
+/* Nobody listens for a link that is lent and lies unused, so its lane is watched until now. */
+static void take_back(struct rb_link *link)
+{
+    link->lent = false;
+    watch_lane(link, false);
+    if (link->watch.lane && rb_lane_has_news(link->watch.lane))
+        rb_timer_set(&link->poll_timer, 0);
+    rb_link_settle(link);
 }
 
 static void on_lend_timer(struct rb_timer *timer)
@@ -66,15 +83,16 @@ static void on_lend_timer(struct rb_timer *timer)
         link->lend_period = rb_min(2 * link->lend_period, MOST_LEND_PERIOD);
         rb_timer_set(timer, rb_now() + link->lend_period);
     } else if (!link->borrowed) {
-        link->lent = false;
         link->lend_period = LEAST_LEND_PERIOD;
-        rb_link_settle(link);
+        take_back(link);
     } /* Else the borrower sleeps, and so does the worker. */
 }
 
 static void note_borrower(struct rb_link *link)
 {
     link->lent = true;
+    if (!link->borrowed)
+        watch_lane(link, true);
     if (rb_timer_is_set(&link->lend_timer))
         link->borrowed_lately = true;
     else if (link->state < RB_LINK_ENDED)
@@ -105,12 +123,6 @@ static int look(void *subject, bool sleep)
     return ppoll(vigil->fds, 2, endless ? NULL : &span, NULL);
 }
 
-static void watch_lane(const struct rb_link *link, bool watches)
-{
-    if (link->watch.lane)
-        rb_lane_watch(link->watch.lane, watches);
-}
-
 /* RB_OK if the descriptor became readable or the link was woken. */
 static enum rb_status sleep_on_descriptor(struct rb_link *link, uint64_t deadline)
 {
@@ -124,9 +136,6 @@ static enum rb_status sleep_on_descriptor(struct rb_link *link, uint64_t deadlin
     rb_unlock();
     int ready = busy ? look(&vigil, false) : rb_spin_then_sleep(&link->spin, look, &vigil);
     rb_lock();
-    watch_lane(link, false);
-    if (vigil.lane && rb_lane_has_news(vigil.lane))
-        ready = 1;
     eventfd_t count;
     if (!link->asleep)
         eventfd_read(link->wake_fd, &count);
@@ -141,7 +150,6 @@ static enum rb_status borrow(struct rb_link *link, uint64_t deadline)
     link->reading = link->borrowed = link->lent = true;
     link->woken = false;
     rb_link_settle(link);
-    watch_lane(link, false);
     if (!receive(link) && !link->woken) {
         status = sleep_on_descriptor(link, deadline);
         if (!status && link->state < RB_LINK_ENDED)
@@ -172,6 +180,14 @@ void rb_link_catch_up(struct rb_link *link)
     rb_link_unref(link);
 }
 
+void rb_link_glance(struct rb_link *link)
+{
+    if (!link->watch.lane || link->reading || link->state >= RB_LINK_ENDED)
+        return;
+    note_borrower(link);
+    rb_link_read(link);
+}
+
 void rb_link_prepare_to_wait(struct rb_link *link)
 {
     if (link->wake_fd < 0 && link->state < RB_LINK_ENDED)
@@ -183,8 +199,7 @@ static enum rb_status park(struct rb_link *link)
 {
     if (!link->lent || link->borrowed)
         return rb_signal_wait(&link->signal, RB_PARK);
-    link->lent = false;
-    rb_link_settle(link);
+    take_back(link);
     return RB_OK;
 }
 

@@ -28,11 +28,12 @@ struct rb_worker {
     struct rb_spin spin;
     struct epoll_event events[MAX_EVENTS + MAX_LANES];
     int event_count;
-    /* The watches with lanes that have had something since it last slept. The lanes are watched,
-     * with a reference to each, only while it waits. */
-    int lively[MAX_LANES];
-    struct rb_region *lanes[MAX_LANES];
-    size_t lively_count;
+    /* Those that have had something since it last slept, each with a reference. */
+    struct {
+        struct rb_region *region;
+        int fd;
+    } lanes[MAX_LANES];
+    size_t lane_count;
     unsigned looks;
     struct rb_fifo timers;
     /* By descriptor, so that an event for a watch that has gone meanwhile finds nothing. */
@@ -144,88 +145,86 @@ static struct rb_watch *watch_of(struct rb_worker *worker, int fd)
     return rb_map_get(&worker->watches, (uint64_t)fd);
 }
 
-static void note_lively(struct rb_worker *worker, int fd)
+static void add_lane(struct rb_worker *worker, const struct rb_watch *watch)
 {
-    for (size_t i = 0; i < worker->lively_count; i++)
-        if (worker->lively[i] == fd)
+    for (size_t i = 0; i < worker->lane_count; i++)
+        if (worker->lanes[i].region == watch->lane)
             return;
-    if (worker->lively_count < MAX_LANES)
-        worker->lively[worker->lively_count++] = fd;
+    if (worker->lane_count == MAX_LANES)
+        return;
+    worker->lanes[worker->lane_count].region = rb_region_ref(watch->lane);
+    worker->lanes[worker->lane_count++].fd = watch->fd;
 }
 
 static void watch_lanes(struct rb_worker *worker)
 {
-    size_t count = 0;
-    for (size_t i = 0; i < worker->lively_count; i++) {
-        struct rb_watch *watch = watch_of(worker, worker->lively[i]);
-        if (!watch || !watch->lane || !(watch->events & EPOLLIN))
-            continue;
-        worker->lively[count] = watch->fd;
-        rb_lane_watch(worker->lanes[count++] = rb_region_ref(watch->lane), true);
+    for (size_t i = worker->lane_count; i--;) {
+        struct rb_watch *watch = watch_of(worker, worker->lanes[i].fd);
+        if (watch && watch->lane == worker->lanes[i].region && watch->events & EPOLLIN) {
+            rb_lane_watch(watch->lane, true);
+        } else {
+            rb_region_unref(worker->lanes[i].region);
+            worker->lanes[i] = worker->lanes[--worker->lane_count];
+        }
     }
-    worker->lively_count = count;
 }
 
-/* Adds an event for each that has news. Needs no lock. */
+/* These three need no lock, and add to the events. */
+
+static void poll_lanes(struct rb_worker *worker)
+{
+    for (size_t i = 0; i < worker->lane_count; i++)
+        if (rb_lane_has_news(worker->lanes[i].region))
+            worker->events[worker->event_count++] =
+                (struct epoll_event){.events = EPOLLIN, .data.fd = worker->lanes[i].fd};
+}
+
 static void leave_lanes(struct rb_worker *worker)
 {
-    for (size_t i = 0; i < worker->lively_count && worker->lanes[i]; i++) {
-        rb_lane_watch(worker->lanes[i], false);
-        if (rb_lane_has_news(worker->lanes[i]))
-            worker->events[worker->event_count++] =
-                (struct epoll_event){.events = EPOLLIN, .data.fd = worker->lively[i]};
-        rb_region_unref(worker->lanes[i]);
-        worker->lanes[i] = NULL;
-    }
+    for (size_t i = 0; i < worker->lane_count; i++)
+        rb_lane_watch(worker->lanes[i].region, false);
+    poll_lanes(worker);
+    while (worker->lane_count)
+        rb_region_unref(worker->lanes[--worker->lane_count].region);
 }
 
-static int poll_descriptors(struct rb_worker *worker, int timeout)
+static void poll_descriptors(struct rb_worker *worker, int timeout)
 {
-    int count = epoll_wait(worker->epoll, worker->events, MAX_EVENTS, timeout);
-    return worker->event_count = count < 0 ? 0 : count;
+    int count =
+        epoll_wait(worker->epoll, worker->events + worker->event_count, MAX_EVENTS, timeout);
+    worker->event_count += count < 0 ? 0 : count;
 }
 
 static int look(void *subject, bool sleep)
 {
     struct rb_worker *worker = subject;
-    if (sleep) {
-        leave_lanes(worker);
-        if (worker->event_count)
-            return worker->event_count;
-        worker->lively_count = 0;
-        return poll_descriptors(worker, -1);
-    }
-    if ((!worker->lively_count || ++worker->looks % RB_LOOKS_PER_POLL == 0) &&
-        poll_descriptors(worker, 0))
-        return worker->event_count;
-    for (size_t i = 0; i < worker->lively_count; i++)
-        if (rb_lane_has_news(worker->lanes[i]))
-            return 1;
-    return 0;
+    bool has_lanes = worker->lane_count;
+    (sleep ? leave_lanes : poll_lanes)(worker);
+    if (sleep || !has_lanes || ++worker->looks % RB_LOOKS_PER_POLL == 0)
+        poll_descriptors(worker, sleep && !worker->event_count ? -1 : 0);
+    return worker->event_count;
 }
 
 static void take_turn(struct rb_worker *worker)
 {
     bool due = next_deadline(worker) <= rb_now();
-    if (!due) {
+    if (!due)
         set_alarm(worker, next_deadline(worker));
-        watch_lanes(worker);
-    }
+    watch_lanes(worker);
     worker->polling = !due;
     worker->event_count = 0;
     rb_unlock();
     if (due)
-        poll_descriptors(worker, 0);
+        look(worker, false);
     else
         rb_spin_then_sleep(&worker->spin, look, worker);
-    leave_lanes(worker);
     rb_lock();
     worker->polling = false;
 
     for (int i = 0; i < worker->event_count; i++) {
         struct rb_watch *watch = watch_of(worker, worker->events[i].data.fd);
         if (watch && watch->lane)
-            note_lively(worker, watch->fd);
+            add_lane(worker, watch);
         if (watch)
             watch->ready(watch, worker->events[i].events);
     }
@@ -245,6 +244,8 @@ static void take_turn(struct rb_worker *worker)
 static void destroy(struct rb_worker *worker)
 {
     *worker->slot = NULL;
+    while (worker->lane_count)
+        rb_region_unref(worker->lanes[--worker->lane_count].region);
     rb_fd_close(&worker->epoll);
     rb_fd_close(&worker->alarm);
     rb_fifo_free(&worker->timers);

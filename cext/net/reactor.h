@@ -34,8 +34,8 @@ struct rb_watch {
     void (*ready)(struct rb_watch *watch, uint32_t events);
     int fd;
     uint32_t events;
-    /* Optional. While the worker spins it may watch this too, and tells of news there as EPOLLIN.
-     * Whoever takes the reading over has it unwatched first. */
+    /* Optional. Until the worker next sleeps it may watch this too, and tells of news there as
+     * EPOLLIN. It may leave it watched if EPOLLIN is turned off meanwhile. */
     struct rb_region *lane;
 };
 

@@ -139,7 +139,7 @@ static enum rb_status shm_send(struct rb_link *link, struct rb_batch *batch)
         if (rb_fifo_size(&shm->outgoing))
             enclose(&message, &rights, *RB_ITEMS(&shm->outgoing, int));
         size_t sent;
-        enum rb_status status = rb_socket_send(link, &message, 0, &sent);
+        enum rb_status status = rb_socket_send(link, &message, &sent);
         if (status)
             return status;
         batch->done += sent;

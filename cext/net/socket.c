@@ -2,19 +2,15 @@
 
 #include <errno.h>
 #include <netdb.h>
-#include <signal.h>
 #include <stdio.h>
-#include <sys/sendfile.h>
 
 #include "base/clock.h"
 #include "base/process.h"
 
-static void add_part(struct rb_gather *gather, const struct rb_region *region, const void *data,
-                     size_t size)
+static void add_part(struct rb_gather *gather, const void *data, size_t size)
 {
     size_t skip = rb_min(gather->skip, size);
     gather->skip -= skip;
-    gather->regions[gather->count] = region;
     if (skip < size)
         gather->parts[gather->count++] = (struct iovec){(char *)data + skip, size - skip};
 }
@@ -23,13 +19,13 @@ void rb_gather_batch(struct rb_gather *gather, const struct rb_batch *batch, boo
 {
     gather->count = 0;
     gather->skip = batch->done;
-    add_part(gather, NULL, rb_fifo_front(&batch->frames), rb_fifo_size(&batch->frames));
+    add_part(gather, rb_fifo_front(&batch->frames), rb_fifo_size(&batch->frames));
     const struct rb_piece *piece = RB_ITEMS(&batch->pieces, struct rb_piece);
     for (size_t i = 0; i < RB_COUNT(&batch->transfers, struct rb_transfer); i++) {
         const struct rb_transfer *transfer = RB_ITEMS(&batch->transfers, struct rb_transfer) + i;
-        add_part(gather, NULL, transfer, sizeof transfer->frame + transfer->frame.body_size);
+        add_part(gather, transfer, sizeof transfer->frame + transfer->frame.body_size);
         for (size_t j = 0; carries_data && j < transfer->pieces; j++, piece++)
-            add_part(gather, piece->region, piece->data, piece->size);
+            add_part(gather, piece->data, piece->size);
     }
 }
 
@@ -52,38 +48,10 @@ static enum rb_status outcome(ssize_t result, size_t *size)
     return errno == EAGAIN || errno == EINTR ? RB_AGAIN : rb_fail(RB_LOST, "%m");
 }
 
-enum rb_status rb_socket_send(struct rb_link *link, const struct msghdr *message, int flags,
-                              size_t *size)
+enum rb_status rb_socket_send(struct rb_link *link, const struct msghdr *message, size_t *size)
 {
     rb_unlock();
-    ssize_t sent = sendmsg(link->endpoint.fd, message, flags | MSG_NOSIGNAL | MSG_DONTWAIT);
-    rb_lock();
-    return outcome(sent, size);
-}
-
-/* sendfile has no MSG_NOSIGNAL, and the program may have left SIGPIPE to end it. */
-static ssize_t send_file_quietly(int socket, int file, off_t offset, size_t size)
-{
-    sigset_t pipe, before;
-    sigemptyset(&pipe);
-    sigaddset(&pipe, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &pipe, &before);
-    ssize_t sent = sendfile(socket, file, &offset, size);
-    int error = errno;
-    /* A call that has sent some of it may have raised the signal too. */
-    if (sent != (ssize_t)size)
-        sigtimedwait(&pipe, NULL, &(struct timespec){0});
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    errno = error;
-    return sent;
-}
-
-enum rb_status rb_socket_lend(struct rb_link *link, const struct rb_region *region,
-                              struct iovec part, size_t *size)
-{
-    rb_unlock();
-    ssize_t sent = send_file_quietly(link->endpoint.fd, region->loan_fd,
-                                     (uint8_t *)part.iov_base - region->base, part.iov_len);
+    ssize_t sent = sendmsg(link->endpoint.fd, message, MSG_NOSIGNAL | MSG_DONTWAIT);
     rb_lock();
     return outcome(sent, size);
 }

@@ -14,7 +14,6 @@ enum {
 /* The parts of one sendmsg, less the first `skip` bytes, which have gone already. */
 struct rb_gather {
     struct iovec parts[RB_BATCH_PARTS + 1];
-    const struct rb_region *regions[RB_BATCH_PARTS + 1]; /* of each part; NULL for frames */
     size_t count, skip;
 };
 
@@ -23,11 +22,7 @@ void rb_gather_batch(struct rb_gather *gather, const struct rb_batch *batch, boo
 
 enum rb_status rb_socket_accept(const struct rb_endpoint *listening, struct rb_endpoint *accepted);
 /* These yield, and say in `*size` how many bytes they moved. */
-enum rb_status rb_socket_send(struct rb_link *link, const struct msghdr *message, int flags,
-                              size_t *size);
-/* `part` lies within the first mapping of a region that is made to be lent. */
-enum rb_status rb_socket_lend(struct rb_link *link, const struct rb_region *region,
-                              struct iovec part, size_t *size);
+enum rb_status rb_socket_send(struct rb_link *link, const struct msghdr *message, size_t *size);
 enum rb_status rb_socket_receive(struct rb_link *link, struct msghdr *message, size_t *size);
 /* Names the link's peer by an IP address and port. */
 void rb_link_name_peer(struct rb_link *link, const struct sockaddr *address);

@@ -15,9 +15,6 @@ enum {
     MOST_READ_AHEAD = 64 << 10
 };
 
-/* Below this, handing pages over one by one, in a call of their own, costs more than a copy. */
-#define LEND_FROM (128 << 10)
-
 /* Within one machine there is no network to spare, and an algorithm that paces, such as BBR, only
  * leaves the processors idle. Reno does not pace, and any process may choose it. */
 static void stop_pacing(int fd)
@@ -53,43 +50,15 @@ static void tcp_close(struct rb_endpoint *endpoint)
     rb_fd_close(&endpoint->fd);
 }
 
-static bool is_worth_lending(const struct rb_gather *gather, size_t index)
-{
-    const struct rb_region *region = gather->regions[index];
-    return region && region->loan_fd >= 0 && gather->parts[index].iov_len >= LEND_FROM;
-}
-
-/* Sends the first part if it is to be lent, or else all up to one that is. RB_OK: that has gone. */
-static enum rb_status send_some(struct rb_link *link, const struct rb_gather *gather, size_t *sent)
-{
-    size_t count = 0, size = 0;
-    for (; count < gather->count && !is_worth_lending(gather, count); count++)
-        size += gather->parts[count].iov_len;
-    enum rb_status status;
-    if (count) {
-        struct msghdr message = {.msg_iov = (struct iovec *)gather->parts, .msg_iovlen = count};
-        status = rb_socket_send(link, &message, count < gather->count ? MSG_MORE : 0, sent);
-    } else {
-        const struct rb_region *region = gather->regions[0];
-        uint64_t offset = (uint64_t)((uint8_t *)gather->parts[0].iov_base - region->base);
-        offset %= region->size;
-        size = rb_min(gather->parts[0].iov_len, region->size - offset);
-        status = rb_socket_lend(link, region, (struct iovec){region->base + offset, size}, sent);
-    }
-    return status || *sent == size ? status : RB_AGAIN;
-}
-
 static enum rb_status tcp_send(struct rb_link *link, struct rb_batch *batch)
 {
-    enum rb_status status = RB_OK;
-    while (!status && batch->done < batch->size) {
-        struct rb_gather gather;
-        size_t sent;
-        rb_gather_batch(&gather, batch, true);
-        status = send_some(link, &gather, &sent);
-        batch->done += sent;
-    }
-    return status;
+    struct rb_gather gather;
+    size_t sent;
+    rb_gather_batch(&gather, batch, true);
+    struct msghdr message = {.msg_iov = gather.parts, .msg_iovlen = gather.count};
+    enum rb_status status = rb_socket_send(link, &message, &sent);
+    batch->done += sent;
+    return status || batch->done == batch->size ? status : RB_AGAIN;
 }
 
 static enum rb_status tcp_receive(struct rb_link *link)
@@ -120,7 +89,6 @@ static enum rb_status tcp_share(struct rb_link *link, uint64_t size, struct rb_s
 const struct rb_transport rb_tcp = {
     .carries_data = true,
     .burst = 1 << 20,
-    .lends_from = LEND_FROM,
     .accept = rb_socket_accept,
     .open = tcp_open,
     .close = tcp_close,

@@ -67,9 +67,6 @@ struct rb_transport {
     bool carries_data;
     /* How many bytes of a flood are worth gathering for one send. */
     size_t burst;
-    /* From this size on, it sends a piece of a region that is made to be lent without a copy. 0:
-     * never. */
-    size_t lends_from;
     /* How many descriptors a connection has besides the endpoint's. */
     size_t more_descriptors;
     /* A blocked send goes on when `receive` calls rb_link_unblock, and not on writability. */

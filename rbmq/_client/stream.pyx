@@ -43,7 +43,7 @@ cdef enum:
     # The first records of a batch wait for the rest, up to this size, so that all go in one send.
     MOST_HELD = 65536
     # For a smaller payload, a loan costs more than the copy that it saves.
-    LEND_FROM = 16384
+    LEND_FROM = 32768
 
 
 cdef uint8_t *allocate(size_t size) except NULL:

@@ -37,7 +37,7 @@ static enum rb_status send_records(struct rb_link *link, void *records, size_t s
 {
     struct iovec part = {records, size};
     struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
-    enum rb_status status = rb_socket_send(link, &message, 0, sent);
+    enum rb_status status = rb_socket_send(link, &message, sent);
     return status || *sent == size ? status : RB_AGAIN;
 }
 
