@@ -12,6 +12,9 @@ from rocketnet._core import ConfigLike
 if TYPE_CHECKING:
     import pyarrow
 
+# Larger batches fall out of the processor's cache on their way to Spark.
+_BATCH_ROWS = 10_000
+
 
 class LogOffsets(Admin):
     @property
@@ -63,7 +66,7 @@ class RangeReader(Subscriber):
         """All of the range. An error, and never silence, says that some of it is missing."""
         while True:
             try:
-                yield self.receive_arrow()
+                yield self.receive_arrow(_BATCH_ROWS)
             except EOFError:
                 return
 

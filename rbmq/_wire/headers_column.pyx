@@ -51,7 +51,7 @@ cdef int add_cell(bytes offsets, bytearray cells, size_t row, rb_bytes cell) exc
 
 
 cdef list marked_names(bytes text):
-    """Those that `rows.JsonText` has marked, with a tab before the colon. The JSON is valid."""
+    """Those that `rows.put_object` has marked, with a tab before the colon. The JSON is valid."""
     cdef const char *start = NULL
     cdef const char *at = text
     cdef list names = []

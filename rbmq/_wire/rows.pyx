@@ -2,8 +2,8 @@
 
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Realloc
-from libc.math cimport isinf, isnan
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from libc.math cimport isinf, isnan, signbit
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uintptr_t
 from libc.string cimport memcpy
 
@@ -25,6 +25,12 @@ from c_mq cimport (
 from rbmq._wire.encoding cimport decode_text, encode_header_name, refuse_headers, view_of
 
 from rocketnet._core import UsageError
+
+
+cdef extern from *:
+    int __builtin_clzll(unsigned long long) noexcept
+    int __builtin_ctzll(unsigned long long) noexcept
+
 
 # By the name of the Arrow type: the type of a cell, and whether offsets have 64 bits.
 LAYOUTS = {
@@ -143,6 +149,14 @@ cdef inline void append(Cursor *cursor, rb_bytes cell) noexcept:
     cursor.offset += 1
 
 
+cdef int grow(Cells cells, Cursor *cursor, size_t more) except -1:
+    cursor.size += max(more, cursor.size // 2)
+    cdef bytes values = PyBytes_FromStringAndSize(NULL, cursor.size)
+    memcpy(PyBytes_AS_STRING(values), cursor.values, cursor.used)
+    cells.values, cursor.values = values, PyBytes_AS_STRING(values)
+    return 0
+
+
 cdef inline double real_of(const rb_header *header) noexcept:
     cdef double real = 0
     memcpy(&real, header.value.data, sizeof(real))
@@ -155,105 +169,143 @@ cdef inline bint needs_stand_in(const rb_header *header) noexcept:
     return header.type == RB_HEADER_BYTES
 
 
-@cython.final
-@cython.internal
-cdef class JsonText:
-    """JSON that grows at its end.
+cdef enum:
+    # Text goes a word at a time, so up to this many bytes past its end are read and written too.
+    SLACK = 8
+    # No header grows by more as JSON than a control character does, which becomes six bytes.
+    MOST_GROWTH = 6
 
-    JSON has no bytes and no NaN, so base64 and null stand in for them. A tab before the colon marks
-    such a value: any parser skips it, and `headers_column` restores the type by it.
+
+cdef inline uint64_t in_each_byte(uint8_t code) noexcept:
+    return 0x0101_0101_0101_0101ULL * code
+
+
+cdef inline uint64_t special_bytes(uint64_t word) noexcept:
+    """Sets the top bit of the first byte that is not plain ASCII in JSON, and of none before it."""
+    cdef uint64_t ones = in_each_byte(1)
+    cdef uint64_t outside = word | word + ones | word - in_each_byte(b" ")
+    cdef uint64_t escaped = (word ^ in_each_byte(b'"')) - ones | (word ^ in_each_byte(b"\\")) - ones
+    return (outside | escaped) & in_each_byte(0x80)
+
+
+cdef inline uint64_t eight_digits(uint64_t number) noexcept:
+    """Those of a number below 10^8, one in each byte, with the first in the lowest.
+
+    Each step divides all the parts of the word at once, by multiplying with a reciprocal.
     """
+    cdef uint64_t parts = number // 10_000 | number % 10_000 << 32
+    cdef uint64_t high = parts * 10_486 >> 20 & 0x7F_0000007FULL
+    parts = high | (parts - high * 100) << 16
+    high = parts * 103 >> 10 & 0x000F_000F_000F_000FULL
+    return high | (parts - high * 10) << 8
 
-    cdef object encode
-    cdef char *data
-    cdef size_t used
-    cdef size_t size
 
-    def __cinit__(self, encode, size_t expected_size):
-        self.encode = encode
-        self.grow(min(expected_size, <size_t>INT32_MAX))
+cdef inline char *put_digits(char *out, uint64_t digits, size_t count) noexcept:
+    digits |= in_each_byte(b"0")
+    memcpy(out, &digits, sizeof(digits))
+    return out + count
 
-    def __dealloc__(self):
-        PyMem_Free(self.data)
 
-    cdef int grow(self, size_t needed) except -1:
-        if needed > <size_t>INT32_MAX:
-            raise OverflowError("these headers take over 2 GiB as JSON; pass a max_messages")
-        cdef size_t size = min(max(needed, 2 * self.size), <size_t>INT32_MAX)
-        cdef char *data = <char *>PyMem_Realloc(self.data, size)
-        if not data:
-            raise MemoryError
-        self.data, self.size = data, size
-        return 0
+cdef inline char *put_short(char *out, uint64_t number) noexcept:
+    """For a number below 10^8."""
+    cdef uint64_t digits = eight_digits(number)
+    cdef size_t zeros = <size_t>__builtin_ctzll(digits | 1ULL << 56) // 8
+    return put_digits(out, digits >> 8 * zeros, 8 - zeros)
 
-    cdef inline int add(self, const void *data, size_t size) except -1:
-        if size > self.size - self.used:
-            self.grow(self.used + size)
-        memcpy(self.data + self.used, data, size)
-        self.used += size
-        return 0
 
-    cdef inline int add_mark(self, char mark) except -1:
-        return self.add(&mark, 1)
+cdef inline char *put_natural(char *out, uint64_t number) noexcept:
+    if number < 100_000_000:
+        return put_short(out, number)
+    out = put_natural(out, number // 100_000_000)
+    return put_digits(out, eight_digits(number % 100_000_000), 8)
 
-    cdef int add_encoded(self, value) except -1:
-        cdef bytes encoded = self.encode(value)
-        return self.add(PyBytes_AS_STRING(encoded), len(encoded))
 
-    cdef int add_string(self, rb_bytes text) except -1:
-        cdef size_t at
-        for at in range(text.size):
-            if not 0x20 <= text.data[at] < 0x7F or text.data[at] in b'"\\':
-                return self.add_encoded(decode_text(text))
-        self.add_mark(b'"')
-        self.add(text.data, text.size)
-        return self.add_mark(b'"')
+cdef inline char *put_decimal(char *out, double real) noexcept:
+    """Writes a float that a decimal of up to seven digits and eight places reads as; else NULL.
 
-    cdef int add_integer(self, int64_t number) except -1:
-        cdef char digits[20]
-        cdef size_t first = sizeof(digits)
-        cdef uint64_t rest = -<uint64_t>number if number < 0 else <uint64_t>number
-        if number < 0:
-            self.add_mark(b"-")
-        while rest or first == sizeof(digits):
-            first -= 1
-            digits[first] = <char>(ord("0") + rest % 10)
-            rest //= 10
-        return self.add(digits + first, sizeof(digits) - first)
+    No two decimals of up to fifteen digits read as the same float, so this one is the shortest.
+    """
+    if not (1e-4 <= real < 1e7 or real == 0):
+        return NULL
+    cdef int64_t scaled = <int64_t>(real * 1e8 + 0.5)
+    if <double>scaled / 1e8 != real:
+        return NULL
+    out = put_short(out, <uint64_t>real)
+    out[0] = b"."
+    cdef uint64_t places = eight_digits(<uint64_t>scaled % 100_000_000)
+    return put_digits(out + 1, places, 8 - <size_t>__builtin_clzll(places | 1) // 8)
 
-    cdef int add_value(self, const rb_header *header) except -1:
-        cdef int64_t integer = 0
-        if header.type == RB_HEADER_STRING:
-            return self.add_string(header.value)
-        if header.type == RB_HEADER_BYTES:
-            return self.add_encoded(header.value.data[:header.value.size])
-        if header.type == RB_HEADER_BOOL:
-            if header.value.data[0]:
-                return self.add(<const char *>"true", 4)
-            return self.add(<const char *>"false", 5)
-        if header.type == RB_HEADER_INT:
-            memcpy(&integer, header.value.data, sizeof(integer))
-            return self.add_integer(integer)
-        cdef double real = real_of(header)
-        if not isinf(real):
-            return self.add_encoded(real)
-        if real < 0:
-            self.add_mark(b"-")
-        return self.add(<const char *>"1e999", 5)
 
-    cdef int add_object(self, rb_bytes headers) except -1:
-        cdef rb_header header
-        self.add_mark(b"{")
-        cdef size_t start = self.used
-        while rb_header_next(&headers, &header):
-            if self.used > start:
-                self.add_mark(b",")
-            self.add_string(header.name)
-            if needs_stand_in(&header):
-                self.add_mark(b"\t")
-            self.add_mark(b":")
-            self.add_value(&header)
-        return self.add_mark(b"}")
+cdef inline char *put_bytes(char *out, const char *data, size_t size) noexcept:
+    memcpy(out, data, size)
+    return out + size
+
+
+cdef inline char *put_mark(char *out, char mark) noexcept:
+    out[0] = mark
+    return out + 1
+
+
+cdef char *put_encoded(char *out, value, encode) except NULL:
+    cdef bytes encoded = encode(value)
+    return put_bytes(out, PyBytes_AS_STRING(encoded), len(encoded))
+
+
+cdef inline char *put_string(char *out, rb_bytes text, encode) except NULL:
+    cdef uint64_t word = 0, special = 0
+    cdef size_t at = 0
+    while at < text.size and not special:
+        memcpy(&word, text.data + at, sizeof(word))
+        memcpy(out + 1 + at, &word, sizeof(word))
+        special = special_bytes(word)
+        at += sizeof(word)
+    if special and at - sizeof(word) + <size_t>__builtin_ctzll(special) // 8 < text.size:
+        return put_encoded(out, decode_text(text), encode)
+    out[0] = b'"'
+    return put_mark(out + 1 + text.size, b'"')
+
+
+cdef inline char *put_real(char *out, double real, encode) except NULL:
+    if isnan(real):
+        return put_bytes(out, "null", 4)
+    if signbit(real):
+        out, real = put_mark(out, b"-"), -real
+    cdef char *end = put_decimal(out, real)
+    if end:
+        return end
+    return put_bytes(out, "1e999", 5) if isinf(real) else put_encoded(out, real, encode)
+
+
+cdef inline char *put_value(char *out, const rb_header *header, encode) except NULL:
+    cdef int64_t integer = 0
+    if header.type == RB_HEADER_STRING:
+        return put_string(out, header.value, encode)
+    if header.type == RB_HEADER_INT:
+        memcpy(&integer, header.value.data, sizeof(integer))
+        if integer < 0:
+            return put_natural(put_mark(out, b"-"), -<uint64_t>integer)
+        return put_natural(out, integer)
+    if header.type == RB_HEADER_FLOAT:
+        return put_real(out, real_of(header), encode)
+    if header.type == RB_HEADER_BOOL:
+        return put_bytes(out, "true", 4) if header.value.data[0] else put_bytes(out, "false", 5)
+    return put_encoded(out, header.value.data[:header.value.size], encode)
+
+
+cdef inline char *put_object(char *out, rb_bytes headers, encode) except NULL:
+    """JSON has no bytes and no NaN, so base64 and null stand in for them. A tab before the colon
+    marks such a value: any parser skips it, and `headers_column` restores the type by it."""
+    cdef rb_header header
+    cdef char *start = put_mark(out, b"{")
+    out = start
+    while rb_header_next(&headers, &header):
+        if out != start:
+            out = put_mark(out, b",")
+        out = put_string(out, header.name, encode)
+        if needs_stand_in(&header):
+            out = put_mark(out, b"\t")
+        out = put_value(put_mark(out, b":"), &header, encode)
+    return put_mark(out, b"}")
 
 
 @cython.final
@@ -284,7 +336,10 @@ cdef class Columns:
 
         cdef Cursor topics = reserve(self.topics, count, topics_size)
         cdef Cursor values = reserve(self.values, count, values_size)
-        cdef Cursor headers = reserve(self.headers, count if headers_size else 0, headers_size)
+        cdef Cursor headers = Cursor(NULL, NULL, 0, 0)
+        if headers_size:
+            headers = reserve(self.headers, count, headers_size + SLACK)
+            headers.size = headers_size
         cdef uint64_t *offsets = NULL
         cdef uint64_t *times = NULL
         if place.is_known:
@@ -314,22 +369,28 @@ cdef class Columns:
     def headers_as_json(self, encode):
         """A validity bitmap and a JSON object for each record, or None if none has headers.
 
-        `encode` gives the JSON of a float, of bytes, and of a string that is not plain ASCII.
+        `encode` gives the shortest JSON of a float, of bytes, and of a string that is not plain.
         """
         if not self.headers.values:
             return None
         cdef const int32_t *offsets = <int32_t *>PyBytes_AS_STRING(self.headers.offsets)
         cdef const uint8_t *values = <uint8_t *>PyBytes_AS_STRING(self.headers.values)
-        cdef JsonText text = JsonText(encode, 2 * len(self.headers.values))
         cdef Cells cells = Cells()
-        cdef int32_t *ends = reserve(cells, self.count, 0).offset
+        cdef Cursor text = reserve(cells, self.count, 2 * len(self.headers.values) + 1024)
         cdef bytearray validity = bytearray((self.count + 7) // 8)
+        cdef char *valid = validity
+        cdef char *end
         cdef size_t row, size
         for row in range(self.count):
             size = offsets[row + 1] - offsets[row]
             if size:
-                text.add_object(rb_bytes(values + offsets[row], size))
-                validity[row // 8] |= 1 << row % 8
-            ends[row] = <int32_t>text.used
-        cells.values = PyBytes_FromStringAndSize(text.data, text.used)
+                if text.size - text.used < MOST_GROWTH * size + SLACK:
+                    grow(cells, &text, MOST_GROWTH * size + SLACK)
+                end = text.values + text.used
+                text.used += put_object(end, rb_bytes(values + offsets[row], size), encode) - end
+                valid[row // 8] |= 1 << row % 8
+            if text.used > <size_t>INT32_MAX:
+                raise OverflowError("these headers take over 2 GiB as JSON; pass a max_messages")
+            text.offset[row] = <int32_t>text.used
+        cells.values = PyBytes_FromStringAndSize(text.values, text.used)
         return validity, cells

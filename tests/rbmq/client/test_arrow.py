@@ -1,6 +1,9 @@
 import base64
 import json
+import math
+import random
 
+import msgspec
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -243,6 +246,32 @@ def test_receive_arrow_gives_headers_as_json_with_bytes_in_base64(pub, sub):
         )
 
     check()
+
+
+def headers_as_text(pub, sub, sent):
+    publishing = background(pub.publish_batch, [("t", b"", headers) for headers in sent])
+    texts = []
+    while len(texts) < len(sent):
+        texts += sub.receive_arrow(timeout=WAIT)["headers"].to_pylist()
+    publishing.result(WAIT)
+    return texts
+
+
+def test_numbers_in_headers_have_their_shortest_json(pub, sub):
+    chance = random.Random(0)
+    whole = [10**power + step for power in range(19) for step in (-1, 0, 1)]
+    whole += [chance.randrange(10**power) for power in range(1, 19) for _ in range(20)]
+    reals = [number / 10**places for number in whole for places in range(13)]
+    reals += [math.nextafter(real, way) for real in reals[:700] for way in (0, math.inf)]
+    sent = [{"n": number, "minus": -number} for number in whole + reals] + [{"n": -(2**63)}]
+    assert headers_as_text(pub, sub, sent) == [msgspec.json.encode(each).decode() for each in sent]
+
+
+def test_a_character_is_escaped_wherever_it_is_in_a_header(pub, sub):
+    characters = [*map(chr, range(130)), "€"]
+    texts = [("x" * at + each).ljust(at + 4 * (at % 3)) for each in characters for at in range(18)]
+    sent = [{"long": "\1" * 60_000}] + [{text: text} for text in texts]
+    assert headers_as_text(pub, sub, sent) == [msgspec.json.encode(each).decode() for each in sent]
 
 
 def test_floats_that_json_lacks_still_give_valid_json(pub, sub):
