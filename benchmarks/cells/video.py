@@ -5,14 +5,18 @@ import random
 import signal
 import socket
 import ssl
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.cells.paced import on_schedule
 from benchmarks.systems import redis
+from examples.certificates import make_certificates
 from examples.video import delivery, wire
 from examples.video.disseminator import Disseminator
 from examples.video.feed import Feed
@@ -30,6 +34,21 @@ _MS = 1000 * wire.CHUNK_SECONDS
 _WARM_CHUNKS = 2 * wire.KEPT_CHUNKS + 1
 
 
+class Site(NamedTuple):
+    """A delivery server on loopback, to which video is on its way."""
+
+    pid: int
+    port: int
+    ca: str
+    warm_chunks: int
+    finish: Callable[[], float]
+    """Waits for the last chunk, and returns the server's CPU seconds for each after the warm-up."""
+
+
+def chunk_of_video() -> bytes:
+    return random.Random(0).randbytes(CHUNK_BYTES)
+
+
 @dataclass(frozen=True)
 class VideoIntake:
     """The streams take turns, and together send `rate` chunks a second. There are no viewers."""
@@ -45,6 +64,12 @@ class VideoIntake:
         return type(system) in (Rbmq, redis.Redis)
 
     def run(self, system: System, seconds: float) -> Figures:
+        with self.running(system, seconds) as site:
+            return {"delivery_cpu_us_per_chunk": 1e6 * site.finish()}
+
+    @contextlib.contextmanager
+    def running(self, system: System, seconds: float) -> Iterator[Site]:
+        """The video flows for `seconds` after the warm-up."""
         warm = _WARM_CHUNKS * self.streams
         total = warm + max(1, int(seconds * self.rate))
         with contextlib.ExitStack() as stack:
@@ -52,20 +77,24 @@ class VideoIntake:
             def start(role: str, job: Callable[[Report], None]) -> Worker:
                 return stack.enter_context(worker(role, job, system.environment))
 
+            tls = make_certificates(Path(stack.enter_context(tempfile.TemporaryDirectory())))
             if isinstance(system, Rbmq):
                 source = start("host", partial(self._disseminate, system.config, total))
                 (address,) = collect([source])
                 feed = partial(_from_host, address, system.config)
-                server = start("delivery server", partial(_deliver, feed, warm, total))
-                collect([server])
+                server = start("delivery server", partial(_deliver, feed, warm, total, tls))
+                (port,) = collect([server])
             else:
                 address = stack.enter_context(system.serve(CHUNK_BYTES)).address
                 feed = partial(_from_redis, address)
-                server = start("delivery server", partial(_deliver, feed, warm, total))
-                collect([server])
+                server = start("delivery server", partial(_deliver, feed, warm, total, tls))
+                (port,) = collect([server])
                 source = start("publisher", partial(self._publish, address, total))
-            _, spent = collect([source, server], total / self.rate + SECONDS_TO_DRAIN)
-        return {"delivery_cpu_us_per_chunk": 1e6 * spent}
+
+            def finish() -> float:
+                return float(collect([source, server], total / self.rate + SECONDS_TO_DRAIN)[1])
+
+            yield Site(server.pid, port, tls["ca"], warm, finish)
 
     def _turns(self, total: int, settle: Callable[[], object]) -> Iterator[tuple[int, int]]:
         """Each chunk's number and its stream, when it is due."""
@@ -79,7 +108,7 @@ class VideoIntake:
                 yield divmod(next(turns), self.streams)
 
     def _disseminate(self, config: Config, total: int, report: Report) -> None:
-        video = random.randbytes(CHUNK_BYTES)
+        video = chunk_of_video()
         with Disseminator(own_address(config), config) as host, contextlib.ExitStack() as live:
             streams = [
                 live.enter_context(host.stream(f"s{index}", CHUNK_BYTES))
@@ -95,9 +124,9 @@ class VideoIntake:
             signal.pause()
 
     def _publish(self, address: str, total: int, report: Report) -> None:
-        client, video = redis.connect(address), random.randbytes(CHUNK_BYTES)
+        client, video = redis.connect(address), chunk_of_video()
         for number, index in self._turns(total, partial(time.sleep, 1 / self.rate)):
-            client.publish(f"video.{index}", wire.CHUNK.pack(number, _MS) + video)
+            client.publish(f"s{index}", wire.CHUNK.pack(number, _MS) + video)
         report(None)
 
 
@@ -121,7 +150,7 @@ def _from_host(address: str, config: Config, shelf: Shelf) -> None:
 
 
 def _from_redis(address: str, shelf: Shelf) -> None:
-    connection = redis.subscriber_of(address, b"video.*", "PSUBSCRIBE")
+    connection = redis.subscriber_of(address, b"s*", "PSUBSCRIBE")
 
     def take_chunks() -> None:
         while True:
@@ -151,10 +180,14 @@ class _TimedShelf(Shelf):
             self._report(spent if whole else RunFailed("it lacks some of the last chunks"))
 
 
-def _deliver(feed: Callable[[Shelf], None], warm: int, total: int, report: Report) -> None:
+def _deliver(
+    feed: Callable[[Shelf], None], warm: int, total: int, tls: dict[str, str], report: Report
+) -> None:
     """The example's server."""
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(tls["cert"], tls["key"])
     shelf = _TimedShelf(warm, total, report)
-    feed(shelf)
-    report(None)
     with socket.create_server(("127.0.0.1", 0)) as listening:
-        delivery.serve(shelf, listening, ssl.create_default_context(ssl.Purpose.CLIENT_AUTH))
+        feed(shelf)
+        report(listening.getsockname()[1])
+        delivery.serve(shelf, listening, context)

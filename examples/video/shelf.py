@@ -19,9 +19,10 @@ class Overwritten(Exception):
     """Newer video has taken a chunk's place."""
 
 
-def _read(storage: Storage, start: int, size: int) -> bytes:
-    """Copied first and checked after, so that what is returned is right."""
-    piece = bytes(storage[start : start + size])
+def _read(storage: Storage, start: int, size: int) -> bytes | memoryview:
+    """Copied first, if it could change, and checked after, so that what is returned is right."""
+    view = memoryview(storage[start : start + size])
+    piece = view if isinstance(view.obj, bytes) else bytes(view)
     if not storage.intact:
         raise Overwritten
     return piece
@@ -36,7 +37,7 @@ class Chunk(NamedTuple):
     def size(self) -> int:
         return len(self.storage) - wire.CHUNK.size
 
-    def read(self, start: int, size: int) -> bytes:
+    def read(self, start: int, size: int) -> bytes | memoryview:
         return _read(self.storage, wire.CHUNK.size + start, size)
 
 

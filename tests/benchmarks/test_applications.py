@@ -3,6 +3,7 @@ import pytest
 from benchmarks import suites
 from benchmarks.cells.market import MarketFeed
 from benchmarks.cells.video import VideoIntake
+from benchmarks.cells.viewers import Viewers
 from benchmarks.plots import draw
 from benchmarks.results import Results
 from benchmarks.roster import NAMES, role_of, systems_named
@@ -26,6 +27,20 @@ def test_each_cell_gives_its_figures_on_each_system_that_it_suits():
         (cells[0].name, "delivery_cpu_us_per_chunk"),
         (cells[1].name, "latency_mean_us", "latency_p50_us", "latency_p99_us"),
     }
+
+
+def test_viewers_are_served_while_video_comes_in():
+    systems = [systems_named(name, [])[0] for name in ("rbmq", "redis")]
+    with forking_workers():
+        runs = checked_runs(systems, [Viewers(VideoIntake(streams=4, rate=20), 0.5)], 0.5)
+    assert [run.system for run in runs] == ["rbmq tcp", "redis"]
+    for run in runs:
+        assert set(run.figures) == {
+            "viewer_gigabits_per_second",
+            "ingest_gigabits_per_second",
+            "delivery_cpu_percent",
+        }
+        assert run.figures["viewer_gigabits_per_second"] > 0
 
 
 def test_the_targets_and_plots_come_from_the_runs(tmp_path):
