@@ -5,6 +5,7 @@ import logging
 import socket
 import ssl
 
+import uvloop
 from aiohttp import web
 
 from examples.launch import exit_after, load_config, parser_for
@@ -23,6 +24,7 @@ def serve(shelf: Shelf, listening: socket.socket, tls: ssl.SSLContext) -> None:
         shutdown_timeout=1,
         print=None,
         access_log=None,
+        loop=uvloop.new_event_loop(),
     )
 
 

@@ -10,7 +10,7 @@ from examples.video.shelf import Overwritten, Shelf, Stream
 
 _SHELF = web.AppKey("shelf", Shelf)
 _PAGE = Path(__file__).with_name("player.html")
-_PIECE = 64 << 10
+_PIECE = 256 << 10
 _FRESH = {"Cache-Control": "no-store"}
 
 _log = logging.getLogger("delivery")
