@@ -18,6 +18,7 @@ from benchmarks.cells.paced import FixedRate, LoadedTrip
 from benchmarks.cells.queues import Backlog, Drain, Fairness, Live
 from benchmarks.cells.splice import Forwarding
 from benchmarks.cells.video import VideoIntake
+from benchmarks.cells.viewers import Viewers
 from benchmarks.cells.window import LongLink, SlowReader
 from benchmarks.disk import DEFAULT_DISK
 from benchmarks.roster import queues_for, role_of
@@ -57,6 +58,8 @@ ENCRYPTED, WATCHED, CROWD = Encrypted(32), Watched(32), Idle(10_000)
 ENCRYPTED_BULK = {size: Encrypted(size) for size in (KIB, 32 * KIB)}
 # The load of 1,000 streams in real time, from 100 that run ten times as fast.
 VIDEO = VideoIntake(streams=100, rate=500)
+# Redis's intake then takes about 40% of the server, as at the thesis's 20 Gbit/s.
+VIEWERS = Viewers(VIDEO, share=0.2)
 MARKET = {count: MarketFeed(count) for count in (1, 5, 10)}
 KILLED, STOPPED, ROLLING = Failover("SIGKILL"), Failover("SIGTERM"), RollingRestart()
 THROUGH_LEADER = Replicated(DURABLE.size, "leader")
@@ -186,6 +189,7 @@ def _operation(quick: bool) -> Iterator[Entry]:
 
 def _applications(quick: bool) -> Iterator[Entry]:
     yield Entry(replace(VIDEO, streams=20) if quick else VIDEO, 3.0)
+    yield Entry(replace(VIEWERS, intake=replace(VIDEO, streams=20)) if quick else VIEWERS, 3.0)
     # One pause of the machine decides a run's mean, so the median needs many short runs.
     for cell in list(MARKET.values()) * (1 if quick else 3):
         yield Entry(cell, 0.8)

@@ -40,6 +40,7 @@ from benchmarks.suites import (
     THROUGH_LEADER,
     UNLOGGED,
     VIDEO,
+    VIEWERS,
     WATCHED,
 )
 from rbmq._bench.cells import Cell, Throughput, size_name
@@ -180,6 +181,8 @@ def application_rows(results: Results) -> Iterator[list[str]]:
     for who in _TRANSPORTS:
         ratio = results.ratio(who, "redis", VIDEO, "delivery_cpu_us_per_chunk")
         yield _row("Video: a delivery server's CPU", who, "≤", 0.46, "Redis", ratio)
+        ratio = results.ratio(who, "redis", VIEWERS, "viewer_gigabits_per_second")
+        yield _row("Video: viewers served", who, "≥", 1.27, "Redis", ratio)
     label, mean = "Exchange feed: mean latency with 5", "latency_mean_us"
     for who in _TRANSPORTS:
         five, one = (results.best(who, MARKET[count], mean) for count in (5, 1))

@@ -53,8 +53,10 @@ def test_the_targets_and_plots_come_from_the_runs(tmp_path):
     ]
     runs += [Run("rbmq tcp", suites.VIDEO.name, {"delivery_cpu_us_per_chunk": 40})]
     runs += [Run("redis", suites.VIDEO.name, {"delivery_cpu_us_per_chunk": 100})]
+    runs += [Run("rbmq tcp", suites.VIEWERS.name, {"viewer_gigabits_per_second": 3})]
+    runs += [Run("redis", suites.VIEWERS.name, {"viewer_gigabits_per_second": 2})]
     results = Results("", {}, {each.name: role_of(each) for each in systems}, 1, {}, runs)
     rows = [row[3:] for row in application_rows(results) if row[1] == "TCP"]
-    assert rows == [["0.400", "yes"], ["5.00", "no"], ["0.500", "no"]]
+    assert rows == [["0.400", "yes"], ["1.50", "yes"], ["5.00", "no"], ["0.500", "no"]]
     draw("applications", results, tmp_path)
     assert {path.stem for path in tmp_path.glob("*.png")} == {"market", "video"}
