@@ -57,10 +57,50 @@ typedef uint32_t running_sum;
 #endif
 
 #ifdef HAS_INSTRUCTION
+/* The instruction takes three cycles and can start in every one, so three lanes run side by side.
+ */
+static const size_t LANE = 1024;
+
+/* past_lane[n][b] is what the byte b, in place n of a sum, becomes when a lane of zeros follows. */
+static uint32_t past_lane[4][256];
+
+__attribute__((constructor)) static void fill_past_lane(void)
+{
+    for (int bit = 0; bit < 32; bit++) {
+        uint32_t sum = UINT32_C(1) << bit;
+        for (size_t step = 0; step < 8 * LANE; step++)
+            sum = sum >> 1 ^ (sum & 1 ? POLYNOMIAL : 0);
+        for (int byte = 0; byte < 256; byte++)
+            past_lane[bit / 8][byte] ^= byte >> bit % 8 & 1 ? sum : 0;
+    }
+}
+
+static uint32_t pass_lane(running_sum sum)
+{
+    return past_lane[0][sum & 0xff] ^ past_lane[1][sum >> 8 & 0xff] ^
+           past_lane[2][sum >> 16 & 0xff] ^ past_lane[3][sum >> 24 & 0xff];
+}
+
+static uint64_t word_at(const uint8_t *bytes)
+{
+    uint64_t word;
+    memcpy(&word, bytes, sizeof word);
+    return word;
+}
+
 __attribute__((target(TARGET))) static uint32_t by_instruction(uint32_t before, const uint8_t *next,
                                                                size_t size)
 {
     running_sum sum = (uint32_t)~before;
+    for (; size >= 3 * LANE; next += 3 * LANE, size -= 3 * LANE) {
+        running_sum second = 0, third = 0;
+        for (size_t at = 0; at < LANE; at += sizeof(uint64_t)) {
+            sum = ADD_WORD(sum, word_at(next + at));
+            second = ADD_WORD(second, word_at(next + LANE + at));
+            third = ADD_WORD(third, word_at(next + 2 * LANE + at));
+        }
+        sum = pass_lane(pass_lane(sum) ^ second) ^ third;
+    }
     for (uint64_t word; size >= sizeof word; next += sizeof word, size -= sizeof word) {
         memcpy(&word, next, sizeof word);
         sum = ADD_WORD(sum, word);

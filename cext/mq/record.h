@@ -238,8 +238,39 @@ static inline bool rb_bytes_equal(struct rb_bytes a, struct rb_bytes b)
 
 /* Appends a header to the `*size` bytes at `headers`. Fails if that would pass RB_MAX_HEADERS. */
 bool rb_header_append(uint8_t *headers, size_t *size, const struct rb_header *header);
+
+/* The size of a value of this type, or 0 if a length precedes it. */
+static inline size_t rb_fixed_size(enum rb_header_type type)
+{
+    return type == RB_HEADER_BOOL ? 1 : type == RB_HEADER_INT || type == RB_HEADER_FLOAT ? 8 : 0;
+}
+
 /* Takes the first header off `rest`. Fails at the end, or leaves `rest` if it is malformed. */
-bool rb_header_next(struct rb_bytes *rest, struct rb_header *header);
+static inline bool rb_header_next(struct rb_bytes *rest, struct rb_header *header)
+{
+    if (rest->size < 2)
+        return false;
+    /* Volatile: each length is read once, since a peer may be able to change it. */
+    const volatile uint8_t *bytes = rest->data;
+    header->type = bytes[0];
+    header->name = (struct rb_bytes){rest->data + 2, bytes[1]};
+    size_t used = 2 + header->name.size, size = rb_fixed_size(header->type);
+    if (header->type < RB_HEADER_STRING || header->type > RB_HEADER_BOOL)
+        return false;
+    if (!size) {
+        if (rest->size < used + 2)
+            return false;
+        size = bytes[used] | (size_t)bytes[used + 1] << 8;
+        used += 2;
+    }
+    if (rest->size < used + size)
+        return false;
+    header->value = (struct rb_bytes){rest->data + used, size};
+    rest->data += used + size;
+    rest->size -= used + size;
+    return true;
+}
+
 bool rb_headers_are_valid(struct rb_bytes headers);
 
 #endif
