@@ -41,14 +41,6 @@ static uint64_t bytes_within(uint64_t time, uint64_t bytes, uint64_t elapsed)
     return result < 0x1p40 ? (uint64_t)result : UINT64_C(1) << 40;
 }
 
-static uint64_t grown(uint64_t capacity, uint64_t wanted)
-{
-    uint64_t size = RB_MOST_GROWN_WINDOW;
-    while (size / 2 >= wanted)
-        size /= 2;
-    return rb_max(size, capacity);
-}
-
 uint64_t rb_window_review(struct rb_window *window, uint64_t now, uint64_t consumed,
                           uint64_t arrived, uint64_t capacity)
 {
@@ -64,13 +56,18 @@ uint64_t rb_window_review(struct rb_window *window, uint64_t now, uint64_t consu
     window->was_full = false;
     window->needed -= window->needed / 8;
 
-    /* A window that is the limit passes once in a trip, so two trips' worth is more than it. */
-    uint64_t on_the_way = bytes_within(2 * trip, bytes, elapsed);
-    if (window->sizing & RB_GROWS && on_the_way > capacity)
-        return grown(capacity, rb_min(on_the_way, MOST_CHANGE * capacity));
+    /* It grows only if it is nearly used up twice running, and then in few steps, because each step
+     * needs a new ring, whose pages are slow to touch for the first time. */
+    uint64_t on_the_way = bytes_within(trip, bytes, elapsed);
+    bool was_tight = window->was_tight;
+    window->was_tight = trip && on_the_way + on_the_way / 4 + 3 * rb_window_step(window) > capacity;
+    if (window->sizing & RB_GROWS && was_tight && window->was_tight) {
+        window->was_tight = false;
+        return rb_max(rb_min(MOST_CHANGE * capacity, RB_MOST_GROWN_WINDOW), capacity);
+    }
     if (!(window->sizing & RB_SHRINKS))
         return size;
-    uint64_t wanted = on_the_way + bytes_within(ALLOWED_WAIT, bytes, elapsed);
+    uint64_t wanted = 3 * on_the_way + bytes_within(ALLOWED_WAIT, bytes, elapsed);
     wanted = rb_max(rb_min(wanted, MOST_CHANGE * size), was_full ? size / MOST_CHANGE : size);
     return rb_min(rb_max(wanted, rb_max(window->needed, RB_LEAST_WINDOW)), capacity);
 }

@@ -16,7 +16,7 @@ enum rb_sizing {
 
 enum {
     RB_LEAST_WINDOW = 4 << 10,
-    RB_MOST_GROWN_WINDOW = 128 << 20,
+    RB_MOST_GROWN_WINDOW = 256 << 20,
 };
 
 struct rb_window {
@@ -32,6 +32,7 @@ struct rb_window {
     uint64_t epoch_at, epoch_consumed;
     uint64_t onward; /* the longest round trip for which the consumer has lately kept bytes */
     bool was_full;
+    bool was_tight; /* in the last epoch, what was on the way nearly filled the ring */
 };
 
 struct rb_window rb_window_start(uint64_t size, unsigned sizing, uint64_t now);
@@ -39,8 +40,7 @@ struct rb_window rb_window_start(uint64_t size, unsigned sizing, uint64_t now);
 bool rb_window_note_trip(struct rb_window *window, uint64_t trip);
 /* That of a long link, once it is sure; otherwise 0. */
 uint64_t rb_window_trip(const struct rb_window *window);
-/* The size that it should have, now that the bytes up to `arrived` are there. Past `capacity`, that
- * is a power of two. */
+/* The size that it should have, now that the bytes up to `arrived` are there. */
 uint64_t rb_window_review(struct rb_window *window, uint64_t now, uint64_t consumed,
                           uint64_t arrived, uint64_t capacity);
 /* The size that it should have for a consumer that cannot go on with fewer than `bytes`. */

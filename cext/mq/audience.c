@@ -26,7 +26,7 @@ static void seat(struct search *search, struct rb_outlet *outlet, bool in_line)
     if (outlet->stamp == search->router->stamp)
         return;
     outlet->stamp = outlet->met = search->router->stamp;
-    uint64_t room = rb_outlet_room(outlet);
+    uint64_t room = in_line ? rb_outlet_room_in_line(outlet) : rb_outlet_room(outlet);
     enum rb_way way = in_line                                ? RB_IN_LINE
                       : rb_outlet_fits(outlet, search->size) ? RB_SET_ASIDE
                                                              : RB_OVERFLOW;

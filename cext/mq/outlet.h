@@ -115,6 +115,18 @@ static inline uint64_t rb_outlet_room(const struct rb_outlet *outlet)
     return outlet->size - rb_min(outlet->size, rb_outlet_backlog(outlet));
 }
 
+/* How long its queue may get before inlets park. An inlet stays parked for a round trip after the
+ * queue has gone, which on a long link would leave a window's worth idle. */
+static inline uint64_t rb_outlet_line(const struct rb_outlet *outlet)
+{
+    return outlet->round_trip ? 4 * outlet->size : outlet->size;
+}
+
+static inline uint64_t rb_outlet_room_in_line(const struct rb_outlet *outlet)
+{
+    return rb_outlet_line(outlet) - rb_min(rb_outlet_line(outlet), rb_outlet_backlog(outlet));
+}
+
 static inline struct rb_trie *rb_outlet_trie(struct rb_outlet *outlet)
 {
     return outlet->terms.policy == RB_READS_LOG ? &outlet->own_trie : &outlet->router->trie;

@@ -11,7 +11,7 @@
 
 bool rb_outlet_is_overdrawn(const struct rb_outlet *outlet)
 {
-    return rb_outlet_backlog(outlet) > outlet->size + MOST_OVERDRAWN;
+    return rb_outlet_backlog(outlet) > rb_outlet_line(outlet) + MOST_OVERDRAWN;
 }
 
 /* One that has received everything may seem a quarter of its ring behind, for credit that is not

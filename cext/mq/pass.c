@@ -139,7 +139,7 @@ static struct rb_hold *hold_on(struct pass *pass, uint64_t size, bool overdraws)
 
 static void queue_in_line(struct pass *pass, struct rb_outlet *outlet, uint64_t size)
 {
-    bool overdraws = size > rb_outlet_room(outlet) || is_large(pass);
+    bool overdraws = size > rb_outlet_room_in_line(outlet) || is_large(pass);
     struct rb_range range = {hold_on(pass, size, overdraws), pass->position - size, size};
     rb_outlet_queue(outlet, (struct rb_load){.range = range, .lent = true}, overdraws);
     rb_inlet_wait_for(pass->inlet, outlet->round_trip);

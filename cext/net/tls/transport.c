@@ -3,11 +3,27 @@
 #include "base/clock.h"
 #include "net/tls/tls.h"
 
-/* What one system call moves, by way of the stack. */
+/* What one system call moves. A link whose socket is full keeps up to one send's worth. */
 enum {
     SEALED_RECORD = RB_TLS_RECORD + RB_TLS_OVERHEAD,
-    CHUNK = 8 * SEALED_RECORD
+    MOST_SENT = 16 * SEALED_RECORD,
+    MOST_RECEIVED = 24 * SEALED_RECORD,
+    BUFFER_SIZE = SEALED_RECORD + MOST_RECEIVED,
 };
+
+/* Too large for a thread's stack. There are as many as threads have ever needed at once. */
+static struct rb_list spare_buffers;
+
+static void *take_buffer(void)
+{
+    struct rb_node *spare = rb_list_pop(&spare_buffers);
+    return spare ? spare : rb_realloc(NULL, BUFFER_SIZE);
+}
+
+static void give_buffer(void *buffer)
+{
+    rb_list_insert_after(&spare_buffers, NULL, buffer);
+}
 
 static enum rb_status tls_accept(const struct rb_endpoint *listening, struct rb_endpoint *accepted)
 {
@@ -58,9 +74,9 @@ static enum rb_status tls_send(struct rb_link *link, struct rb_batch *batch)
 {
     struct rb_session *session = link->endpoint.state;
     enum rb_status status = send_leftovers(link, &session->leaving);
+    uint8_t *records = take_buffer();
     for (bool more = true; !status && more;) {
-        uint8_t records[CHUNK];
-        struct rb_space out = {records, sizeof records};
+        struct rb_space out = {records, MOST_SENT};
         struct rb_gather gather;
         size_t used = 0, sent;
         rb_gather_batch(&gather, batch, true);
@@ -71,17 +87,17 @@ static enum rb_status tls_send(struct rb_link *link, struct rb_batch *batch)
             rb_link_end(link, RB_LOST);
         batch->done += used;
         more |= batch->done < batch->size;
-        size_t size = sizeof records - out.left;
+        size_t size = MOST_SENT - out.left;
         if (!status && size && (status = send_records(link, records, size, &sent)) == RB_AGAIN)
             rb_fifo_append(&session->leaving, records + sent, size - sent);
     }
+    give_buffer(records);
     return status;
 }
 
-static enum rb_status tls_receive(struct rb_link *link)
+static enum rb_status receive_by_way_of(struct rb_link *link, uint8_t *buffer)
 {
-    uint8_t buffer[SEALED_RECORD + CHUNK];
-    struct iovec part = {buffer + SEALED_RECORD, CHUNK};
+    struct iovec part = {buffer + SEALED_RECORD, MOST_RECEIVED};
     struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
     struct rb_space records = {part.iov_base, 0};
     enum rb_status status = rb_socket_receive(link, &message, &records.left);
@@ -113,6 +129,14 @@ static enum rb_status tls_receive(struct rb_link *link)
     return RB_OK;
 }
 
+static enum rb_status tls_receive(struct rb_link *link)
+{
+    uint8_t *buffer = take_buffer();
+    enum rb_status status = receive_by_way_of(link, buffer);
+    give_buffer(buffer);
+    return status;
+}
+
 static enum rb_status tls_share(struct rb_link *link, uint64_t size, struct rb_share *share)
 {
     return rb_tcp.share(link, size, share);
@@ -120,7 +144,7 @@ static enum rb_status tls_share(struct rb_link *link, uint64_t size, struct rb_s
 
 static const struct rb_transport tls = {
     .carries_data = true,
-    .burst = 256 << 10,
+    .burst = 512 << 10,
     .shakes_hands = true,
     .accept = tls_accept,
     .open = tls_open,
