@@ -180,6 +180,7 @@ cdef extern from "buffer/reader.h" nogil:
 
     rb_status rb_reader_create(rb_conn *, uint32_t bid, rb_input_terms, rb_alertness, rb_reader **)
     rb_loan *rb_reader_find_loan(rb_reader *, uint64_t position, uint64_t size, bint keeps)
+    void rb_reader_pass_loans(rb_reader *, uint64_t position)
     void rb_reader_copy(rb_reader *, uint8_t *to, uint64_t start, uint64_t end)
     void rb_reader_need(rb_reader *, uint64_t size)
     void rb_reader_want(rb_reader *, uint64_t received, uint8_t flags, const void *, uint16_t)

@@ -97,6 +97,13 @@ struct rb_loan *rb_reader_find_loan(struct rb_reader *reader, uint64_t position,
     return loan;
 }
 
+void rb_reader_pass_loans(struct rb_reader *reader, uint64_t position)
+{
+    rb_lock();
+    rb_ring_pass_loans(reader->ring, position);
+    rb_leave(RB_OK);
+}
+
 void rb_reader_copy(struct rb_reader *reader, uint8_t *to, uint64_t start, uint64_t end)
 {
     rb_lock();

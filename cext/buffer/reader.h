@@ -36,6 +36,8 @@ uint64_t rb_reader_read_skipped(struct rb_reader *reader, enum rb_status *ending
  * `keeps` it gets a reference; otherwise the loan lasts until it is consumed. */
 struct rb_loan *rb_reader_find_loan(struct rb_reader *reader, uint64_t position, uint64_t size,
                                     bool keeps);
+/* Lets go of the loans before `position` now, since the next report may be long in coming. */
+void rb_reader_pass_loans(struct rb_reader *reader, uint64_t position);
 /* As rb_ring_copy. */
 void rb_reader_copy(struct rb_reader *reader, uint8_t *to, uint64_t start, uint64_t end);
 /* As rb_input_need. */

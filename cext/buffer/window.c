@@ -60,7 +60,7 @@ uint64_t rb_window_review(struct rb_window *window, uint64_t now, uint64_t consu
      * needs a new ring, whose pages are slow to touch for the first time. */
     uint64_t on_the_way = bytes_within(trip, bytes, elapsed);
     bool was_tight = window->was_tight;
-    window->was_tight = trip && on_the_way + on_the_way / 4 + 3 * rb_window_step(window) > capacity;
+    window->was_tight = trip && on_the_way + on_the_way / 4 + 2 * rb_window_step(window) > capacity;
     if (window->sizing & RB_GROWS && was_tight && window->was_tight) {
         window->was_tight = false;
         return rb_max(rb_min(MOST_CHANGE * capacity, RB_MOST_GROWN_WINDOW), capacity);

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport uint8_t, uint64_t
 
-from c_buffer cimport RB_LEAST_LOAN, rb_loan
+from c_buffer cimport RB_LEAST_LOAN, rb_loan, rb_reader_pass_loans
 from c_mq cimport rb_record, rb_record_read
 from rbmq._client.payloads cimport Payloads
 from rocketbufs._streams.reader cimport Reader, release, unread
@@ -43,6 +43,8 @@ cdef inline void advance(Inbox inbox, uint64_t size) noexcept:
     """Consumes so many bytes. A loan may reach past `head`."""
     inbox.position += size
     inbox.head = max(inbox.head, inbox.position)
+    if size >= RB_LEAST_LOAN and inbox.borrows:
+        rb_reader_pass_loans(inbox.reader, inbox.position)
     release(inbox)
 
 

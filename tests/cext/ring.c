@@ -21,6 +21,14 @@ struct model {
     int notices;
 };
 
+static int loans_ended;
+
+/* In place of the real one, which would bring pools and links with it. */
+void rb_loan_unref(struct rb_loan *loan)
+{
+    loans_ended += loan && !--loan->references;
+}
+
 static void on_freed(void *owner)
 {
     ((struct model *)owner)->notices++;
@@ -125,6 +133,57 @@ static void a_hold_keeps_a_ring_whose_owner_has_gone(void)
     CHECK(model.notices == 0);
 }
 
+static void a_ring_keeps_its_bytes_as_it_grows(void)
+{
+    uint8_t bytes[4096];
+    uint64_t origin = between(0, 1 << 20), size = between(1, sizeof bytes);
+    struct rb_ring *ring = rb_ring_create(sizeof bytes);
+    rb_ring_advance(ring, origin);
+    rb_ring_release(ring, origin);
+    scramble(bytes, size);
+    const uint8_t *before = memcpy(rb_ring_at(ring, origin), bytes, size);
+    rb_ring_advance(ring, size);
+    CHECK(rb_ring_may_grow(ring, 3 * 4096) && !rb_ring_may_grow(ring, UINT64_C(2) << 30));
+    rb_ring_grow(ring, rb_region_create(3 * 4096, NULL));
+    CHECK(rb_ring_room(ring) == 3 * 4096 - size && !rb_ring_may_grow(ring, 4 * 4096));
+    rb_ring_release(ring, origin + size - 1);
+    CHECK(!memcmp(rb_ring_at(ring, origin), bytes, size) && !memcmp(before, bytes, size));
+    rb_ring_release(ring, origin + size);
+    CHECK(rb_ring_may_grow(ring, 4 * 4096));
+    rb_ring_unref(ring);
+}
+
+static void loans_are_read_in_their_places(void)
+{
+    enum {
+        PARTS = 8,
+        MOST_PART = 500
+    };
+    uint8_t stream[PARTS * MOST_PART], copy[sizeof stream];
+    struct rb_loan loans[PARTS];
+    struct rb_ring *ring = rb_ring_create(sizeof stream);
+    int lent = loans_ended = 0;
+    scramble(stream, sizeof stream);
+    for (int part = 0; part < PARTS; part++) {
+        uint64_t head = rb_ring_head(ring), size = between(1, MOST_PART);
+        if (any_bits() % 2) {
+            loans[lent] = (struct rb_loan){.references = 1, .bytes = stream + head, .size = size};
+            rb_ring_add_loan(ring, &loans[lent++]);
+        } else {
+            memcpy(rb_ring_at(ring, head), stream + head, size);
+            rb_ring_advance(ring, size);
+        }
+    }
+    uint64_t start = between(0, rb_ring_head(ring)), end = between(start, rb_ring_head(ring));
+    rb_ring_release(ring, start);
+    for (int i = 0; i < lent; i++)
+        CHECK(loans[i].references == (rb_loan_end(&loans[i]) > start));
+    rb_ring_copy(ring, copy, start, end);
+    CHECK(memcmp(copy, stream + start, end - start) == 0);
+    rb_ring_unref(ring);
+    CHECK(loans_ended == lent);
+}
+
 int main(int argc, char **argv)
 {
     seed_from_arguments(argc, argv);
@@ -137,5 +196,9 @@ int main(int argc, char **argv)
         a_ring_is_a_bounded_queue(capacity, (UINT64_C(1) << 63) - 5 * capacity);
     }
     a_hold_keeps_a_ring_whose_owner_has_gone();
+    for (int round = 0; round < 200; round++) {
+        a_ring_keeps_its_bytes_as_it_grows();
+        loans_are_read_in_their_places();
+    }
     return 0;
 }

@@ -19,8 +19,10 @@ SOURCES = {
     "checksum": ["base/checksum.c"],
     "containers": ["base/fifo.c", "base/map.c", "base/status.c"],
     "credit": [],
+    "lane": ["net/lane.c", "base/region.c", "base/status.c"],
     "record": ["mq/record.c"],
     "ring": ["buffer/ring.c", "base/region.c", "base/status.c"],
+    "window": ["buffer/window.c"],
 }
 
 

@@ -23,7 +23,7 @@ static void check_frames(struct peer *peer, struct rb_bytes frames)
         struct rb_frame frame;
         CHECK(frames.size >= sizeof frame && !peer->was_told_bye);
         memcpy(&frame, take_bytes(&frames, sizeof frame).data, sizeof frame);
-        CHECK(frame.type >= RB_FRAME_HEARTBEAT && frame.type <= RB_FRAME_WANT);
+        CHECK(frame.type >= RB_FRAME_HEARTBEAT && frame.type <= RB_FRAME_ECHO);
         CHECK(frame.type != RB_FRAME_DATA && frame.body_size <= RB_MAX_BODY);
         CHECK(take_bytes(&frames, frame.body_size).size == frame.body_size);
         peer->was_told_bye = frame.type == RB_FRAME_BYE;
@@ -42,6 +42,10 @@ static void check_piece(const struct rb_piece *piece)
 static enum rb_status on_send(struct rb_link *link, struct rb_batch *batch)
 {
     struct peer *peer = link->endpoint.state;
+    const struct rb_subscription *subscription;
+    for (size_t cursor = 0;
+         (subscription = rb_map_next(&rb_conn_of(link)->subscriptions, &cursor));)
+        peer->widest_window = rb_max(peer->widest_window, subscription->credit.capacity);
     if (peer->sending)
         return peer->sending;
     size_t size = rb_fifo_size(&batch->frames);
@@ -181,9 +185,9 @@ void peer_hang_up(struct peer *peer)
     read_once(peer);
 }
 
-static void check_credit(const struct rb_credit *credit)
+static void check_credit(const struct rb_credit *credit, uint64_t capacity)
 {
-    CHECK(credit->consumed <= credit->sent && credit->sent - credit->consumed <= credit->capacity);
+    CHECK(credit->consumed <= credit->sent && credit->sent - credit->consumed <= capacity);
 }
 
 void peer_check(struct peer *peer)
@@ -192,7 +196,7 @@ void peer_check(struct peer *peer)
     const struct rb_input *input;
     for (size_t cursor = 0; (input = rb_map_next(&conn->inputs, &cursor));) {
         const struct rb_ring *ring = input->ring;
-        check_credit(&input->credit);
+        check_credit(&input->credit, ring->capacity);
         CHECK(input->credit.capacity == ring->capacity);
         CHECK(input->credit.consumed <= rb_ring_tail(ring));
         CHECK(rb_ring_tail(ring) <= rb_ring_released(ring));
@@ -202,7 +206,10 @@ void peer_check(struct peer *peer)
     const struct rb_subscription *subscription;
     size_t unflushed = 0;
     for (size_t cursor = 0; (subscription = rb_map_next(&conn->subscriptions, &cursor));) {
-        check_credit(&subscription->credit);
+        /* What was sent within a window stays sent when that shrinks. */
+        check_credit(&subscription->credit, peer->transport.carries_data
+                                                ? peer->widest_window
+                                                : subscription->size << subscription->lossy);
         CHECK(subscription->dequeued <= subscription->queued);
         unflushed += subscription->flush_to != 0;
     }

@@ -14,6 +14,7 @@ struct peer {
     bool reads_in_place;    /* DATA is read straight into its ring, as over TCP */
     enum rb_status sending; /* what a send returns */
     bool hung_up, was_greeted, was_told_bye;
+    uint64_t widest_window;  /* of any subscription, whenever something was to be sent */
     struct rb_fifo received; /* the DATA for bid 0, for a scene to check and drop */
 };
 

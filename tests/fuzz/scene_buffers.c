@@ -44,8 +44,8 @@ static void start(struct peer both[2], uint8_t variant)
     in = rb_in_create(peers[0].conn);
     out = rb_out_create();
     rb_conn_attach(peers[0].conn, RB_END_IN);
-    rb_in_subscribe(in, 0, 256);
-    rb_in_subscribe(in, 2, SIZE);
+    rb_in_subscribe(in, 0, 256, false);
+    rb_in_subscribe(in, 2, SIZE, true);
     rb_in_splice(in, 2, out, variant & 1);
     CHECK(!rb_out_create_buffer(out, 0, SIZE, false) && !rb_out_create_buffer(out, 1, SIZE, true));
     for (int i = 0; i < 2; i++) {
@@ -82,7 +82,7 @@ static void act(uint8_t action, uint16_t amount)
         rb_in_consume(in, bid, amount);
         break;
     case SUBSCRIBE:
-        rb_in_subscribe(in, bid, amount);
+        rb_in_subscribe(in, bid, amount, false);
         break;
     case UNSUBSCRIBE:
         rb_in_unsubscribe(in, bid);

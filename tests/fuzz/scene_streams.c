@@ -45,7 +45,8 @@ static void start(struct peer peers[2], uint8_t variant)
 {
     broker = &peers[0];
     written = checked = 0;
-    rb_reader_create(broker->conn, 0, SIZE, variant & 1 ? RB_ON_REQUESTS : RB_ON_SKIPS, &reader);
+    struct rb_input_terms terms = {SIZE, RB_INPUT_STREAM, .sizing = variant & 8 ? RB_SHRINKS : 0};
+    rb_reader_create(broker->conn, 0, terms, variant & 1 ? RB_ON_REQUESTS : RB_ON_SKIPS, &reader);
     uint64_t capacity = variant & 2 ? 64 : SIZE;
     peer_subscribe(broker, 0, capacity);
     CHECK(!rb_writer_create(broker->conn, 0, SIZE, variant & 4, &writer));

@@ -1,6 +1,7 @@
 """TCP proxies that misbehave on request."""
 
 import contextlib
+import queue
 import select
 import socket
 import threading
@@ -79,8 +80,9 @@ class Proxy:
 class Gateway:
     """A proxy for a client that reconnects. A mishap befalls the connection of the moment alone."""
 
-    def __init__(self, target, port=0):
-        self._target = endpoint(target)
+    def __init__(self, target, port=0, delay=0):
+        """It holds all that passes for `delay` seconds."""
+        self._target, self._delay = endpoint(target), delay
         self._server = socket.create_server((self._target[0], port))
         self._passage, self._passages = None, []
         self.address = address_of(self._server)
@@ -128,7 +130,7 @@ class Gateway:
                 if not (server := self._dial()):
                     client.close()
                     continue
-                self._passage = _Passage(client, server)
+                self._passage = _Passage(client, server, self._delay)
                 running = [each for each in self._passages if not each.done.done()]
                 self._passages = [*running, self._passage]
                 self._passage.start()
@@ -137,8 +139,28 @@ class Gateway:
             passage.done.result(WAIT)
 
 
+def _pieces(source, size=65536):
+    return iter(lambda: source.recv(size), b"")
+
+
+def _delayed(source, delay):
+    line = queue.SimpleQueue()
+
+    def fill():
+        with contextlib.suppress(OSError):
+            for data in _pieces(source, 1 << 20):
+                line.put((time.monotonic() + delay, data))
+        line.put(None)
+
+    background(fill)
+    for due, data in iter(line.get, None):
+        time.sleep(max(0, due - time.monotonic()))
+        yield data
+
+
 class _Passage:
-    def __init__(self, client, server):
+    def __init__(self, client, server, delay):
+        self._delay = delay
         self._ends = {"client": client, "server": server}
         self.budgets = dict.fromkeys(self._ends, float("inf"))
         self.unheard = ()
@@ -165,7 +187,7 @@ class _Passage:
     def _pump(self, sender, source, sink):
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while data := source.recv(65536):
+            for data in _delayed(source, self._delay) if self._delay else _pieces(source):
                 if sender not in self.unheard:
                     sink.sendall(data := data[: min(len(data), self.budgets[sender])])
                     self.budgets[sender] -= len(data)

@@ -10,7 +10,8 @@ from tests.support.proxy import endpoint
 from tests.support.waiting import WAIT
 
 MAGIC = b"RKTBUFS\n"
-VERSION = 1
+# It speaks the oldest version, unless a test is about what a later one adds.
+VERSION, NEWEST_VERSION = 1, 2
 HELLO = struct.Struct("<8sHHIII")
 FRAME = struct.Struct("<BBHIQ")
 OUT_END, IN_END = 0, 1
@@ -18,7 +19,8 @@ OUT_END, IN_END = 0, 1
 Kind = enum.IntEnum(
     "Kind",
     "HEARTBEAT BYE DATA SUBSCRIBE SUBSCRIBED UNSUBSCRIBE END CREDIT ASK LOSSY SYNC SYNCED "
-    "MESSAGE HANDLED DETACH SKIPPED FAULT POLL TAKEN WANT",
+    "MESSAGE HANDLED DETACH SKIPPED FAULT POLL TAKEN WANT WINDOW ECHO LANE POOL FORGET LOAN "
+    "RETURN RECALL",
 )
 
 
@@ -52,6 +54,16 @@ class RawPeer:
     def dial(cls, address):
         return cls(socket.create_connection(endpoint(address), WAIT))
 
+    @classmethod
+    def dial_shm(cls, address):
+        """Descriptors that come to it are closed unseen, so it can send loans, but no DATA."""
+        connected = socket.socket(socket.AF_UNIX)
+        connected.connect(f"\0rocketbufs/{endpoint(address)[1]}")
+        return cls(connected)
+
+    def send_with(self, descriptor, sent):
+        socket.send_fds(self._socket, [sent], [descriptor])
+
     def close(self):
         self._reader.close()
         self._socket.close()
@@ -65,9 +77,9 @@ class RawPeer:
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
 
-    def greet(self):
-        self.send(hello())
-        assert HELLO.unpack(self._reader.read(HELLO.size))[:2] == (MAGIC, VERSION)
+    def greet(self, version=VERSION):
+        self.send(hello(version))
+        assert HELLO.unpack(self._reader.read(HELLO.size))[:3] == (MAGIC, NEWEST_VERSION, VERSION)
         return self
 
     def expect(self, wanted):

@@ -5,6 +5,7 @@ import ctypes
 import os
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -36,6 +37,24 @@ def holdings(pid="self"):
         "device mappings": maps.count("/infiniband/"),
         "pinned memory": _status(f"/proc/{pid}/status", "VmPin"),
     }
+
+
+class Mapping(NamedTuple):
+    start: int
+    size: int
+    is_writable: bool
+    inode: int
+
+
+def shared_memory(pid="self"):
+    """The process's mappings of rings, pools and lanes. Only a pool that is lent is read-only."""
+    rows = (line.split() for line in Path(f"/proc/{pid}/maps").read_text().splitlines())
+    return [
+        Mapping(start, end - start, row[1][1] == "w", int(row[4]))
+        for row in rows
+        if row[5:6] == ["/memfd:rocketbufs"]
+        for start, end in [(int(each, 16) for each in row[0].split("-"))]
+    ]
 
 
 def leaks(use, pid="self", times=None, kinds=None):
