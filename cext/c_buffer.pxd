@@ -131,6 +131,7 @@ cdef extern from "buffer/writer.h" nogil:
         uint64_t taken
         uint64_t end
         bint has_one_off
+        bint is_within_loan
 
     cdef struct rb_leftover:
         uint8_t *bytes

@@ -6,6 +6,15 @@
 #include "base/process.h"
 #include "buffer/input.h"
 
+#define MOST_POOLS 256
+
+static void put(struct rb_input *input, enum rb_frame_type type, uint8_t flags, uint64_t name)
+{
+    struct rb_frame frame = {.type = type, .flags = flags, .bid = input->bid, .value = name};
+    if (input->ops)
+        rb_link_put(&input->conn->link, frame, NULL);
+}
+
 static void on_returned(const struct rb_loan *loan)
 {
     struct rb_input *input = loan->pool->owner;
@@ -18,10 +27,7 @@ static void on_returned(const struct rb_loan *loan)
 
 static void on_recalled(struct rb_pool *pool)
 {
-    struct rb_input *input = pool->owner;
-    struct rb_frame frame = {.type = RB_FRAME_RECALL, .bid = input->bid, .value = pool->name};
-    if (input->ops)
-        rb_link_put(&input->conn->link, frame, NULL);
+    put(pool->owner, RB_FRAME_RECALL, 0, pool->name);
 }
 
 static const struct rb_pool_ops pool_ops = {on_returned, on_recalled};
@@ -36,17 +42,18 @@ static enum rb_status on_pool(struct rb_input *input, const struct rb_frame *fra
         rb_map_get(&borrowing->pools, frame->value))
         return rb_fail(RB_LOST, "POOL is out of place on buffer %" PRIu32, input->bid);
     memcpy(&size, body, sizeof size);
-    if (!size || size > RB_MAX_POOL_SIZE || conn->pools_borrowed == RB_MAX_POOLS)
-        return rb_fail(RB_LOST, "a pool is empty or too large, or there are too many");
-    int fd = conn->link.endpoint.transport->take_enclosed(&conn->link);
-    if (fd < 0)
+    int fd;
+    if (!conn->link.endpoint.transport->take_enclosed(&conn->link, &fd))
         return rb_fail(RB_LOST, "POOL came without its descriptor");
+    if (conn->pools_borrowed == MOST_POOLS)
+        rb_fd_close(&fd);
     struct rb_pool *pool =
         rb_pool_map(fd, size, borrowing->use == RB_PASSES_LOANS, &pool_ops, input);
-    if (!pool)
-        return RB_LOST;
-    rb_map_put(&borrowing->pools, pool->name = frame->value, pool);
-    conn->pools_borrowed++;
+    put(input, RB_FRAME_MAPPED, !pool, frame->value);
+    if (pool) {
+        rb_map_put(&borrowing->pools, pool->name = frame->value, pool);
+        conn->pools_borrowed++;
+    }
     return RB_OK;
 }
 
@@ -62,8 +69,10 @@ enum rb_status rb_borrowing_on_frame(struct rb_input *input, const struct rb_fra
     if (frame->type == RB_FRAME_POOL)
         return on_pool(input, frame, body);
     struct rb_pool *pool = rb_map_get(&input->borrowing.pools, frame->value);
-    if (!pool || pool->references > 1)
-        return rb_fail(RB_LOST, "FORGET names a pool that is unknown, or still lent");
+    if (!pool)
+        return RB_OK; /* It was refused. */
+    if (pool->references > 1)
+        return rb_fail(RB_LOST, "FORGET names a pool that is still lent");
     rb_map_remove(&input->borrowing.pools, frame->value);
     drop_pool(input, pool);
     return RB_OK;

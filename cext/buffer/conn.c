@@ -35,6 +35,7 @@ static enum rb_status on_frame(struct rb_link *link, const struct rb_frame *fram
     case RB_FRAME_WINDOW:
     case RB_FRAME_RETURN:
     case RB_FRAME_RECALL:
+    case RB_FRAME_MAPPED:
         return rb_subscriptions_on_frame(conn, frame, body);
     case RB_FRAME_SUBSCRIBED:
     case RB_FRAME_END:

@@ -5,8 +5,8 @@
 
 #include "buffer/subscription.h"
 
-/* Well under the peer's limit, since a POOL may overtake the FORGET that made room for it. */
-#define MOST_SHOWN (RB_MAX_POOLS / 2)
+/* On one connection. Each may be a descriptor that waits in the socket of a frozen peer. */
+#define MOST_SHOWN 128
 
 static void drop_showing(struct rb_showing *showing)
 {
@@ -23,24 +23,26 @@ static void on_pool_gone(struct rb_showing *showing)
     drop_showing(showing);
 }
 
-/* Returns whether the receiver will have the pool before it reads the batch's transfers. */
-static bool show(struct rb_subscription *subscription, struct rb_pool *pool, struct rb_batch *batch)
+/* Sends the pool unless the receiver has been shown it. NULL if it cannot be. */
+static struct rb_showing *show(struct rb_subscription *subscription, struct rb_pool *pool,
+                               struct rb_batch *batch)
 {
     struct rb_conn *conn = subscription->conn;
-    if (rb_map_get(&subscription->lending.showings, pool->id))
-        return true;
+    struct rb_showing *showing = rb_map_get(&subscription->lending.showings, pool->id);
+    if (showing)
+        return showing;
     if (pool->fd < 0 || conn->pools_shown == MOST_SHOWN ||
         !conn->link.endpoint.transport->enclose(&conn->link, pool->fd))
-        return false;
+        return NULL;
     uint64_t size = pool->region->size;
     struct rb_frame frame = {RB_FRAME_POOL, 0, sizeof size, subscription->bid, pool->id};
     rb_batch_put(batch, frame, &size);
-    struct rb_showing *showing = rb_alloc(sizeof *showing);
+    showing = rb_alloc(sizeof *showing);
     *showing = (struct rb_showing){.pool = pool, .ended = on_pool_gone, .owner = subscription};
     rb_list_append(&pool->showings, &showing->node);
     rb_map_put(&subscription->lending.showings, pool->id, showing);
     conn->pools_shown++;
-    return true;
+    return showing;
 }
 
 static bool may_have(const struct rb_subscription *subscription, const struct rb_loan *loan)
@@ -53,13 +55,16 @@ static bool may_have(const struct rb_subscription *subscription, const struct rb
             lending->bytes + loan->size <= RB_WINDOWS_LENT * subscription->size);
 }
 
-bool rb_lending_try(struct rb_subscription *subscription, struct rb_range range,
-                    struct rb_batch *batch)
+enum rb_lent rb_lending_try(struct rb_subscription *subscription, struct rb_range range,
+                            struct rb_batch *batch)
 {
     struct rb_loan *loan = range.hold->loan;
     if (!loan || !loan->passes || range.size != loan->size || loan->size < RB_LEAST_LOAN ||
-        !may_have(subscription, loan) || !show(subscription, loan->pool, batch))
-        return false;
+        !may_have(subscription, loan))
+        return RB_NOT_LENT;
+    const struct rb_showing *showing = show(subscription, loan->pool, batch);
+    if (!showing || showing->answer != RB_MAPPED)
+        return showing && showing->answer == RB_UNANSWERED ? RB_LENT_SOON : RB_NOT_LENT;
     uint64_t position = subscription->credit.sent;
     rb_batch_begin(batch, subscription->bid, subscription->remote, position);
     if (loan->front)
@@ -68,7 +73,7 @@ bool rb_lending_try(struct rb_subscription *subscription, struct rb_range range,
     rb_map_put(&subscription->lending.loans, position, rb_loan_ref(loan));
     subscription->lending.bytes += loan->size;
     subscription->credit.sent += loan->size;
-    return true;
+    return RB_LENT;
 }
 
 static enum rb_status on_return(struct rb_lending *lending, const uint8_t *body, size_t size)
@@ -93,9 +98,11 @@ enum rb_status rb_lending_on_frame(struct rb_subscription *subscription,
 {
     if (frame->type == RB_FRAME_RETURN)
         return on_return(&subscription->lending, body, frame->body_size);
-    /* A RECALL may have crossed the FORGET. */
+    /* Either of the others may have crossed the FORGET. */
     struct rb_showing *showing = rb_map_get(&subscription->lending.showings, frame->value);
-    if (showing)
+    if (showing && frame->type == RB_FRAME_MAPPED)
+        showing->answer = frame->flags ? RB_REFUSED : RB_MAPPED;
+    else if (showing)
         rb_pool_recall(showing->pool);
     return RB_OK;
 }

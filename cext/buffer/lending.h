@@ -22,10 +22,16 @@ struct rb_lending {
     uint64_t bytes;
 };
 
+enum rb_lent {
+    RB_NOT_LENT,
+    RB_LENT,
+    RB_LENT_SOON, /* the receiver has yet to answer for the pool */
+};
+
 /* Adds the range to the batch as a loan, and spends its credit, if it is a whole one that can be
  * lent now. */
-bool rb_lending_try(struct rb_subscription *subscription, struct rb_range range,
-                    struct rb_batch *batch);
+enum rb_lent rb_lending_try(struct rb_subscription *subscription, struct rb_range range,
+                            struct rb_batch *batch);
 enum rb_status rb_lending_on_frame(struct rb_subscription *subscription,
                                    const struct rb_frame *frame, const uint8_t *body);
 /* The receiver may still be reading, and may go on, so every pool that it has is recalled. */

@@ -2,13 +2,17 @@
 
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "base/process.h"
 #include "net/link.h"
+
+#define MOST_MAPPED (UINT64_C(1) << 36)
 
 static struct {
     uint32_t generation;
     uint64_t last_id;
     size_t descriptors;
+    uint64_t mapped; /* bytes, of other processes' */
 } pools;
 
 static bool has_descriptor_to_spare(void)
@@ -45,7 +49,9 @@ struct rb_pool *rb_pool_create(uint64_t size, const struct rb_pool_ops *ops, voi
 struct rb_pool *rb_pool_map(int fd, uint64_t size, bool passes_on, const struct rb_pool_ops *ops,
                             void *owner)
 {
-    struct rb_region *region = rb_region_map_shown(fd, size);
+    bool fits = fd >= 0 && size <= MOST_MAPPED - rb_min(pools.mapped, MOST_MAPPED);
+    struct rb_region *region = fits ? rb_region_map_shown(fd, size) : NULL;
+    pools.mapped += region ? region->size : 0;
     if (!region || !passes_on || !has_descriptor_to_spare())
         rb_fd_close(&fd);
     return region ? pool_over(region, fd, ops, owner) : NULL;
@@ -60,6 +66,7 @@ static void unref_pool(struct rb_pool *pool)
         showing->ended(showing);
     }
     pools.descriptors -= pool->fd >= 0;
+    pools.mapped -= pool->region->is_read_only ? pool->region->size : 0;
     rb_fd_close(&pool->fd);
     pool->region->retired = true;
     rb_region_unref(pool->region);
@@ -68,8 +75,10 @@ static void unref_pool(struct rb_pool *pool)
 
 void rb_pool_recall(struct rb_pool *pool)
 {
-    if (pool->ops)
-        pool->ops->recalled(pool);
+    if (!pool->ops || pool->is_recalled)
+        return;
+    pool->is_recalled = true;
+    pool->ops->recalled(pool);
 }
 
 void rb_pool_disown(struct rb_pool *pool)

@@ -26,6 +26,7 @@ struct rb_pool {
     uint64_t name;     /* the id that its lender gave it, if it is borrowed */
     struct rb_region *region;
     int fd; /* -1 if it cannot be passed on */
+    bool is_recalled;
     struct rb_list showings;
     const struct rb_pool_ops *ops; /* NULL once the owner has let go */
     void *owner;
@@ -35,6 +36,11 @@ struct rb_pool {
 struct rb_showing {
     struct rb_node node;
     struct rb_pool *pool;
+    enum {
+        RB_UNANSWERED,
+        RB_MAPPED,
+        RB_REFUSED
+    } answer;
     void (*ended)(struct rb_showing *showing);
     void *owner;
 };
@@ -52,7 +58,8 @@ struct rb_loan {
 
 /* A new pool or loan has one reference; NULL is a failure. */
 struct rb_pool *rb_pool_create(uint64_t size, const struct rb_pool_ops *ops, void *owner);
-/* Takes `fd`, and with `passes_on` keeps it if the process has descriptors to spare. */
+/* Takes `fd`, and with `passes_on` keeps it if the process has descriptors to spare. What all the
+ * pools of other processes may take of its addresses has a limit. */
 struct rb_pool *rb_pool_map(int fd, uint64_t size, bool passes_on, const struct rb_pool_ops *ops,
                             void *owner);
 void rb_pool_recall(struct rb_pool *pool);

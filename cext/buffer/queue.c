@@ -195,11 +195,13 @@ static bool drain(struct rb_subscription *subscription, struct rb_batch *batch)
     for (struct rb_range *range; (range = oldest(subscription));) {
         if (is_full(batch))
             return true;
-        bool is_lent = rb_lending_try(subscription, *range, batch);
-        uint64_t size = is_lent ? range->size : add_bytes(subscription, *range, batch, joins_last);
+        enum rb_lent lent = rb_lending_try(subscription, *range, batch);
+        if (lent == RB_LENT_SOON)
+            break;
+        uint64_t size = lent ? range->size : add_bytes(subscription, *range, batch, joins_last);
         if (!size)
             break;
-        joins_last = subscription->stream && !is_lent;
+        joins_last = subscription->stream && !lent;
         dequeue(subscription, size);
         subscription->conn->in_batch += size;
         subscription->conn->sent += size;

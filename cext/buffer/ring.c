@@ -37,7 +37,8 @@ void rb_ring_unref(struct rb_ring *ring)
         return;
     rb_ring_pass_loans(ring, UINT64_MAX);
     growth -= ring->growth;
-    ring->region->retired = true;
+    for (struct rb_region *region = ring->region; region; region = region->elder)
+        region->retired = true;
     rb_region_unref(ring->region);
     free(ring);
 }
@@ -109,6 +110,7 @@ void rb_ring_settle(struct rb_ring *ring)
     atomic_store_explicit(&ring->tail, tail, memory_order_release);
     if (ring->moved_at && tail >= ring->moved_at) {
         rb_region_empty(ring->region->elder);
+        ring->region->elder->retired = true;
         ring->moved_at = 0;
     }
     if (ring->freed)

@@ -266,7 +266,9 @@ enum rb_status rb_subscriptions_on_frame(struct rb_conn *conn, const struct rb_f
         return on_want(subscription, frame, body);
     if (frame->type == RB_FRAME_WINDOW)
         return on_window(subscription, frame, body);
-    if (frame->type == RB_FRAME_RETURN || frame->type == RB_FRAME_RECALL)
+    if (frame->type == RB_FRAME_MAPPED)
+        resume(subscription);
+    if (frame->type >= RB_FRAME_RETURN)
         return rb_lending_on_frame(subscription, frame, body);
     if (frame->type == RB_FRAME_FAULT)
         return on_fault(subscription, body, frame->body_size);

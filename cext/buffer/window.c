@@ -49,11 +49,11 @@ uint64_t rb_window_review(struct rb_window *window, uint64_t now, uint64_t consu
     window->was_full |= arrived - consumed >= size - size / 4;
     if (elapsed <= trip || (elapsed < LEAST_EPOCH && bytes < 2 * size))
         return size;
-    bool was_full = window->was_full;
+    bool was_full = window->was_full, is_for_reader = !window->passes_on || window->was_held;
     window->epoch_at = now;
     window->epoch_consumed = consumed;
     window->onward /= 2;
-    window->was_full = false;
+    window->was_full = window->was_held = false;
     window->needed -= window->needed / 8;
 
     /* It grows only if it is nearly used up twice running, and then in few steps, because each step
@@ -68,6 +68,8 @@ uint64_t rb_window_review(struct rb_window *window, uint64_t now, uint64_t consu
     if (!(window->sizing & RB_SHRINKS))
         return size;
     uint64_t wanted = 3 * on_the_way + bytes_within(ALLOWED_WAIT, bytes, elapsed);
+    if (was_full && !is_for_reader)
+        wanted = UINT64_MAX;
     wanted = rb_max(rb_min(wanted, MOST_CHANGE * size), was_full ? size / MOST_CHANGE : size);
     return rb_min(rb_max(wanted, rb_max(window->needed, RB_LEAST_WINDOW)), capacity);
 }

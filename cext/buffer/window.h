@@ -32,6 +32,9 @@ struct rb_window {
     uint64_t epoch_at, epoch_consumed;
     uint64_t onward; /* the longest round trip for which the consumer has lately kept bytes */
     bool was_full;
+    /* A consumer that passes bytes on may keep them for a disk, which needs a large window. So it
+     * says when it is a reader that it has had to wait for. */
+    bool passes_on, was_held;
     bool was_tight; /* in the last epoch, what was on the way nearly filled the ring */
 };
 

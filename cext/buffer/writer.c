@@ -270,8 +270,11 @@ bool rb_writer_put_one_off(struct rb_writer *writer, uint8_t *bytes, uint64_t si
 static struct rb_writer_progress progress(const struct rb_writer *writer)
 {
     uint64_t end = rb_max(rb_ring_head(writer->ring), one_off_end(writer));
+    const struct rb_loan *loan = rb_loan_at(writer->ring->loans.first);
+    while (loan && rb_loan_end(loan) <= writer->taken)
+        loan = rb_loan_at(loan->node.next);
     return (struct rb_writer_progress){rb_ring_released(writer->ring), writer->taken, end,
-                                       writer->one_off.bytes};
+                                       writer->one_off.bytes, loan && loan->start < writer->taken};
 }
 
 struct rb_writer_progress rb_writer_read_progress(struct rb_writer *writer)

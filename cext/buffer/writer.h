@@ -107,6 +107,7 @@ bool rb_writer_put_one_off(struct rb_writer *writer, uint8_t *bytes, uint64_t si
 struct rb_writer_progress {
     uint64_t consumed, taken, end;
     bool has_one_off;
+    bool is_within_loan; /* `taken` is, so no message starts there */
 };
 
 struct rb_writer_progress rb_writer_read_progress(struct rb_writer *writer);

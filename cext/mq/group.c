@@ -268,7 +268,8 @@ struct rb_interest *rb_outlet_join(struct rb_outlet *outlet, struct rb_membershi
     }
     struct rb_group *group = cohort->group;
     if (!outlet->memberships.count)
-        outlet->share = outlet->size;
+        outlet->share =
+            outlet->writer.subscription ? outlet->writer.subscription->size : outlet->size;
     if (!cohort->members.first)
         cohort->allowance.capacity = 0;
     cohort->allowance.capacity += outlet->share;

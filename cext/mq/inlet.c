@@ -8,6 +8,8 @@
 
 static void note_held(struct rb_inlet *inlet)
 {
+    if (inlet->input)
+        inlet->input->window.was_held = true;
     if (!inlet->held_since) {
         inlet->router->inlets_held++;
         inlet->router->held_since += inlet->held_since = rb_now();
@@ -326,6 +328,7 @@ enum rb_status rb_inlet_create(struct rb_router *router, struct rb_conn *conn, u
         free(inlet);
     } else {
         inlet->ring = rb_ring_ref(inlet->input->ring);
+        inlet->input->window.passes_on = true;
         router->inlets++;
         rb_router_start_timers(router, conn->link.watch.worker);
         *result = inlet;

@@ -17,12 +17,9 @@ enum {
     RB_MAX_BUFFER_SIZE = 1 << 30, /* as asked for; a lossy ring is twice that */
     RB_CONTROL_WINDOW = 1 << 20,  /* bytes of unhandled messages for one end */
     RB_CONTROL_LEAST_CHARGE = 64, /* what a shorter message counts against the window */
-    RB_MAX_POOLS = 256,           /* that one side has been shown on a connection */
     RB_MAX_LOANS = 4096,          /* that are open in one subscription */
     RB_LEAST_LOAN = 4096,
 };
-
-#define RB_MAX_POOL_SIZE (UINT64_C(16) << 30)
 
 /* Each side sends this at once, and the link speaks the newest version that both know. */
 struct rb_greeting {
@@ -67,13 +64,14 @@ enum rb_frame_type {
     /* From version 2 on. */
     RB_FRAME_WINDOW, /* value: the receiver's capacity from now on; body: rb_window_body */
     RB_FRAME_ECHO,   /* value: the stamp of the WINDOW that it answers */
-    RB_FRAME_LANE,   /* over shared memory: its sender will look in the lane that comes with it */
+    RB_FRAME_BYPASS, /* over shared memory: its sender will look in the bypass that comes with it */
     /* Also from version 2 on, and only for a receiver that borrows. */
     RB_FRAME_POOL,   /* value: a name for the memory that comes with it; body: its size */
     RB_FRAME_FORGET, /* value: a pool that has no open loans, and will have no more */
     RB_FRAME_LOAN,   /* value: the number of new bytes, which lie in a pool; body: rb_loan_body */
     RB_FRAME_RETURN, /* body: the positions of loans that nobody reads any more */
     RB_FRAME_RECALL, /* value: a pool into which nothing more is to be written */
+    RB_FRAME_MAPPED, /* answers POOL. flags: 0 it takes loans from that pool, 1 it does not */
 };
 
 struct rb_window_body {

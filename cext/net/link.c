@@ -95,7 +95,7 @@ static void tear_down(struct rb_link *link)
     rb_list_remove(&link->rejected);
     /* First, so that no device reads the batch's pieces once they are let go. */
     link->endpoint.transport->close(&link->endpoint);
-    link->watch.lane = NULL;
+    link->watch.bypass = NULL;
     rb_link_drop_batch(link);
     rb_task_cancel(&link->send_task);
     if (link->watch.worker) {

@@ -140,7 +140,7 @@ void rb_batch_put(struct rb_batch *batch, struct rb_frame frame, const void *bod
 enum rb_status rb_link_wait(struct rb_link *link, uint64_t deadline);
 /* Yields. Reads what has come, if the worker has left the link to threads that wait for it. */
 void rb_link_catch_up(struct rb_link *link);
-/* Yields. For a busy thread that never has to wait: it reads a link that has a lane, which costs
+/* Yields. For a busy thread that never has to wait: it reads a link that has a bypass, which costs
  * less than waking the worker for it, and so is expected back soon. */
 void rb_link_glance(struct rb_link *link);
 /* Opens the descriptor that a wait needs, so that a receiver has all of its own from the start. */

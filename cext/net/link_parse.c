@@ -53,8 +53,8 @@ static void take_frame(struct rb_link *link, const uint8_t *bytes)
         status = start_landing(link, &frame);
     else if (frame.type == RB_FRAME_BYE)
         take_bye(link, &frame, bytes + sizeof frame);
-    else if (frame.type == RB_FRAME_LANE && link->endpoint.transport->take_lane)
-        status = link->endpoint.transport->take_lane(link);
+    else if (frame.type == RB_FRAME_BYPASS && link->endpoint.transport->take_bypass)
+        status = link->endpoint.transport->take_bypass(link);
     else if (rb_link_is_clogged(link))
         status = rb_fail(RB_LOST, "it sends frames and does not read the answers");
     else if (frame.type != RB_FRAME_HEARTBEAT)

@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/process.h"
-#include "net/lane.h"
+#include "net/bypass.h"
 #include "net/link.h"
 
 /* How often the worker looks whether a lent link is in use: less often the longer it has been. */
@@ -59,18 +59,24 @@ static void on_poll_timer(struct rb_timer *timer)
         rb_link_read(link);
 }
 
-static void watch_lane(const struct rb_link *link, bool watches)
+static void watch_bypass(const struct rb_link *link, bool watches)
 {
-    if (link->watch.lane)
-        rb_lane_watch(link->watch.lane, watches);
+    if (link->watch.bypass)
+        rb_bypass_watch(link->watch.bypass, watches);
 }
 
-/* Nobody listens for a link that is lent and lies unused, so its lane is watched until now. */
+/* Returns whether something is there, of which the descriptor may not tell. */
+static bool leave_bypass(const struct rb_link *link)
+{
+    watch_bypass(link, false);
+    return link->watch.bypass && rb_bypass_has_news(link->watch.bypass);
+}
+
+/* Nobody listens for a link that is lent and lies unused, so its bypass is watched until now. */
 static void take_back(struct rb_link *link)
 {
     link->lent = false;
-    watch_lane(link, false);
-    if (link->watch.lane && rb_lane_has_news(link->watch.lane))
+    if (leave_bypass(link))
         rb_timer_set(&link->poll_timer, 0);
     rb_link_settle(link);
 }
@@ -91,8 +97,11 @@ static void on_lend_timer(struct rb_timer *timer)
 static void note_borrower(struct rb_link *link)
 {
     link->lent = true;
-    if (!link->borrowed)
-        watch_lane(link, true);
+    /* An event loop listens to a lent link too, but only to its descriptor. */
+    if (!link->borrowed && !link->on_wake)
+        watch_bypass(link, true);
+    else if (!link->borrowed && leave_bypass(link))
+        rb_link_wake(link);
     if (rb_timer_is_set(&link->lend_timer))
         link->borrowed_lately = true;
     else if (link->state < RB_LINK_ENDED)
@@ -102,17 +111,17 @@ static void note_borrower(struct rb_link *link)
 struct vigil {
     struct pollfd fds[2];
     uint64_t deadline;
-    const struct rb_region *lane; /* or NULL */
+    const struct rb_region *bypass; /* or NULL */
     unsigned looks;
 };
 
 static int look(void *subject, bool sleep)
 {
     struct vigil *vigil = subject;
-    if (vigil->lane) {
+    if (vigil->bypass) {
         if (sleep)
-            rb_lane_watch(vigil->lane, false);
-        if (rb_lane_has_news(vigil->lane))
+            rb_bypass_watch(vigil->bypass, false);
+        if (rb_bypass_has_news(vigil->bypass))
             return 1;
         if (!sleep && ++vigil->looks % RB_LOOKS_PER_POLL)
             return 0;
@@ -129,9 +138,9 @@ static enum rb_status sleep_on_descriptor(struct rb_link *link, uint64_t deadlin
     if (deadline <= rb_now())
         return RB_AGAIN;
     struct vigil vigil = {
-        {{link->watch.fd, POLLIN, 0}, {link->wake_fd, POLLIN, 0}}, deadline, link->watch.lane, 0};
+        {{link->watch.fd, POLLIN, 0}, {link->wake_fd, POLLIN, 0}}, deadline, link->watch.bypass, 0};
     bool busy = link->options.busy_poll;
-    watch_lane(link, true);
+    watch_bypass(link, true);
     link->asleep = true;
     rb_unlock();
     int ready = busy ? look(&vigil, false) : rb_spin_then_sleep(&link->spin, look, &vigil);
@@ -182,7 +191,7 @@ void rb_link_catch_up(struct rb_link *link)
 
 void rb_link_glance(struct rb_link *link)
 {
-    if (!link->watch.lane || link->reading || link->state >= RB_LINK_ENDED)
+    if (!link->watch.bypass || link->reading || link->state >= RB_LINK_ENDED)
         return;
     note_borrower(link);
     rb_link_read(link);

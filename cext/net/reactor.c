@@ -11,12 +11,12 @@
 #include "base/map.h"
 #include "base/process.h"
 #include "base/thread.h"
-#include "net/lane.h"
+#include "net/bypass.h"
 #include "net/spin.h"
 
 enum {
     MAX_EVENTS = 64,
-    MAX_LANES = 8,
+    MAX_BYPASSES = 8,
 };
 
 struct rb_worker {
@@ -26,14 +26,14 @@ struct rb_worker {
     uint64_t alarm_at;
     bool polling;
     struct rb_spin spin;
-    struct epoll_event events[MAX_EVENTS + MAX_LANES];
+    struct epoll_event events[MAX_EVENTS + MAX_BYPASSES];
     int event_count;
     /* Those that have had something since it last slept, each with a reference. */
     struct {
         struct rb_region *region;
         int fd;
-    } lanes[MAX_LANES];
-    size_t lane_count;
+    } bypasses[MAX_BYPASSES];
+    size_t bypass_count;
     unsigned looks;
     struct rb_fifo timers;
     /* By descriptor, so that an event for a watch that has gone meanwhile finds nothing. */
@@ -145,47 +145,47 @@ static struct rb_watch *watch_of(struct rb_worker *worker, int fd)
     return rb_map_get(&worker->watches, (uint64_t)fd);
 }
 
-static void add_lane(struct rb_worker *worker, const struct rb_watch *watch)
+static void add_bypass(struct rb_worker *worker, const struct rb_watch *watch)
 {
-    for (size_t i = 0; i < worker->lane_count; i++)
-        if (worker->lanes[i].region == watch->lane)
+    for (size_t i = 0; i < worker->bypass_count; i++)
+        if (worker->bypasses[i].region == watch->bypass)
             return;
-    if (worker->lane_count == MAX_LANES)
+    if (worker->bypass_count == MAX_BYPASSES)
         return;
-    worker->lanes[worker->lane_count].region = rb_region_ref(watch->lane);
-    worker->lanes[worker->lane_count++].fd = watch->fd;
+    worker->bypasses[worker->bypass_count].region = rb_region_ref(watch->bypass);
+    worker->bypasses[worker->bypass_count++].fd = watch->fd;
 }
 
-static void watch_lanes(struct rb_worker *worker)
+static void watch_bypasses(struct rb_worker *worker)
 {
-    for (size_t i = worker->lane_count; i--;) {
-        struct rb_watch *watch = watch_of(worker, worker->lanes[i].fd);
-        if (watch && watch->lane == worker->lanes[i].region && watch->events & EPOLLIN) {
-            rb_lane_watch(watch->lane, true);
+    for (size_t i = worker->bypass_count; i--;) {
+        struct rb_watch *watch = watch_of(worker, worker->bypasses[i].fd);
+        if (watch && watch->bypass == worker->bypasses[i].region && watch->events & EPOLLIN) {
+            rb_bypass_watch(watch->bypass, true);
         } else {
-            rb_region_unref(worker->lanes[i].region);
-            worker->lanes[i] = worker->lanes[--worker->lane_count];
+            rb_region_unref(worker->bypasses[i].region);
+            worker->bypasses[i] = worker->bypasses[--worker->bypass_count];
         }
     }
 }
 
 /* These three need no lock, and add to the events. */
 
-static void poll_lanes(struct rb_worker *worker)
+static void poll_bypasses(struct rb_worker *worker)
 {
-    for (size_t i = 0; i < worker->lane_count; i++)
-        if (rb_lane_has_news(worker->lanes[i].region))
+    for (size_t i = 0; i < worker->bypass_count; i++)
+        if (rb_bypass_has_news(worker->bypasses[i].region))
             worker->events[worker->event_count++] =
-                (struct epoll_event){.events = EPOLLIN, .data.fd = worker->lanes[i].fd};
+                (struct epoll_event){.events = EPOLLIN, .data.fd = worker->bypasses[i].fd};
 }
 
-static void leave_lanes(struct rb_worker *worker)
+static void leave_bypasses(struct rb_worker *worker)
 {
-    for (size_t i = 0; i < worker->lane_count; i++)
-        rb_lane_watch(worker->lanes[i].region, false);
-    poll_lanes(worker);
-    while (worker->lane_count)
-        rb_region_unref(worker->lanes[--worker->lane_count].region);
+    for (size_t i = 0; i < worker->bypass_count; i++)
+        rb_bypass_watch(worker->bypasses[i].region, false);
+    poll_bypasses(worker);
+    while (worker->bypass_count)
+        rb_region_unref(worker->bypasses[--worker->bypass_count].region);
 }
 
 static void poll_descriptors(struct rb_worker *worker, int timeout)
@@ -198,9 +198,9 @@ static void poll_descriptors(struct rb_worker *worker, int timeout)
 static int look(void *subject, bool sleep)
 {
     struct rb_worker *worker = subject;
-    bool has_lanes = worker->lane_count;
-    (sleep ? leave_lanes : poll_lanes)(worker);
-    if (sleep || !has_lanes || ++worker->looks % RB_LOOKS_PER_POLL == 0)
+    bool has_bypasses = worker->bypass_count;
+    (sleep ? leave_bypasses : poll_bypasses)(worker);
+    if (sleep || !has_bypasses || ++worker->looks % RB_LOOKS_PER_POLL == 0)
         poll_descriptors(worker, sleep && !worker->event_count ? -1 : 0);
     return worker->event_count;
 }
@@ -210,7 +210,7 @@ static void take_turn(struct rb_worker *worker)
     bool due = next_deadline(worker) <= rb_now();
     if (!due)
         set_alarm(worker, next_deadline(worker));
-    watch_lanes(worker);
+    watch_bypasses(worker);
     worker->polling = !due;
     worker->event_count = 0;
     rb_unlock();
@@ -223,8 +223,8 @@ static void take_turn(struct rb_worker *worker)
 
     for (int i = 0; i < worker->event_count; i++) {
         struct rb_watch *watch = watch_of(worker, worker->events[i].data.fd);
-        if (watch && watch->lane)
-            add_lane(worker, watch);
+        if (watch && watch->bypass)
+            add_bypass(worker, watch);
         if (watch)
             watch->ready(watch, worker->events[i].events);
     }
@@ -244,8 +244,8 @@ static void take_turn(struct rb_worker *worker)
 static void destroy(struct rb_worker *worker)
 {
     *worker->slot = NULL;
-    while (worker->lane_count)
-        rb_region_unref(worker->lanes[--worker->lane_count].region);
+    while (worker->bypass_count)
+        rb_region_unref(worker->bypasses[--worker->bypass_count].region);
     rb_fd_close(&worker->epoll);
     rb_fd_close(&worker->alarm);
     rb_fifo_free(&worker->timers);

@@ -36,7 +36,7 @@ struct rb_watch {
     uint32_t events;
     /* Optional. Until the worker next sleeps it may watch this too, and tells of news there as
      * EPOLLIN. It may leave it watched if EPOLLIN is turned off meanwhile. */
-    struct rb_region *lane;
+    struct rb_region *bypass;
 };
 
 /* `events` are epoll's; 0 turns the watch off. */

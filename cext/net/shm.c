@@ -1,6 +1,7 @@
 /* The shared-memory transport. A receiver's ring is mapped by its sender, which copies into it and
  * then says so with a DATA frame. Frames, and the descriptors of rings and pools, pass over a Unix
- * socket, whose system calls also order the copy before the reader's look at it. So does a lane. */
+ * socket, whose system calls also order the copy before the reader's look at it. So does a bypass.
+ */
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,7 +9,7 @@
 
 #include "base/clock.h"
 #include "base/process.h"
-#include "net/lane.h"
+#include "net/bypass.h"
 #include "net/socket.h"
 
 /* A descriptor is never more than this many ahead of its frame, unless the peer is at fault. */
@@ -16,16 +17,16 @@ enum {
     MOST_EARLY_RINGS = 256
 };
 
-/* A lane is for a link in a quick exchange, so that the many idle ones take no memory for it. */
+/* A bypass is for a link in a quick exchange, so that the many idle ones take no memory for it. */
 #define QUICK_READ (100 * RB_MICROSECOND)
-#define QUICK_READS_FOR_LANE 32
+#define QUICK_READS_FOR_BYPASS 32
 
 struct shm {
     struct rb_fifo outgoing, incoming; /* descriptors, in the order of their frames */
     bool copied;                       /* the present batch's pieces are in their rings */
     uint64_t sent, received;           /* bytes, on the socket */
-    struct rb_lane out, in;
-    bool was_offered_lane;
+    struct rb_bypass out, in;
+    bool was_offered_bypass;
     unsigned quick_reads;
 };
 
@@ -99,20 +100,20 @@ static void enclose(struct msghdr *message, union rights *rights, int fd)
     memcpy(CMSG_DATA(&rights->header), &fd, sizeof fd);
 }
 
-static bool send_in_lane(struct rb_link *link, const struct rb_batch *batch, size_t size)
+static bool send_in_bypass(struct rb_link *link, const struct rb_batch *batch, size_t size)
 {
     struct shm *shm = link->endpoint.state;
-    if (batch->done || size > RB_LANE_ENTRY || rb_fifo_size(&shm->outgoing) ||
+    if (batch->done || size > RB_BYPASS_ENTRY || rb_fifo_size(&shm->outgoing) ||
         link->state != RB_LINK_OPEN)
         return false;
-    uint8_t *place = rb_lane_claim(&shm->out);
+    uint8_t *place = rb_bypass_claim(&shm->out);
     if (!place)
         return false;
     struct rb_gather gather;
     rb_gather_batch(&gather, batch, false);
     for (size_t i = 0; i < gather.count; i++)
         place = mempcpy(place, gather.parts[i].iov_base, gather.parts[i].iov_len);
-    if (!rb_lane_commit(&shm->out, size, shm->sent))
+    if (!rb_bypass_commit(&shm->out, size, shm->sent))
         rb_link_put(link, (struct rb_frame){.type = RB_FRAME_HEARTBEAT}, NULL);
     return true;
 }
@@ -129,7 +130,7 @@ static enum rb_status shm_send(struct rb_link *link, struct rb_batch *batch)
     }
     size_t size = rb_fifo_size(&batch->frames) + transfers * sizeof(struct rb_frame) +
                   batch->loans * sizeof(struct rb_loan_body);
-    if (send_in_lane(link, batch, size))
+    if (send_in_bypass(link, batch, size))
         batch->done = size;
     while (batch->done < size) {
         struct rb_gather gather;
@@ -151,7 +152,7 @@ static enum rb_status shm_send(struct rb_link *link, struct rb_batch *batch)
     return RB_OK;
 }
 
-static enum rb_status keep_descriptors(struct shm *shm, struct msghdr *message)
+static void keep_descriptors(struct shm *shm, struct msghdr *message)
 {
     struct cmsghdr *header = CMSG_FIRSTHDR(message);
     if (header && header->cmsg_type == SCM_RIGHTS) {
@@ -162,18 +163,17 @@ static enum rb_status keep_descriptors(struct shm *shm, struct msghdr *message)
         }
     }
     if (message->msg_flags & MSG_CTRUNC)
-        return rb_fail(RB_LOST, "cannot take the descriptor of a ring; check `ulimit -n`");
-    return RB_OK;
+        *RB_PUSH(&shm->incoming, int) = -1;
 }
 
 /* Parses the entries whose turn it is, and returns whether there were any. */
-static bool read_lane(struct rb_link *link)
+static bool read_bypass(struct rb_link *link)
 {
     struct shm *shm = link->endpoint.state;
     size_t count = 0;
-    for (; count < RB_LANE_ENTRIES && rb_lane_next(&shm->in) <= shm->received; count++) {
-        uint8_t bytes[RB_LANE_ENTRY];
-        rb_link_parse(link, bytes, rb_lane_take(&shm->in, bytes));
+    for (; count < RB_BYPASS_ENTRIES && rb_bypass_next(&shm->in) <= shm->received; count++) {
+        uint8_t bytes[RB_BYPASS_ENTRY];
+        rb_link_parse(link, bytes, rb_bypass_take(&shm->in, bytes));
     }
     return count;
 }
@@ -181,8 +181,8 @@ static bool read_lane(struct rb_link *link)
 static void parse_in_turn(struct rb_link *link, const uint8_t *bytes, size_t size)
 {
     struct shm *shm = link->endpoint.state;
-    for (read_lane(link); size; read_lane(link)) {
-        uint64_t next = rb_lane_next(&shm->in);
+    for (read_bypass(link); size; read_bypass(link)) {
+        uint64_t next = rb_bypass_next(&shm->in);
         size_t part = next > shm->received ? rb_min(size, next - shm->received) : size;
         rb_link_parse(link, bytes, part);
         shm->received += part;
@@ -191,24 +191,25 @@ static void parse_in_turn(struct rb_link *link, const uint8_t *bytes, size_t siz
     }
 }
 
-static void consider_lane(struct rb_link *link)
+static void consider_bypass(struct rb_link *link)
 {
     struct shm *shm = link->endpoint.state;
     int fd;
-    if (shm->quick_reads == QUICK_READS_FOR_LANE || link->version < 2 ||
+    if (shm->quick_reads == QUICK_READS_FOR_BYPASS || link->version < 2 ||
         link->state != RB_LINK_OPEN || rb_now() - link->last_heard > QUICK_READ ||
-        ++shm->quick_reads < QUICK_READS_FOR_LANE ||
-        !(shm->in.region = rb_region_create(RB_LANE_SIZE, &fd)))
+        ++shm->quick_reads < QUICK_READS_FOR_BYPASS ||
+        !(shm->in.region = rb_region_create(RB_BYPASS_SIZE, &fd)))
         return;
     *RB_PUSH(&shm->outgoing, int) = rb_fd_adopt(fd);
-    link->watch.lane = shm->in.region;
-    rb_link_put(link, (struct rb_frame){.type = RB_FRAME_LANE}, NULL);
+    link->watch.bypass = shm->in.region;
+    rb_link_put(link, (struct rb_frame){.type = RB_FRAME_BYPASS}, NULL);
 }
 
 static enum rb_status shm_receive(struct rb_link *link)
 {
     struct shm *shm = link->endpoint.state;
-    if (read_lane(link))
+    bool had_news = shm->in.region && rb_bypass_has_news(shm->in.region);
+    if (read_bypass(link))
         return RB_OK;
     uint8_t bytes[RB_READ_AHEAD];
     union rights rights;
@@ -217,15 +218,18 @@ static enum rb_status shm_receive(struct rb_link *link)
         .msg_iov = &part, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof rights};
     size_t got;
     enum rb_status status = rb_socket_receive(link, &message, &got);
-    /* The peer may have used the lane just before it went. */
+    /* The peer may have used the bypass just before it went. */
+    if (status && read_bypass(link))
+        return RB_OK;
+    if (status == RB_AGAIN && had_news)
+        return rb_fail(RB_LOST, "its bypass has an entry that follows bytes which never came");
     if (status)
-        return read_lane(link) ? RB_OK : status;
-    if ((status = keep_descriptors(shm, &message)))
         return status;
+    keep_descriptors(shm, &message);
     parse_in_turn(link, bytes, got);
-    consider_lane(link);
+    consider_bypass(link);
     if (RB_COUNT(&shm->incoming, int) > MOST_EARLY_RINGS)
-        return rb_fail(RB_LOST, "it sends descriptors that no SUBSCRIBE speaks of");
+        return rb_fail(RB_LOST, "it sends descriptors that no frame speaks of");
     return RB_OK;
 }
 
@@ -248,25 +252,25 @@ static bool shm_enclose(struct rb_link *link, int fd)
     return copy >= 0;
 }
 
-static int shm_take_enclosed(struct rb_link *link)
+static bool shm_take_enclosed(struct rb_link *link, int *fd)
 {
     struct shm *shm = link->endpoint.state;
     if (!rb_fifo_size(&shm->incoming))
-        return -1;
-    int fd = *RB_ITEMS(&shm->incoming, int);
-    rb_fifo_drop(&shm->incoming, sizeof fd);
-    return fd;
+        return false;
+    *fd = *RB_ITEMS(&shm->incoming, int);
+    rb_fifo_drop(&shm->incoming, sizeof *fd);
+    return true;
 }
 
 /* One that cannot be mapped is done without. */
-static enum rb_status shm_take_lane(struct rb_link *link)
+static enum rb_status shm_take_bypass(struct rb_link *link)
 {
     struct shm *shm = link->endpoint.state;
-    int fd = link->version < 2 || shm->was_offered_lane ? -1 : shm_take_enclosed(link);
-    if (fd < 0)
-        return rb_fail(RB_LOST, "LANE is out of place, or came without its descriptor");
-    shm->was_offered_lane = true;
-    shm->out.region = rb_region_map(fd, RB_LANE_SIZE);
+    int fd;
+    if (link->version < 2 || shm->was_offered_bypass || !shm_take_enclosed(link, &fd))
+        return rb_fail(RB_LOST, "BYPASS is out of place, or came without its descriptor");
+    shm->was_offered_bypass = true;
+    shm->out.region = fd < 0 ? NULL : rb_region_map(fd, RB_BYPASS_SIZE);
     rb_fd_close(&fd);
     return RB_OK;
 }
@@ -275,9 +279,11 @@ static enum rb_status shm_attach(struct rb_link *link, uint64_t size, const uint
                                  size_t body_size, struct rb_remote *remote)
 {
     (void)body, (void)body_size;
-    int fd = shm_take_enclosed(link);
-    if (fd < 0)
+    int fd;
+    if (!shm_take_enclosed(link, &fd))
         return rb_fail(RB_LOST, "SUBSCRIBE came without the descriptor of its ring");
+    if (fd < 0)
+        return rb_fail(RB_LOST, "cannot take the descriptor of a ring; check `ulimit -n`");
     remote->region = rb_region_map(fd, size);
     rb_fd_close(&fd);
     return remote->region ? RB_OK : RB_LOST;
@@ -292,7 +298,7 @@ const struct rb_transport rb_shm = {
     .receive = shm_receive,
     .share = shm_share,
     .attach = shm_attach,
-    .take_lane = shm_take_lane,
+    .take_bypass = shm_take_bypass,
     .enclose = shm_enclose,
     .take_enclosed = shm_take_enclosed,
 };

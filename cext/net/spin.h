@@ -17,7 +17,7 @@ struct rb_spin {
 /* Needs the core lock. Bulk traffic wants the processor more than a spin does. */
 void rb_spin_note_traffic(uint64_t bytes);
 
-/* A spin that has a lane to look at asks the kernel only at one of so many looks. */
+/* A spin that has a bypass to look at asks the kernel only at one of so many looks. */
 enum {
     RB_LOOKS_PER_POLL = 4
 };

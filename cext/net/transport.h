@@ -96,12 +96,13 @@ struct rb_transport {
     enum rb_status (*attach)(struct rb_link *link, uint64_t size, const uint8_t *body,
                              size_t body_size, struct rb_remote *remote);
 
-    /* Optional, and then all three. Takes the lane that a LANE frame offers. */
-    enum rb_status (*take_lane)(struct rb_link *link);
+    /* Optional, and then all three. Takes the bypass that a BYPASS frame offers. */
+    enum rb_status (*take_bypass)(struct rb_link *link);
     /* Sends a copy of `fd` no later than the frame that is queued next. */
     bool (*enclose)(struct rb_link *link, int fd);
-    /* The oldest descriptor that has come, for the caller to close; or -1. */
-    int (*take_enclosed)(struct rb_link *link);
+    /* Takes the oldest descriptor that has come, for the caller to close, unless none has. It is -1
+     * if this process had no room for it. */
+    bool (*take_enclosed)(struct rb_link *link, int *fd);
 };
 
 static inline size_t rb_endpoint_descriptors(const struct rb_endpoint *endpoint)

@@ -46,7 +46,10 @@ cdef const uint8_t *payload_in(void *inbox, const rb_record *record) noexcept:
     cdef rb_loan *loan = NULL
     if may_be_lent(<Inbox>inbox, record):
         loan = (<Inbox>inbox).loan_of(record, False)
-    return <const uint8_t *>loan.bytes + label_size(record) if loan else record.payload.data
+    if not loan:
+        return record.payload.data
+    (<Inbox>inbox).overhead += record.size
+    return loan.bytes + label_size(record)
 
 
 cdef bint find_oversize_loan(Inbox inbox, rb_record *record) noexcept:

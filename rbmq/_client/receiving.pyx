@@ -28,7 +28,7 @@ from rbmq._client.payloads cimport (
 )
 from rbmq._wire.encoding cimport copy_of, decode_text, encode_text, view_of
 from rbmq._wire.message cimport new_message
-from rocketbufs._streams.reader cimport catch_up, release, unread
+from rocketbufs._streams.reader cimport catch_up, release, see_more, unread
 from rocketnet._core.calls cimport again, bounded, check_ours, deadline_after, time_left
 
 from functools import partial
@@ -346,7 +346,7 @@ cdef class Receiving(Handle):
         # A list that is kept while the next is asked for must leave room for that one.
         cdef uint64_t room = RB_NEVER if self.copies else most_pinned(self.inbox)
         if self.inbox.large is None:
-            catch_up(self.inbox)
+            see_more(self.inbox)
         while True:
             room -= min(room, record.size)
             messages.append(self.take(record, True))
@@ -367,7 +367,7 @@ cdef class Receiving(Handle):
         cdef Inbox inbox = self.inbox
         cdef Run run = self.run
         if inbox.large is None:
-            catch_up(inbox)
+            see_more(inbox)
             records = rb_bytes(unread(inbox), max(inbox.head - inbox.position, first.size))
         else:
             records = view_of(inbox.large)

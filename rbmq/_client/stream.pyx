@@ -284,7 +284,7 @@ cdef class Stream(Handle):
         if self.writer is None:
             return self.base + len(self.unsent) if self.unsent else 0
         cdef rb_writer_progress progress = self.writer.progress()
-        if progress.has_one_off and progress.taken < progress.end:
+        if progress.is_within_loan or (progress.has_one_off and progress.taken < progress.end):
             return self.base + progress.end
         cdef uint64_t end = 0, position = progress.taken
         cdef rb_record record

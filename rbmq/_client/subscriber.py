@@ -310,8 +310,8 @@ class Subscriber(Receiving, ShardedClient):
 
     def _make_inbox(self, channel: Channel, bid: int, size: int) -> Inbox:
         skips = self._hello.on_slow != "block" or self._interests.has_groups
-        # One that loses what it has no room for would only lose more.
-        sizing = sizing_of(self._config) & ~(0 if self._hello.on_slow == "block" else SHRINKS)
+        # With less room it would only be sent less, or lose more.
+        sizing = sizing_of(self._config) & ~(SHRINKS if skips else 0)
         inbox = Inbox(channel.link, bid, size, skips, ON_SKIPS, sizing, borrows=True)
         inbox.bind(channel.mailbox, 0)
         return inbox

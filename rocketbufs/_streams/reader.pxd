@@ -45,12 +45,22 @@ cdef inline uint64_t arrived(Reader reader) noexcept:
 
 
 cdef inline void catch_up(Reader reader) noexcept:
-    """Moves `head` to what has arrived, short of a loan's part that the ring could not hold."""
+    """Moves `head` to what has arrived, short of a loan's part that the ring could not hold.
+
+    If the ring has grown, `unread` lies at another address from now on.
+    """
     cdef uint64_t head = arrived(reader)
     cdef rb_region *region = reader.reader.ring.region
     if region != reader.region:
         reader.region, reader.capacity = region, region.size
     reader.head = min(head, reader.position + reader.capacity)
+
+
+cdef inline void see_more(Reader reader) noexcept:
+    """The same as far as it can go while `unread` stays where it is."""
+    cdef uint64_t head = arrived(reader)
+    if reader.reader.ring.region == reader.region:
+        reader.head = min(head, reader.position + reader.capacity)
 
 
 cdef inline const uint8_t *unread(Reader reader) noexcept:

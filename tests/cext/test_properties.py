@@ -19,7 +19,7 @@ SOURCES = {
     "checksum": ["base/checksum.c"],
     "containers": ["base/fifo.c", "base/map.c", "base/status.c"],
     "credit": [],
-    "lane": ["net/lane.c", "base/region.c", "base/status.c"],
+    "bypass": ["net/bypass.c", "base/region.c", "base/status.c"],
     "record": ["mq/record.c"],
     "ring": ["buffer/ring.c", "base/region.c", "base/status.c"],
     "window": ["buffer/window.c"],

@@ -7,7 +7,7 @@ import pytest
 
 from rocketnet import Connection, ConnectionLost, Listener
 from tests.support.proxy import address_of, endpoint
-from tests.support.raw_peer import HELLO, MAGIC, VERSION, RawPeer, hello
+from tests.support.raw_peer import HELLO, MAGIC, NEWEST_VERSION, RawPeer, hello
 from tests.support.waiting import SILENCE, WAIT, background
 
 pytestmark = pytest.mark.tcp_only
@@ -18,7 +18,7 @@ STRANGERS = {
     "one byte": b"\n",
     "zeros": bytes(100_000),
     "noise": random.Random(1).randbytes(100_000),
-    "newer version": hello(VERSION + 1, VERSION + 1),
+    "newer version": hello(NEWEST_VERSION + 1, NEWEST_VERSION + 1),
     "older version": hello(0, 0),
 }
 
@@ -53,7 +53,7 @@ def test_peer_timeout_bounds_a_handshake_and_others_pass_meanwhile(listen, make_
 
 def test_a_newer_peer_that_still_knows_this_version_is_accepted(listen, config, own):
     listener = own(Listener(listen, config=config))
-    own(RawPeer.dial(listener.address)).send(hello(VERSION + 5, VERSION))
+    own(RawPeer.dial(listener.address)).send(hello(NEWEST_VERSION + 5, NEWEST_VERSION))
     assert own(listener.accept(timeout=WAIT)).transport == "tcp"
 
 
@@ -61,7 +61,7 @@ def test_a_newer_peer_that_still_knows_this_version_is_accepted(listen, config, 
     ("answer", "cause"),
     [
         (b"HTTP/1.1 400 Bad Request\r\n\r\n", "does not speak the RocketBufs protocol"),
-        (hello(9, 8), rf"version 9.*version {VERSION}.*upgrade"),
+        (hello(9, 8), rf"version 9.*version {NEWEST_VERSION}.*upgrade"),
         (b"", "handshake"),
     ],
     ids=["another service", "another version", "hangs up"],

@@ -47,7 +47,7 @@ class Mapping(NamedTuple):
 
 
 def shared_memory(pid="self"):
-    """The process's mappings of rings, pools and lanes. Only a pool that is lent is read-only."""
+    """Its mappings of rings, pools and bypasses. Only another process's pool is read-only."""
     rows = (line.split() for line in Path(f"/proc/{pid}/maps").read_text().splitlines())
     return [
         Mapping(start, end - start, row[1][1] == "w", int(row[4]))

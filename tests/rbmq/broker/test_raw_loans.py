@@ -1,4 +1,4 @@
-"""Pools, loans and lanes from a publisher that writes the protocol by hand."""
+"""Pools, loans and bypasses from a publisher that writes the protocol by hand."""
 
 import fcntl
 import json
@@ -25,12 +25,14 @@ def loan(size=None, offset=0, pool=POOL):
     return frame(Kind.LOAN, BID, size, body=struct.pack("<QQ", pool, offset))
 
 
-def show(peer, content=RECORD, *, name=POOL, seals=SEALS, said_size=POOL_SIZE):
+def show(peer, content=RECORD, *, name=POOL, seals=SEALS, size=POOL_SIZE, said_size=None):
     with os.fdopen(os.memfd_create("pool", os.MFD_ALLOW_SEALING), "wb", 0) as memory:
-        memory.write(content.ljust(POOL_SIZE, b"\0"))
+        memory.write(content)
+        memory.truncate(size)
         fcntl.fcntl(memory, fcntl.F_ADD_SEALS, seals)
-        body = struct.pack("<Q", said_size)
+        body = struct.pack("<Q", said_size or size)
         peer.send_with(memory.fileno(), frame(Kind.POOL, BID, name, body=body))
+    return peer.expect(Kind.MAPPED).flags == 0
 
 
 def open_peer(mq, own, version=NEWEST_VERSION):
@@ -77,10 +79,9 @@ def test_a_loan_may_hold_several_records(sub, peer):
         (loan(len(RECORD) - 8), "partly in a loan"),
         (loan() + loan(), "no credit"),
         (loan() + frame(Kind.FORGET, BID, POOL), "still lent"),
-        (frame(Kind.FORGET, BID, 8), "unknown"),
         (frame(Kind.POOL, BID, 8, body=struct.pack("<Q", 4096)), "without its descriptor"),
         (frame(Kind.POOL, BID, POOL, body=struct.pack("<Q", 4096)), "out of place"),
-        (frame(Kind.LANE), "without its descriptor"),
+        (frame(Kind.BYPASS), "without its descriptor"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -100,14 +101,20 @@ def test_a_bad_frame_ends_the_connection_and_says_why(mq, peer, sent, cause):
     ],
 )
 def test_a_pool_that_a_subscriber_could_write_or_fall_off_is_refused(peer, fault):
-    show(peer, **fault)
-    assert "not sealed memory" in peer.expect_rejection()
+    assert not show(peer, **fault)
+    peer.send(loan())
+    assert "lies in no pool" in peer.expect_rejection()
 
 
 def test_the_number_of_pools_has_a_limit(peer):
-    for name in range(257):
-        show(peer, b"", name=name)
-    assert "too many" in peer.expect_rejection()
+    assert [show(peer, b"", name=name) for name in range(257)] == [True] * 256 + [False]
+    peer.send(frame(Kind.FORGET, BID, 256), frame(Kind.FORGET, BID, 0))
+    assert show(peer, name=300)
+
+
+def test_so_do_the_addresses_that_they_take(peer):
+    assert not show(peer, size=1 << 37)
+    assert show(peer, size=1 << 30)
 
 
 def test_version_1_has_no_loans(mq, own):

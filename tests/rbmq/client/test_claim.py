@@ -1,6 +1,7 @@
 """`claim`: a message that the program writes in place."""
 
 import asyncio
+import time
 
 import numpy as np
 import pytest
@@ -64,6 +65,18 @@ def test_messages_go_in_the_order_in_which_their_blocks_end(pub, sub, size):
     for number in (1, 2, 3):
         expect(sub, size, number)
     sending.result(WAIT)
+
+
+def test_create_topic_waits_for_a_claim_that_the_broker_has_in_part(mq, sub):
+    pub, size = mq.publisher(), 60 * SMALL_BUFFER
+    for topic in "abc":
+        with pub.claim(topic, size):
+            pass
+        reading = background(lambda: [len(sub.receive(timeout=WAIT).data) for _ in range(2)])
+        time.sleep(0.001)
+        pub.create_topic(topic)
+        pub.publish(topic, b"later")
+        assert reading.result(WAIT) == [size, 5]
 
 
 @each_size

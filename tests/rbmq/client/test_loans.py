@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import random
+import resource
 
 import numpy as np
 import pytest
@@ -222,6 +223,19 @@ def test_create_topic_does_not_wait_for_the_loans_of_another(mq):
     pub.create_topic("other", timeout=WAIT)
     with pytest.raises(TimeoutError):
         pub.flush(BRIEF)
+
+
+def test_a_broker_without_a_descriptor_to_spare_carries_on(listen, config, own, spawn):
+    mq = Separate(listen, config, own, spawn)
+    sub, pub = mq.subscriber("t"), mq.publisher()
+    limits = resource.prlimit(mq.process.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(mq.process.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    for number in range(many(1000)):
+        size = SIZE if number % 100 == 0 else 8
+        pub.publish("t", numbered(number, size))
+        expect_numbered(sub, [number], size)
+    resource.prlimit(mq.process.pid, resource.RLIMIT_NOFILE, limits)
+    assert pub.reconnects == sub.reconnects == 0
 
 
 def test_nothing_is_left_of_pools_whose_publisher_has_gone(listen, config, own, spawn):

@@ -104,7 +104,7 @@ def test_a_quick_exchange_that_keeps_pausing_misses_no_frame(listen, config, own
     spawn(echo, mq.address, config=config).hear()
     sub, pub, numbers = mq.subscriber("pong"), mq.publisher(), itertools.count()
     deadline = time.monotonic() + WAIT
-    # Until the broker has lanes, which take 16 KiB, and for a good while after.
+    # Until the broker has bypasses, which take 16 KiB, and for a good while after.
     for trip in itertools.count():
         sent = list(itertools.islice(numbers, dice.choice([1] * 20 + [2, 40])))
         for number in sent:
@@ -115,4 +115,4 @@ def test_a_quick_exchange_that_keeps_pausing_misses_no_frame(listen, config, own
             pass
         if trip % 3000 == 2999 and any(m.size == 16 << 10 for m in shared_memory(mq.process.pid)):
             break
-        assert time.monotonic() < deadline, "no lane was made"
+        assert time.monotonic() < deadline, "no bypass was made"

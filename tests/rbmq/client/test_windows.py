@@ -10,6 +10,8 @@ import pytest
 
 import rbmq
 from tests.support.brokers import Clients, Separate, expect_numbered, numbered, publish_numbered
+from tests.support.disks import Disk, build_shim
+from tests.support.logs import Killable, config_with_logs
 from tests.support.proxy import Gateway
 from tests.support.resources import shared_memory
 from tests.support.waiting import BRIEF, WAIT, background, many
@@ -83,6 +85,26 @@ def test_on_a_long_link_the_rings_grow_and_lose_nothing(near, far, gateway, dist
 
 
 @pytest.mark.tcp_only
+def test_a_batch_of_views_is_whole_while_the_ring_grows_under_a_backlog(near, far):
+    before, deadline = grown_rings(), time.monotonic() + WAIT
+    sub, end = far.subscriber("t", copy=False), None
+    flood = Flood(near.publisher(), SIZE)
+    expect_numbered(sub, [0], SIZE)
+    number, start = 1, time.monotonic()
+    while end is None or number < end:
+        for message in sub.receive_many(2, timeout=WAIT):
+            assert message.data == numbered(number, SIZE)
+            number += 1
+        # Fast enough for the window to be tight, and too slow to empty the ring.
+        time.sleep(max(0, start + number * SIZE / 45e6 - time.monotonic()))
+        if end is None and len(grown_rings() - before) >= 2:
+            end = number + 200
+        assert time.monotonic() < deadline, "no ring has grown"
+    del message
+    flood.end(sub, number)
+
+
+@pytest.mark.tcp_only
 @pytest.mark.parametrize("where", ["config", "create_topic"])
 def test_a_size_that_is_set_stays(near, far, make_config, where):
     sub = near.subscriber("t")
@@ -140,6 +162,19 @@ def test_a_shrunk_window_lets_any_message_through(mq, make_config, copy, group):
         assert message.data == numbered(number, size)
         time.sleep(0.02 * (number % 100 == 0))
     sending.result(WAIT)
+
+
+def test_a_slow_disk_opens_an_adaptive_window(
+    listen, make_config, own, spawn, tmp_path, monkeypatch
+):
+    disk = Disk(build_shim(tmp_path), tmp_path / "mishaps", monkeypatch)
+    mq = Killable(listen, config_with_logs(make_config, tmp_path / "data"), own, spawn)
+    pub = mq.publisher(config=make_config(flow_control="adaptive"))
+    for _ in range(5):
+        with disk.suffering("held sync"), pytest.raises(TimeoutError) as full:
+            pub.publish_many("t", itertools.repeat(bytes(1000)), timeout=BRIEF)
+        pub.flush(WAIT)
+    assert full.value.sent > 1000
 
 
 def test_a_subscriber_that_drops_keeps_its_whole_buffer(near, make_config):

@@ -1,4 +1,4 @@
-/* A lane between two threads. The receiver keeps dozing off, and must miss no entry for that. */
+/* A bypass between two threads. The receiver keeps dozing off, and must miss no entry for that. */
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
@@ -6,7 +6,7 @@
 #include <time.h>
 
 #include "check.h"
-#include "net/lane.h"
+#include "net/bypass.h"
 
 enum {
     ENTRIES = 5000
@@ -17,20 +17,20 @@ static sem_t socket_bytes;
 
 static size_t size_of(uint64_t number)
 {
-    return 1 + number * 37 % RB_LANE_ENTRY;
+    return 1 + number * 37 % RB_BYPASS_ENTRY;
 }
 
 static void *send_all(void *unused)
 {
-    struct rb_lane lane = {.region = region};
+    struct rb_bypass bypass = {.region = region};
     for (uint64_t number = 0; number < ENTRIES; number++) {
         uint8_t *place;
-        while (!(place = rb_lane_claim(&lane))) {
+        while (!(place = rb_bypass_claim(&bypass))) {
             sem_post(&socket_bytes);
             sched_yield();
         }
         memset(place, (uint8_t)number, size_of(number));
-        if (!rb_lane_commit(&lane, size_of(number), number))
+        if (!rb_bypass_commit(&bypass, size_of(number), number))
             sem_post(&socket_bytes);
     }
     return unused;
@@ -39,22 +39,23 @@ static void *send_all(void *unused)
 static void doze(void)
 {
     struct timespec limit = {time(NULL) + 30, 0};
-    rb_lane_watch(region, false);
-    CHECK(rb_lane_has_news(region) || sem_timedwait(&socket_bytes, &limit) == 0);
-    rb_lane_watch(region, true);
+    rb_bypass_watch(region, false);
+    CHECK(rb_bypass_has_news(region) || sem_timedwait(&socket_bytes, &limit) == 0);
+    rb_bypass_watch(region, true);
 }
 
 static void every_entry_arrives_in_order(void)
 {
-    struct rb_lane lane = {.region = region = rb_region_create(RB_LANE_SIZE, NULL)};
+    struct rb_bypass bypass = {.region = region = rb_region_create(RB_BYPASS_SIZE, NULL)};
     pthread_t sender;
-    CHECK(!rb_lane_claim(&lane) && rb_lane_next(&lane) == UINT64_MAX);
+    CHECK(!rb_bypass_claim(&bypass) && rb_bypass_next(&bypass) == UINT64_MAX);
     CHECK(!sem_init(&socket_bytes, 0, 0) && !pthread_create(&sender, NULL, send_all, NULL));
     for (uint64_t number = 0; number < ENTRIES; number++) {
-        uint8_t bytes[RB_LANE_ENTRY];
-        while (rb_lane_next(&lane) == UINT64_MAX)
+        uint8_t bytes[RB_BYPASS_ENTRY];
+        while (rb_bypass_next(&bypass) == UINT64_MAX)
             any_bits() % 4 ? sched_yield() : (doze(), 0);
-        CHECK(rb_lane_next(&lane) == number && rb_lane_take(&lane, bytes) == size_of(number));
+        CHECK(rb_bypass_next(&bypass) == number &&
+              rb_bypass_take(&bypass, bytes) == size_of(number));
         CHECK(bytes[0] == (uint8_t)number && bytes[size_of(number) - 1] == (uint8_t)number);
     }
     pthread_join(sender, NULL);
@@ -63,15 +64,16 @@ static void every_entry_arrives_in_order(void)
 
 static void whatever_a_peer_writes_stays_within_bounds(void)
 {
-    struct rb_lane lane = {.region = rb_region_create(RB_LANE_SIZE, NULL)};
+    struct rb_bypass bypass = {.region = rb_region_create(RB_BYPASS_SIZE, NULL)};
     for (int round = 0; round < 100; round++) {
-        uint8_t bytes[RB_LANE_ENTRY], *start = lane.region->base;
-        scramble(start, RB_LANE_SIZE);
-        uint8_t *place = rb_lane_claim(&lane);
-        CHECK(!place || (place > start && place + RB_LANE_ENTRY <= start + RB_LANE_SIZE));
-        CHECK(!rb_lane_has_news(lane.region) && rb_lane_take(&lane, bytes) <= RB_LANE_ENTRY);
+        uint8_t bytes[RB_BYPASS_ENTRY], *start = bypass.region->base;
+        scramble(start, RB_BYPASS_SIZE);
+        uint8_t *place = rb_bypass_claim(&bypass);
+        CHECK(!place || (place > start && place + RB_BYPASS_ENTRY <= start + RB_BYPASS_SIZE));
+        CHECK(!rb_bypass_has_news(bypass.region) &&
+              rb_bypass_take(&bypass, bytes) <= RB_BYPASS_ENTRY);
     }
-    rb_region_unref(lane.region);
+    rb_region_unref(bypass.region);
 }
 
 int main(int argc, char **argv)
