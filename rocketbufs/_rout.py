@@ -80,7 +80,7 @@ class ROut(Producer, Resource):
         if size is None:
             size = self._defaults().buffer_size
         if flow_control is None:
-            flow_control = self._defaults().flow_control
+            flow_control = bool(self._defaults().flow_control)
         self._create_buffer(bid, size, not flow_control)
 
     def splice(self, rin: RIn, bid: int) -> None:
