@@ -53,7 +53,10 @@ struct rb_outlet {
     struct rb_writer writer; /* its `conn` is NULL while it is detached */
     uint64_t size;           /* of the client's window */
     uint64_t round_trip;     /* if it is long; otherwise 0 */
-    uint64_t base;           /* the position at which the subscription began */
+    /* If a window's worth passes within a few such trips, it is the link that is slow, and not the
+     * subscriber. */
+    uint64_t lap_start, lap_at, link_limits_until;
+    uint64_t base; /* the position at which the subscription began */
     uint64_t end, arrived, consumed;
     struct rb_fifo kept;
     uint64_t stirred_at; /* when `arrived` last moved, or had caught up */
@@ -116,10 +119,11 @@ static inline uint64_t rb_outlet_room(const struct rb_outlet *outlet)
 }
 
 /* How long its queue may get before inlets park. An inlet stays parked for a round trip after the
- * queue has gone, which on a long link would leave a window's worth idle. */
+ * queue has gone, which would leave a long link idle. */
 static inline uint64_t rb_outlet_line(const struct rb_outlet *outlet)
 {
-    return outlet->round_trip ? 4 * outlet->size : outlet->size;
+    bool link_is_limit = outlet->link_limits_until && rb_now() < outlet->link_limits_until;
+    return link_is_limit ? 4 * outlet->size : outlet->size;
 }
 
 static inline uint64_t rb_outlet_room_in_line(const struct rb_outlet *outlet)

@@ -153,10 +153,21 @@ static uint64_t end_of_whole_loads(const struct rb_outlet *outlet)
     return end;
 }
 
+static void time_lap(struct rb_outlet *outlet)
+{
+    if (!outlet->round_trip || outlet->consumed - outlet->lap_start < outlet->size)
+        return;
+    uint64_t now = rb_now(), few_trips = 4 * outlet->round_trip;
+    outlet->link_limits_until = now - outlet->lap_at <= few_trips ? now + few_trips : 0;
+    outlet->lap_start = outlet->consumed;
+    outlet->lap_at = now;
+}
+
 void rb_stream_hear(struct rb_outlet *outlet)
 {
     const struct rb_subscription *subscription = outlet->writer.subscription;
     outlet->consumed = outlet->base + subscription->credit.consumed;
+    time_lap(outlet);
     note_arrived(outlet,
                  outlet->trunk ? end_of_whole_loads(outlet) : outlet->base + subscription->taken);
 }

@@ -2,7 +2,7 @@
 
 cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo
-from libc.stdint cimport uint8_t, uint64_t, uintptr_t
+from libc.stdint cimport uint8_t, uintptr_t
 from libc.stdlib cimport calloc, free
 
 from c_base cimport RB_NEVER
@@ -72,7 +72,9 @@ cdef class Claim:
         room.size = self.size
         self.stream.reserve(&label, self.size, deadline_after(timeout), &room.loan)
         if room.loan:
-            room.data = rb_record_write_label(room.loan.bytes, label.topic, label.headers, self.size)
+            room.data = rb_record_write_label(
+                room.loan.bytes, label.topic, label.headers, self.size
+            )
         else:
             room.scratch = calloc(1, self.size + ALIGNMENT)
             if not room.scratch:

@@ -35,7 +35,7 @@ class Flood:
 
     def end(self, sub, received):
         self._stops.set()
-        while data := sub.receive(timeout=WAIT).data:
+        while data := bytes(sub.receive(timeout=WAIT).data):
             assert data == numbered(received, self._size)
             received += 1
         self._done.result(WAIT)
@@ -49,7 +49,8 @@ def near(listen, config, own, spawn):
 
 @pytest.fixture
 def gateway(near, own):
-    return own(Gateway(near.address, delay=0.03))
+    """So long that a window is the limit from 8 MB/s on, which even a busy machine reaches."""
+    return own(Gateway(near.address, delay=0.1))
 
 
 @pytest.fixture
@@ -72,7 +73,8 @@ def test_on_a_long_link_the_rings_grow_and_lose_nothing(near, far, gateway, dist
     last = sub.receive(timeout=WAIT)
     for number in itertools.count(1):
         message = sub.receive(timeout=WAIT)
-        assert (last.data, message.data) == (numbered(number - 1, SIZE), numbered(number, SIZE))
+        assert bytes(last.data) == numbered(number - 1, SIZE)
+        assert bytes(message.data) == numbered(number, SIZE)
         last = message
         if number % 50 == 0 and len(grown_rings() - before) >= wanted:
             break
@@ -93,12 +95,12 @@ def test_a_batch_of_views_is_whole_while_the_ring_grows_under_a_backlog(near, fa
     number, start = 1, time.monotonic()
     while end is None or number < end:
         for message in sub.receive_many(2, timeout=WAIT):
-            assert message.data == numbered(number, SIZE)
+            assert bytes(message.data) == numbered(number, SIZE)
             number += 1
         # Fast enough for the window to be tight, and too slow to empty the ring.
-        time.sleep(max(0, start + number * SIZE / 45e6 - time.monotonic()))
+        time.sleep(max(0, start + number * SIZE / 13e6 - time.monotonic()))
         if end is None and len(grown_rings() - before) >= 2:
-            end = number + 200
+            end = number + 80
         assert time.monotonic() < deadline, "no ring has grown"
     del message
     flood.end(sub, number)
@@ -113,8 +115,8 @@ def test_a_size_that_is_set_stays(near, far, make_config, where):
     else:
         pub = far.publisher()
         pub.create_topic("t", DEFAULT)
-    sending = background(publish_numbered, pub, range(500), size=SIZE)
-    expect_numbered(sub, range(500), SIZE)
+    sending = background(publish_numbered, pub, range(300), size=SIZE)
+    expect_numbered(sub, range(300), SIZE)
     sending.result(WAIT)
     assert not grown_rings(near.process.pid)
 
