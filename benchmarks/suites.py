@@ -105,7 +105,7 @@ NAMED = {
     "loaded": [_LOADED],
     "topics": anywhere(Growth(), Growth(topics=100_000)),
     "flow": anywhere(*map(FlowControl, FLOW_SIZES)),
-    "far": [Entry(LONG_LINK, 4.0, lambda system: role_of(system) == "tcp")],
+    "far": [Entry(LONG_LINK, 8.0, lambda system: role_of(system) == "tcp")],
     "slow": [Entry(SLOW_READER, 4.0, lambda system: role_of(system) == "tcp")],
     "claim": [Entry(cell, 1.6, lambda system: role_of(system) == "shm") for cell in CLAIMS],
     "tls": [
