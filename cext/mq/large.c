@@ -42,6 +42,14 @@ void rb_large_drop(struct rb_inlet *inlet)
     rb_ring_disown(&inlet->large);
 }
 
+struct rb_ring *rb_large_copy(const struct rb_loan *loan)
+{
+    struct rb_ring *ring = rb_ring_create(loan->size);
+    if (ring)
+        memcpy(rb_ring_at(ring, 0), loan->bytes, loan->size);
+    return ring;
+}
+
 /* Copies what has come of the first `size` bytes. Returns whether all of those have. */
 static bool assemble(struct rb_inlet *inlet, uint64_t size)
 {

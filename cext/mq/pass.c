@@ -16,7 +16,8 @@ struct pass {
     struct rb_inlet *inlet;
     struct rb_ring *ring;
     struct rb_loan *loan;
-    const uint8_t *next; /* the first record that is not in a run */
+    struct rb_ring *copy; /* of the loan, once own_ring has made one */
+    const uint8_t *next;  /* the first record that is not in a run */
     uint64_t position, end;
     uint64_t origin;         /* the inlet's position at the ring's 0 */
     struct rb_record record; /* the one at `next` */
@@ -147,14 +148,22 @@ static void queue_in_line(struct pass *pass, struct rb_outlet *outlet, uint64_t 
         note_debt(pass->inlet, outlet->id, outlet->end + outlet->deferred_size);
 }
 
+/* For a record that is larger than the inlet's ring: one with just that, for all who need a copy.
+ */
+static struct rb_ring *own_ring(struct pass *pass, uint64_t size)
+{
+    if (pass->loan && !pass->copy && size == pass->loan->size && size > pass->ring->capacity)
+        pass->copy = rb_large_copy(pass->loan);
+    return is_large(pass) ? pass->ring : pass->copy;
+}
+
 static void set_aside(struct pass *pass, struct rb_outlet *outlet, uint64_t size)
 {
     /* Those who may drop messages never hold a publisher back, not even for a moment. */
     enum rb_policy policy = outlet->terms.policy;
     bool is_pledged =
         outlet->terms.resumes && !outlet->laggard && (policy == RB_REPLIES || policy == RB_BLOCK);
-    rb_outlet_set_aside(outlet, (struct rb_bytes){pass->next - size, size},
-                        is_large(pass) ? pass->ring : NULL,
+    rb_outlet_set_aside(outlet, (struct rb_bytes){pass->next - size, size}, own_ring(pass, size),
                         is_pledged ? hold_on(pass, size, false) : NULL);
 }
 
@@ -189,8 +198,8 @@ static void add_to_backlog(struct pass *pass, struct rb_cohort *cohort, struct r
 
 static struct rb_range copy_for(struct pass *pass, struct rb_cohort *cohort, uint64_t size)
 {
-    if (is_large(pass))
-        return (struct rb_range){rb_hold_create(pass->ring, 0), 0, size};
+    if (own_ring(pass, size))
+        return (struct rb_range){rb_hold_create(own_ring(pass, size), 0), 0, size};
     struct rb_range copy = rb_cohort_claim(cohort, size);
     if (copy.hold)
         memcpy(rb_range_bytes(copy), pass->next - size, size);
@@ -483,6 +492,7 @@ enum rb_step rb_router_pass(struct rb_inlet *inlet, struct rb_ring *ring, struct
         step = route_next(&pass);
     if (pass.overdraft)
         rb_inlet_park(inlet, pass.overdraft);
+    rb_ring_unref(pass.copy);
     rb_hold_unref(pass.hold);
     rb_hold_unref(pass.overdraft);
     *position = pass.position;

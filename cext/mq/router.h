@@ -267,6 +267,8 @@ enum rb_step rb_large_start(struct rb_inlet *inlet);
 /* RB_LARGE once it is routed. */
 enum rb_step rb_large_route(struct rb_inlet *inlet);
 void rb_large_drop(struct rb_inlet *inlet);
+/* A new ring that has the loan's bytes, or NULL. */
+struct rb_ring *rb_large_copy(const struct rb_loan *loan);
 
 static inline bool rb_hold_is_pressed(const struct rb_hold *hold)
 {

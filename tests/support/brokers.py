@@ -56,9 +56,13 @@ def await_backlog(source, count, size):
     until(are_there)
 
 
+def is_held(source):
+    """Whether a subscriber holds a publisher back. `source` is a `Broker` or an `Admin`."""
+    return any(each["held_by"] for each in source.stats()["publishers"])
+
+
 def await_holder(source):
-    """Waits until a subscriber holds a publisher back. `source` is a `Broker` or an `Admin`."""
-    until(lambda: any(each["held_by"] for each in source.stats()["publishers"]))
+    until(lambda: is_held(source))
 
 
 def receive_until(sub, topic):

@@ -48,14 +48,16 @@ def test_a_publisher_held_by_one_subscriber_does_not_block_the_way_to_another(mq
 
 
 @pytest.mark.heavy
-def test_what_departed_publishers_leave_behind_is_bounded(listen, make_config, own, caplog):
+def test_what_departed_publishers_leave_behind_is_bounded(
+    listen, make_config, own, caplog, carrier
+):
     mq = Embedded(listen, make_config(buffer_size="64MiB"), own)
     mq.subscriber("t", name="stalled", config=make_config(buffer_size="2MiB"))
     for count in range(1, 7):
         pub = mq.publisher()
         pub.publish_many("t", itertools.repeat(bytes(1 << 20), 60))
-        # The subscriber has room for one of them.
-        await_backlog(mq.broker, 59, size=1 << 20)
+        # The subscriber has room for one of them, and a loan may overdraw that.
+        await_backlog(mq.broker, 58 if carrier == "shm" else 59, size=1 << 20)
         with pytest.raises(TimeoutError, match="not sent"):
             pub.close(timeout=0)
         until(lambda: not mq.names("publishers"))

@@ -11,6 +11,7 @@ from tests.support.brokers import (
     Embedded,
     Separate,
     expect_numbered,
+    is_held,
     numbered,
     publish_numbered,
     receive_until,
@@ -300,9 +301,11 @@ def test_large_messages_do_not_pile_up_behind_a_slow_subscriber(listen, make_con
 
 @pytest.mark.heavy
 @pytest.mark.memory_figures
-def test_the_brokers_memory_is_bounded_however_many_send_64_mib(listen, config, own, spawn):
+def test_the_brokers_memory_is_bounded_however_many_send_64_mib(
+    listen, config, own, spawn, carrier
+):
     mq = Separate(listen, config, own, spawn)
-    subs, large = [mq.subscriber("t"), mq.subscriber("t")], noise(MIB) * 64
+    subs, large, admin = [mq.subscriber("t"), mq.subscriber("t")], noise(MIB) * 64, mq.admin()
     pubs, before = [mq.publisher() for _ in range(6)], resident_bytes(mq.process.pid)
 
     def send(pub):
@@ -315,11 +318,14 @@ def test_the_brokers_memory_is_bounded_however_many_send_64_mib(listen, config, 
     def has_taken_all_it_will():
         size = resident_bytes(mq.process.pid)
         time.sleep(2 * BRIEF)
-        return before + 64 * MIB < size == resident_bytes(mq.process.pid)
+        # What is lent takes none of its memory.
+        has_begun = is_held(admin) if carrier == "shm" else before + 64 * MIB < size
+        return has_begun and size == resident_bytes(mq.process.pid)
 
     sending = [background(send, pub) for pub in pubs]
     until(has_taken_all_it_will)
-    assert not any(each.done() for each in sending)
+    # One loan may overdraw the subscribers' buffers.
+    assert sum(each.done() for each in sending) <= (carrier == "shm")
     assert [each.result(WAIT) for each in [background(count_whole, s) for s in subs]] == [6, 6]
     # The budget for large messages, and each client's buffers, which are mapped twice.
     assert peak_resident_bytes(mq.process.pid) - before < (256 + 8 * 8) * MIB
