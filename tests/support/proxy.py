@@ -143,24 +143,9 @@ def _pieces(source, size=65536):
     return iter(lambda: source.recv(size), b"")
 
 
-def _delayed(source, delay):
-    line = queue.SimpleQueue()
-
-    def fill():
-        with contextlib.suppress(OSError):
-            for data in _pieces(source, 1 << 20):
-                line.put((time.monotonic() + delay, data))
-        line.put(None)
-
-    background(fill)
-    for due, data in iter(line.get, None):
-        time.sleep(max(0, due - time.monotonic()))
-        yield data
-
-
 class _Passage:
     def __init__(self, client, server, delay):
-        self._delay = delay
+        self._delay, self._fillings = delay, []
         self._ends = {"client": client, "server": server}
         self.budgets = dict.fromkeys(self._ends, float("inf"))
         self.unheard = ()
@@ -180,14 +165,31 @@ class _Passage:
         answering = background(self._pump, "server", server, client)
         self._pump("client", client, server)
         answering.result()
+        for filling in self._fillings:
+            self.cut()
+            filling.result()
         with self._numbers_held:
             client.close()
             server.close()
 
+    def _delayed(self, source):
+        line = queue.SimpleQueue()
+
+        def fill():
+            with contextlib.suppress(OSError):
+                for data in _pieces(source, 1 << 20):
+                    line.put((time.monotonic() + self._delay, data))
+            line.put(None)
+
+        self._fillings.append(background(fill))
+        for due, data in iter(line.get, None):
+            time.sleep(max(0, due - time.monotonic()))
+            yield data
+
     def _pump(self, sender, source, sink):
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            for data in _delayed(source, self._delay) if self._delay else _pieces(source):
+            for data in self._delayed(source) if self._delay else _pieces(source):
                 if sender not in self.unheard:
                     sink.sendall(data := data[: min(len(data), self.budgets[sender])])
                     self.budgets[sender] -= len(data)

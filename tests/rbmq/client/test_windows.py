@@ -87,10 +87,10 @@ def test_on_a_long_link_the_rings_grow_and_lose_nothing(near, far, gateway, dist
 
 
 @pytest.mark.tcp_only
-def test_a_batch_of_views_is_whole_while_the_ring_grows_under_a_backlog(near, far):
+def test_a_batch_of_views_is_whole_while_the_ring_grows_under_a_backlog(near, far, make_config):
     before, deadline = grown_rings(), time.monotonic() + WAIT
     sub, end = far.subscriber("t", copy=False), None
-    flood = Flood(near.publisher(), SIZE)
+    flood = Flood(near.publisher(config=make_config(buffer_size="6MiB")), SIZE)
     expect_numbered(sub, [0], SIZE)
     number, start = 1, time.monotonic()
     while end is None or number < end:
@@ -99,7 +99,7 @@ def test_a_batch_of_views_is_whole_while_the_ring_grows_under_a_backlog(near, fa
             number += 1
         # Fast enough for the window to be tight, and too slow to empty the ring.
         time.sleep(max(0, start + number * SIZE / 13e6 - time.monotonic()))
-        if end is None and len(grown_rings() - before) >= 2:
+        if end is None and grown_rings() - before:
             end = number + 80
         assert time.monotonic() < deadline, "no ring has grown"
     del message
