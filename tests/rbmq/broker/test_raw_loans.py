@@ -1,5 +1,6 @@
 """Pools, loans and bypasses from a publisher that writes the protocol by hand."""
 
+import ctypes
 import fcntl
 import json
 import os
@@ -14,8 +15,10 @@ from tests.support.waiting import WAIT
 pytestmark = pytest.mark.shm_only
 
 POOL, POOL_SIZE = 7, 1 << 16
-F_SEAL_FUTURE_WRITE = 0x10
-SEALS = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | F_SEAL_FUTURE_WRITE
+# Some builds of Python lack these names, and `os.memfd_create`.
+MFD_ALLOW_SEALING, F_ADD_SEALS = 2, 1033
+F_SEAL_SHRINK, F_SEAL_GROW, F_SEAL_FUTURE_WRITE = 0x2, 0x4, 0x10
+SEALS = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_FUTURE_WRITE
 PAYLOAD = b"x" * 20_000
 RECORD = record(payload=PAYLOAD)
 
@@ -26,10 +29,10 @@ def loan(size=None, offset=0, pool=POOL):
 
 
 def show(peer, content=RECORD, *, name=POOL, seals=SEALS, size=POOL_SIZE, said_size=None):
-    with os.fdopen(os.memfd_create("pool", os.MFD_ALLOW_SEALING), "wb", 0) as memory:
+    with os.fdopen(ctypes.CDLL(None).memfd_create(b"pool", MFD_ALLOW_SEALING), "wb", 0) as memory:
         memory.write(content)
         memory.truncate(size)
-        fcntl.fcntl(memory, fcntl.F_ADD_SEALS, seals)
+        fcntl.fcntl(memory, F_ADD_SEALS, seals)
         body = struct.pack("<Q", said_size or size)
         peer.send_with(memory.fileno(), frame(Kind.POOL, BID, name, body=body))
     return peer.expect(Kind.MAPPED).flags == 0
@@ -96,7 +99,7 @@ def test_a_bad_frame_ends_the_connection_and_says_why(mq, peer, sent, cause):
     "fault",
     [
         {"seals": SEALS - F_SEAL_FUTURE_WRITE},
-        {"seals": SEALS - fcntl.F_SEAL_SHRINK},
+        {"seals": SEALS - F_SEAL_SHRINK},
         {"said_size": 2 * POOL_SIZE},
     ],
 )
