@@ -93,14 +93,16 @@ def test_a_batch_of_views_is_whole_while_the_ring_grows_under_a_backlog(near, fa
     flood = Flood(near.publisher(config=make_config(buffer_size="6MiB")), SIZE)
     expect_numbered(sub, [0], SIZE)
     number, start = 1, time.monotonic()
-    while end is None or number < end:
+    for turn in itertools.count():
         for message in sub.receive_many(2, timeout=WAIT):
             assert bytes(message.data) == numbered(number, SIZE)
             number += 1
         # Fast enough for the window to be tight, and too slow to empty the ring.
         time.sleep(max(0, start + number * SIZE / 13e6 - time.monotonic()))
-        if end is None and grown_rings() - before:
+        if end is None and turn % 20 == 0 and grown_rings() - before:
             end = number + 80
+        if end is not None and number >= end:
+            break
         assert time.monotonic() < deadline, "no ring has grown"
     del message
     flood.end(sub, number)
