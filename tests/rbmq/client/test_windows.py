@@ -87,10 +87,10 @@ def test_on_a_long_link_the_rings_grow_and_lose_nothing(near, far, gateway, dist
 
 
 @pytest.mark.tcp_only
-def test_a_batch_of_views_is_whole_while_the_ring_grows_under_a_backlog(near, far, make_config):
+def test_a_batch_of_views_is_whole_while_the_ring_grows_under_a_backlog(near, far):
     before, deadline = grown_rings(), time.monotonic() + WAIT
     sub, end = far.subscriber("t", copy=False), None
-    flood = Flood(near.publisher(config=make_config(buffer_size="6MiB")), SIZE)
+    flood = Flood(near.publisher(), SIZE)
     expect_numbered(sub, [0], SIZE)
     number, start = 1, time.monotonic()
     for turn in itertools.count():
@@ -100,7 +100,7 @@ def test_a_batch_of_views_is_whole_while_the_ring_grows_under_a_backlog(near, fa
         # Fast enough for the window to be tight, and too slow to empty the ring.
         time.sleep(max(0, start + number * SIZE / 13e6 - time.monotonic()))
         if end is None and turn % 20 == 0 and grown_rings() - before:
-            end = number + 80
+            end = number + 400  # It may have been the publisher's, which grows first.
         if end is not None and number >= end:
             break
         assert time.monotonic() < deadline, "no ring has grown"
