@@ -18,6 +18,7 @@ CEXT = Path("cext")
 BINDINGS = sorted(
     path for package in ("rocketnet", "rocketbufs", "rbmq") for path in Path(package).rglob("*.pyx")
 )
+CORES = len(os.sched_getaffinity(0))
 HEADERS = sorted(str(path) for path in CEXT.rglob("*.h"))
 FLAGS = ["-std=gnu11", "-O2", "-g1", "-Wall", "-Wextra", "-fno-strict-aliasing", "-fno-plt"]
 
@@ -78,28 +79,26 @@ class BuildExt(build_ext):
         self.extensions = [extension for extension in everything if extension is not core]
         for extension in self.extensions:
             extension.extra_objects = [self.get_ext_fullpath(core.name)]
-        self.parallel = self.parallel or len(os.sched_getaffinity(0))
+        self.parallel = self.parallel or CORES
         super().build_extensions()
         self.extensions = everything
 
 
-setup(
-    cmdclass={"build_ext": BuildExt},
-    ext_modules=[
-        CORE,
-        *cythonize(
-            list(filter(None, map(binding, BINDINGS))),
-            build_dir="build/cython",
-            include_path=[".", str(CEXT)],
-            compiler_directives={
-                "language_level": 3,
-                "binding": False,
-                "embedsignature": True,
-                "embedsignature.format": "clinic",
-                "auto_pickle": False,
-                "cdivision": True,
-            },
-            quiet=True,
-        ),
-    ],
-)
+# Cython's worker processes may import this file.
+if __name__ == "__main__":
+    bindings = cythonize(
+        list(filter(None, map(binding, BINDINGS))),
+        nthreads=CORES,
+        build_dir="build/cython",
+        include_path=[".", str(CEXT)],
+        compiler_directives={
+            "language_level": 3,
+            "binding": False,
+            "embedsignature": True,
+            "embedsignature.format": "clinic",
+            "auto_pickle": False,
+            "cdivision": True,
+        },
+        quiet=True,
+    )
+    setup(cmdclass={"build_ext": BuildExt}, ext_modules=[CORE, *bindings])
