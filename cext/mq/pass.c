@@ -148,8 +148,7 @@ static void queue_in_line(struct pass *pass, struct rb_outlet *outlet, uint64_t 
         note_debt(pass->inlet, outlet->id, outlet->end + outlet->deferred_size);
 }
 
-/* For a record that is larger than the inlet's ring: one with just that, for all who need a copy.
- */
+/* For a record that is larger than the inlet's ring: one with just that, for all who copy it. */
 static struct rb_ring *own_ring(struct pass *pass, uint64_t size)
 {
     if (pass->loan && !pass->copy && size == pass->loan->size && size > pass->ring->capacity)
