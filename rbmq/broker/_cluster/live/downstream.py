@@ -9,6 +9,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import time
 from typing import TypeVar
 
 from rbmq.broker._cluster.live.home import Home
@@ -38,6 +39,7 @@ _T = TypeVar("_T")
 _POLL = 0.005
 # Losses that follow each other this closely are told as one.
 _LOSS_INTERVAL = 0.5
+_TIME_TO_TELL = 1.0
 
 
 class Downstream:
@@ -50,6 +52,7 @@ class Downstream:
         self._peer = Peer(home.router, home.dispatcher.new_token, max_payload)
         self._wire: Wire | None = None
         self._attendees: set[int] = set()
+        self._catches_up_by = 0.0
         self.has_died = self._has_lost_clients = False
         self._told = 0, 0
         self._news = asyncio.Event()
@@ -81,14 +84,19 @@ class Downstream:
         return self.status is not None and self.status.stage == "parted"
 
     def waits_for(self, number: int) -> bool:
-        """Whether the other broker keeps that client's session, for all that is known."""
+        """Whether the other broker may keep that client's session.
+
+        It may have taken clients during a cut, and needs a moment after that to tell of them.
+        """
         is_gone = self.has_died or self._has_parted
         runs = self.broker in self._home.membership.present and not is_gone
-        return runs and number in self._attendees
+        is_behind = self._wire is None or time.monotonic() < self._catches_up_by
+        return runs and (number in self._attendees or is_behind)
 
     async def serve(self, wire: Wire) -> None:
         self._cut_off("the broker has connected again")
         self._wire, self.has_died = wire, False
+        self._catches_up_by = time.monotonic() + _TIME_TO_TELL
         reporting = None
         try:
             await wire.send(

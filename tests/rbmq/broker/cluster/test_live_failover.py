@@ -231,6 +231,30 @@ def test_a_broker_that_has_yet_to_hear_from_the_others_takes_no_client_of_theirs
     assert gaps == []
 
 
+def test_a_publisher_that_came_during_a_cut_goes_back_to_its_broker_and_repeats_nothing(
+    make_cluster, own
+):
+    cluster = make_cluster(0, in_process=True, broker={"resume_within": WAIT})
+    home = cluster.add()
+    cluster.brokers.append(other := cluster.make())
+    way, door, side_door = (own(Gateway(each.address)) for each in (other, home, other))
+    other.settings["cluster"]["advertise"] = way.address
+    other.start().subscriber("other")
+    sub = home.subscriber("t")
+    way.go_down()
+    side_door.is_open = False
+    pub = Clients(f"{door.address},{side_door.address}", cluster.config, own).publisher()
+    door.go_silent(["server"])
+    publish_numbered(pub, [0])
+    expect_numbered(sub, [0])
+    tries, side_door.is_open = len(side_door.dialled_at), True
+    door.go_down()
+    until(lambda: len(side_door.dialled_at) > tries + 2 or pub.reconnects)
+    door.is_open = way.is_open = True
+    publish_numbered(pub, [1])
+    expect_numbered(sub, [1])
+
+
 @pytest.mark.parametrize("hidden", [0, 1], ids=["the one that stays", "the one that stops"])
 def test_a_broker_that_stops_amid_a_cut_waits_for_the_other_and_makes_no_gap(
     make_cluster, own, hidden
