@@ -34,6 +34,7 @@ cdef extern from "net/link.h" nogil:
         uint32_t most_subscriptions
         bint busy_poll
         bint any_user
+        void *context
 
     cdef struct rb_link:
         rb_endpoint endpoint

@@ -1,12 +1,15 @@
 """`Connection`: one duplex link to a peer."""
 
+import socket
 from typing import Self
 
 from rocketnet._address import parse_address
 from rocketnet._config import Config, ConfigLike, resolve_config
 from rocketnet._core.deadline import Deadline
+from rocketnet._core.endpoint import Endpoint
 from rocketnet._core.lifetime import ABORTED, Resource, Stage
 from rocketnet._core.link import Link
+from rocketnet._errors import SystemRefusal
 from rocketnet._locked_memory import fit_to_transport
 from rocketnet._transports import connect
 
@@ -29,6 +32,18 @@ class Connection(Resource):
         connection = cls.__new__(cls)
         connection._adopt(link, transport, config)
         return connection
+
+    @classmethod
+    def _pair(cls, config: Config) -> tuple[Self, Self]:
+        """Both ends of a connection within this process."""
+        try:
+            ends = socket.socketpair()
+        except OSError as error:
+            raise SystemRefusal(f"cannot connect: {error.strerror}; check `ulimit -n`") from None
+        one, other = (Link.over(Endpoint.of_socket(end, "shm"), config) for end in ends)
+        one.await_greeting(None)
+        other.await_greeting(None)
+        return cls._accepted(one, "shm", config), cls._accepted(other, "shm", config)
 
     def _adopt(self, link: Link, transport: str, config: Config) -> None:
         self._link = link

@@ -3,19 +3,21 @@
 import logging
 import threading
 from collections.abc import Callable
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from rocketnet._address import parse_address
 from rocketnet._config import ConfigLike, resolve_config
 from rocketnet._connection import Connection
 from rocketnet._core.acceptor import Acceptor
 from rocketnet._core.dispatcher import Dispatcher, check_callback, run_callback
+from rocketnet._core.endpoint import Endpoint
 from rocketnet._core.lifetime import Resource, Stage
 from rocketnet._errors import Closed, Timeout, TransportUnavailable, UsageError
 from rocketnet._locked_memory import fit_to_transport
 from rocketnet._transports import listen
 
 _log = logging.getLogger("rocketnet")
+_T = TypeVar("_T")
 
 
 class Listener(Resource):
@@ -31,7 +33,7 @@ class Listener(Resource):
         self._transport = wanted.scheme or self._config.transport
         listening, bound = listen(self._transport, wanted, self._config)
         self._address = f"{wanted.scheme}://{bound}" if wanted.scheme else str(bound)
-        self._acceptor = Acceptor(listening, self._config, self._most_subscriptions)
+        self._acceptor = self._make_acceptor(listening)
         self._refusals = 0
         self._outage: str | None = None
         self._callback: Callable[[Connection], object] | None = None
@@ -80,18 +82,24 @@ class Listener(Resource):
         if self._dispatcher:
             self._dispatcher.stop()
 
+    def _make_acceptor(self, listening: Endpoint) -> Acceptor:
+        return Acceptor(listening, self._config, self._most_subscriptions)
+
     def _accept(self, timeout: float | None) -> Connection:
+        link = self._take(self._acceptor.accept, timeout)
+        return Connection._accepted(link, self._transport, self._config)
+
+    def _take(self, accept: Callable[[float | None], _T], timeout: float | None) -> _T:
         try:
-            link = self._acceptor.accept(timeout)
+            return accept(timeout)
         except TransportUnavailable as error:
             raise TransportUnavailable(f"{self._address} takes no connections: {error}") from None
         finally:
             self._log_refusals()
-        return Connection._accepted(link, self._transport, self._config)
 
-    def _poll(self) -> Connection | None:
+    def _poll(self, accept: Callable[[float], _T]) -> _T | None:
         try:
-            return self._accept(0)
+            return accept(0)
         except Timeout:
             self._note_outage(None)
         except TransportUnavailable as error:
@@ -113,7 +121,7 @@ class Listener(Resource):
             _log.warning("%s refused a connection: %s%s", self._address, reason, others)
 
     def _on_news(self, token: int | None) -> None:
-        while (callback := self._callback) and (connection := self._poll()):
+        while (callback := self._callback) and (connection := self._poll(self._accept)):
             run_callback(callback, connection)
 
     def __del__(self) -> None:

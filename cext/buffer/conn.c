@@ -99,6 +99,7 @@ static void destroy(struct rb_link *link)
 }
 
 static const struct rb_link_ops link_ops = {
+    .protocol = &rb_frames,
     .frame = on_frame,
     .land = rb_inputs_land,
     .landed = rb_inputs_landed,

@@ -90,10 +90,11 @@ struct rb_want_body {
 };
 
 enum rb_want_flags {
-    RB_WANT_IDLE = 1,    /* its program waits for a message */
-    RB_WANT_LASTING = 2, /* the appetite stands however long ago this was sent */
-    RB_WANT_TO_KEEP = 4, /* it takes any number, and answers for them from now on */
-    RB_WANT_BUSY = 8,    /* a worker is to be dealt nothing */
+    RB_WANT_IDLE = 1,     /* its program waits for a message */
+    RB_WANT_LASTING = 2,  /* the appetite stands however long ago this was sent */
+    RB_WANT_TO_KEEP = 4,  /* it takes any number, and answers for them from now on */
+    RB_WANT_BUSY = 8,     /* a worker is to be dealt nothing */
+    RB_WANT_TO_HEAR = 16, /* a puller is to be told, once, when no more jobs are ready */
 };
 
 /* The body of a SUBSCRIBE over RDMA. Position p lies at address + p % period. */

@@ -9,8 +9,6 @@
 
 /* How long a goodbye may take. The peer hangs up on it; to hang up first could reset it away. */
 #define PARTING_TIME RB_SECOND
-#define LEAST_HEARTBEAT (10 * RB_MILLISECOND)
-#define HEARTBEAT_SLOTS 32
 
 static struct {
     uint32_t generation;
@@ -112,7 +110,8 @@ static void tear_down(struct rb_link *link)
     rb_fifo_free(&link->batch.frames);
     rb_fifo_free(&link->batch.transfers);
     rb_fifo_free(&link->batch.pieces);
-    link->ops->gone(link);
+    if (link->ops->gone)
+        link->ops->gone(link);
     rb_link_wake(link);
     rb_link_unref(link); /* the one that it holds while it has a descriptor */
 }
@@ -125,8 +124,8 @@ void rb_link_settle(struct rb_link *link)
         bool by_reading = link->endpoint.transport->unblocks_itself;
         if (link->blocked && by_reading && !link->borrowed)
             link->lent = false;
-        uint32_t events =
-            (link->lent ? 0 : EPOLLIN) | (link->blocked && !by_reading ? EPOLLOUT : 0);
+        uint32_t events = (link->lent || link->deaf ? 0 : EPOLLIN) |
+                          (link->blocked && !by_reading ? EPOLLOUT : 0);
         if (rb_watch_set(&link->watch, events))
             rb_link_end(link, RB_LOST);
     } else if (link->state == RB_LINK_ENDED) {
@@ -152,14 +151,8 @@ void rb_link_end(struct rb_link *link, enum rb_status verdict)
 
 static void part(struct rb_link *link, enum rb_status verdict)
 {
-    /* A stranger gets the greeting, which says what this is, and no frame. */
-    if (link->state == RB_LINK_OPEN) {
-        bool fault = verdict == RB_LOST;
-        struct rb_frame bye = {.type = RB_FRAME_BYE, .flags = fault};
-        bye.body_size = fault ? (uint16_t)strlen(rb_failure()) : 0;
-        rb_fifo_append(&link->frames, &bye, sizeof bye);
-        rb_fifo_append(&link->frames, rb_failure(), bye.body_size);
-    }
+    if (link->ops->protocol->say_goodbye)
+        link->ops->protocol->say_goodbye(link, verdict == RB_LOST);
     conclude(link, verdict, RB_LINK_PARTING);
     rb_link_send(link);
     rb_timer_set(&link->pulse, rb_now() + PARTING_TIME);
@@ -179,36 +172,6 @@ void rb_link_reject(struct rb_link *link)
         part(link, RB_LOST);
 }
 
-/* A little early, at one of the moments that all links with this interval share: so thousands of
- * idle ones wake their worker a few dozen times an interval, and not each by itself. */
-static uint64_t heartbeat_time(const struct rb_link *link)
-{
-    uint64_t interval =
-        rb_max(link->peer_greeting.peer_timeout * RB_MILLISECOND / 3, LEAST_HEARTBEAT);
-    uint64_t grain = interval / HEARTBEAT_SLOTS;
-    return (link->last_spoke + interval) / grain * grain;
-}
-
-static bool is_silent(const struct rb_link *link)
-{
-    return rb_now() >= link->last_heard + link->options.peer_timeout;
-}
-
-static void beat(struct rb_link *link)
-{
-    uint64_t now = rb_now(), next = link->last_heard + link->options.peer_timeout;
-    if (link->state == RB_LINK_OPEN) {
-        if (now >= heartbeat_time(link)) {
-            if (!link->blocked)
-                rb_link_put(link, (struct rb_frame){.type = RB_FRAME_HEARTBEAT}, NULL);
-            link->last_spoke = now;
-        }
-        next = rb_min(next, heartbeat_time(link));
-    }
-    if (!rb_link_is_over(link))
-        rb_timer_set(&link->pulse, rb_max(next, now + LEAST_HEARTBEAT));
-}
-
 static void on_pulse(struct rb_timer *timer)
 {
     struct rb_link *link = RB_CONTAINER(timer, struct rb_link, pulse);
@@ -217,19 +180,7 @@ static void on_pulse(struct rb_timer *timer)
         return;
     }
     link->references++;
-    bool silent = is_silent(link);
-    /* It may be this process that stood still, with the peer's bytes unread. */
-    if (silent && !link->reading) {
-        rb_link_read(link);
-        silent = is_silent(link);
-    } else if (silent && !link->suspected) {
-        link->suspected = true;
-        silent = false;
-    }
-    if (silent && !rb_link_is_over(link))
-        rb_link_end(link, rb_fail(RB_LOST, "it was silent for %g s (peer_timeout)",
-                                  (double)link->options.peer_timeout / RB_SECOND));
-    beat(link);
+    link->ops->protocol->pulse(link, true);
     rb_link_unref(link);
 }
 
@@ -238,7 +189,7 @@ void rb_link_opened(struct rb_link *link)
     link->state = RB_LINK_OPEN;
     link->was_open = true;
     link->last_heard = rb_now();
-    beat(link);
+    link->ops->protocol->pulse(link, false);
     tell_greeter(link);
     rb_link_wake(link);
 }
@@ -252,20 +203,16 @@ static void on_ready(struct rb_watch *watch, uint32_t events)
         rb_link_read(link);
 }
 
+static void greet(struct rb_link *link)
+{
+    link->ops->protocol->greet(link);
+    rb_link_send(link);
+}
+
 void rb_link_greet(struct rb_link *link)
 {
-    struct rb_greeting greeting = {
-        .newest_version = RB_VERSION,
-        .oldest_version = RB_OLDEST_VERSION,
-        .peer_timeout = (uint32_t)rb_min(link->options.peer_timeout / RB_MILLISECOND, UINT32_MAX),
-        .max_buffers = link->options.most_subscriptions,
-        .max_buffer_size = RB_MAX_BUFFER_SIZE,
-    };
-    if (rb_link_is_over(link))
-        return;
-    memcpy(greeting.magic, RB_MAGIC, sizeof greeting.magic);
-    rb_fifo_append(&link->frames, &greeting, sizeof greeting);
-    rb_link_send(link);
+    if (!rb_link_is_over(link) && !link->ops->protocol->greets_in_clear)
+        greet(link);
 }
 
 void rb_link_start(struct rb_link *link, const struct rb_link_ops *ops,
@@ -287,8 +234,9 @@ void rb_link_start(struct rb_link *link, const struct rb_link_ops *ops,
         rb_link_end(link, status);
         return;
     }
-    if (!endpoint.transport->shakes_hands)
-        rb_link_greet(link);
-    beat(link);
+    link->in_clear = ops->protocol->greets_in_clear;
+    if (link->in_clear || !endpoint.transport->shakes_hands)
+        greet(link);
+    ops->protocol->pulse(link, false);
     rb_link_settle(link);
 }

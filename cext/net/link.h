@@ -1,6 +1,6 @@
 /* A link carries frames and data to one peer over a transport, and notices when the peer is gone.
  * link.c is its life, link_send.c and link_read.c decide which thread moves bytes and when, and
- * link_parse.c turns bytes into frames.
+ * link_frames.c is the protocol that it speaks unless the layer above brings another.
  *
  * Invariants: one thread at a time has `sending`, one has `reading`, and the descriptor stays open
  * while either is set. A thread that yields holds a reference. */
@@ -19,8 +19,26 @@ enum rb_link_state {
     RB_LINK_GONE,
 };
 
+/* What the bytes on a link mean. Only `pulse` may yield. */
+struct rb_protocol {
+    /* Queues what it says first. */
+    void (*greet)(struct rb_link *);
+    /* The greeting goes before a transport's own handshake, and so is not encrypted. */
+    bool greets_in_clear;
+    /* Calls rb_link_opened once the peer has greeted. */
+    void (*parse)(struct rb_link *, const uint8_t *bytes, size_t size);
+    /* Sets the link's `pulse`: when the link starts, when it opens, and when that `is_due`. */
+    void (*pulse)(struct rb_link *, bool is_due);
+    /* Optional. Queues what it says last, with rb_failure() as the cause. */
+    void (*say_goodbye)(struct rb_link *, bool is_fault);
+};
+
+extern const struct rb_protocol rb_frames;
+
 /* The layer above. None of these yields. A status other than RB_OK blames the peer. */
 struct rb_link_ops {
+    const struct rb_protocol *protocol;
+    /* These three are for rb_frames. */
     enum rb_status (*frame)(struct rb_link *, const struct rb_frame *, const uint8_t *body);
     /* Where the bytes of a DATA frame go. The memory stays valid until all have landed, or `gone`.
      */
@@ -31,7 +49,7 @@ struct rb_link_ops {
     /* The batch is done or given up. */
     void (*release)(struct rb_link *, struct rb_batch *);
     void (*closed)(struct rb_link *);
-    void (*gone)(struct rb_link *);
+    void (*gone)(struct rb_link *); /* optional */
     void (*destroy)(struct rb_link *);
 };
 
@@ -41,6 +59,7 @@ struct rb_link_options {
     uint32_t most_subscriptions; /* that the peer may have at a time */
     bool busy_poll;              /* nobody sleeps on the link */
     bool any_user;               /* shared memory with another user's process is allowed */
+    void *context;               /* for a listener's factory */
 };
 
 struct rb_link {
@@ -82,7 +101,9 @@ struct rb_link {
     struct rb_node paced;
     uint64_t pause, waits_at_offer, paced_bytes;
     bool offered;
+    bool in_clear; /* the greeting has yet to leave, past the transport's encryption */
 
+    bool deaf; /* it is not read for now; rb_link_settle follows a change */
     bool reading, lent, borrowed, borrowed_lately, asleep, woken;
     int wake_fd;
     struct rb_spin spin;
@@ -152,7 +173,7 @@ void rb_link_parse(struct rb_link *link, const uint8_t *bytes, size_t size);
 void rb_link_landed(struct rb_link *link, uint64_t size);
 /* The same as a DATA frame, from a transport that does not carry data. */
 void rb_link_placed(struct rb_link *link, uint32_t bid, uint64_t size);
-/* Sends the greeting. */
+/* Its handshake is over, so the greeting can be sent. */
 void rb_link_greet(struct rb_link *link);
 /* Has the transport's `send` called, even with nothing in the batch. */
 void rb_link_send_own(struct rb_link *link);
@@ -161,7 +182,7 @@ void rb_link_unblock(struct rb_link *link);
 /* Ends the link without a goodbye, with rb_failure() as the cause. */
 void rb_link_end(struct rb_link *link, enum rb_status verdict);
 
-/* Between the link's own files. */
+/* Between the link's own files, and for protocols. */
 void rb_link_init_sending(struct rb_link *link);
 void rb_link_init_reading(struct rb_link *link);
 void rb_link_opened(struct rb_link *link);

@@ -14,6 +14,12 @@
 #define LAST_READS 16
 #define CATCH_UP_READS 64
 
+void rb_link_parse(struct rb_link *link, const uint8_t *bytes, size_t size)
+{
+    link->heard = true;
+    link->ops->protocol->parse(link, bytes, size);
+}
+
 /* Returns whether anything came of it. The caller has set `reading`. */
 static bool receive(struct rb_link *link)
 {

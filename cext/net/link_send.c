@@ -79,6 +79,7 @@ void rb_link_drop_batch(struct rb_link *link)
 {
     struct rb_batch *batch = &link->batch;
     link->ops->release(link, batch);
+    link->in_clear = false;
     for (size_t i = 0; i < RB_COUNT(&batch->transfers, struct rb_transfer); i++)
         rb_region_unref(RB_ITEMS(&batch->transfers, struct rb_transfer)[i].remote.region);
     rb_fifo_clear(&batch->frames);

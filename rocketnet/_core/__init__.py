@@ -1,6 +1,6 @@
 """What the layers above may use, besides the names of `rocketnet` itself.
 
-Cython code also cimports from `calls`, `link` and `mailbox` in this folder.
+Cython code also cimports from `acceptor`, `calls`, `endpoint`, `link` and `mailbox` in this folder.
 """
 
 from rocketnet import _values as values
@@ -14,11 +14,12 @@ from rocketnet._config import (
     resolve_config,
 )
 from rocketnet._core import greenlets
-from rocketnet._core.acceptor import spare_descriptors
+from rocketnet._core.acceptor import Acceptor, spare_descriptors
 from rocketnet._core.calls import Handle, set_storage_error
 from rocketnet._core.deadline import Deadline
 from rocketnet._core.dispatcher import Dispatcher, check_callback, run_callback
 from rocketnet._core.doorbell import Doorbell
+from rocketnet._core.endpoint import Endpoint
 from rocketnet._core.lifetime import ABORTED, PATIENCE, Resource, Stage, is_failure
 from rocketnet._core.link import IN, OUT, Link
 from rocketnet._core.mailbox import Mailbox
@@ -40,6 +41,7 @@ __all__ = [
     "PATIENCE",
     "TRANSPORTS",
     "UNSAFE",
+    "Acceptor",
     "Address",
     "BytesLike",
     "ConfigLike",
@@ -47,6 +49,7 @@ __all__ = [
     "Deadline",
     "Dispatcher",
     "Doorbell",
+    "Endpoint",
     "Handle",
     "Link",
     "Mailbox",

@@ -3,10 +3,7 @@ from libc.stdint cimport uint64_t
 from c_base cimport RB_OK, rb_mailbox_bind, rb_status
 from c_buffer cimport rb_conn_make, rb_conn_of
 from c_net cimport (
-    rb_link,
-    rb_link_options,
     rb_link_spare_descriptors,
-    rb_listener,
     rb_listener_accept,
     rb_listener_close,
     rb_listener_create,
@@ -14,7 +11,6 @@ from c_net cimport (
     rb_listener_take_refusals,
 )
 from rocketnet._core.calls cimport (
-    Handle,
     again,
     check,
     check_ours,
@@ -24,7 +20,6 @@ from rocketnet._core.calls cimport (
     look_for_greenlets,
     next_slice,
 )
-from rocketnet._core.endpoint cimport Endpoint
 from rocketnet._core.link cimport Link
 from rocketnet._core.mailbox cimport Mailbox
 
@@ -37,14 +32,17 @@ def spare_descriptors():
 cdef class Acceptor(Handle):
     """Takes an endpoint that listens, and greets whoever connects to it."""
 
-    cdef rb_listener *listener
-
-    def __cinit__(self, Endpoint listening not None, config, most_subscriptions):
+    def __init__(self, Endpoint listening not None, config, most_subscriptions):
         cdef rb_link_options options = listening.options(config)
-        look_for_greenlets()
         if most_subscriptions is not None:
             options.most_subscriptions = most_subscriptions
-        check(rb_listener_create(&options, rb_conn_make, listening.take(), &self.listener))
+        self.listen(listening, options, rb_conn_make)
+
+    cdef int listen(
+        self, Endpoint listening, rb_link_options options, rb_link_factory factory
+    ) except -1:
+        look_for_greenlets()
+        return check(rb_listener_create(&options, factory, listening.take(), &self.listener))
 
     def __dealloc__(self):
         if self.listener and is_ours(self):
@@ -56,8 +54,12 @@ cdef class Acceptor(Handle):
         rb_mailbox_bind(mailbox.mailbox, &self.listener.notice, token)
 
     def accept(self, timeout):
-        cdef uint64_t deadline = deadline_after(timeout)
         cdef Link link = Link.__new__(Link)
+        link.conn = rb_conn_of(self.take(timeout))
+        return link
+
+    cdef rb_link *take(self, timeout) except NULL:
+        cdef uint64_t deadline = deadline_after(timeout)
         cdef rb_link *accepted
         cdef rb_status status
         while True:
@@ -65,8 +67,7 @@ cdef class Acceptor(Handle):
             with nogil:
                 status = rb_listener_accept(self.listener, next_slice(deadline), &accepted)
             if status == RB_OK:
-                link.conn = rb_conn_of(accepted)
-                return link
+                return accepted
             again(status, deadline, "a connection")
 
     def take_refusals(self):

@@ -33,6 +33,7 @@ cdef class Endpoint(Handle):
         options.most_subscriptions = RB_MAX_BUFFERS
         options.busy_poll = is_rdma and config.rdma.busy_poll
         options.any_user = config.shm.allow_other_users
+        options.context = NULL
         return options
 
     cdef rb_endpoint take(self) except *:

@@ -72,6 +72,8 @@ static enum rb_status send_leftovers(struct rb_link *link, struct rb_fifo *leavi
 
 static enum rb_status tls_send(struct rb_link *link, struct rb_batch *batch)
 {
+    if (link->in_clear)
+        return rb_tcp.send(link, batch);
     struct rb_session *session = link->endpoint.state;
     enum rb_status status = send_leftovers(link, &session->leaving);
     uint8_t *records = take_buffer();

@@ -1,12 +1,18 @@
-/* Turns the bytes that arrive on a link into its greeting and its frames. */
+/* Our own protocol: a greeting, then frames, with heartbeats among them and a goodbye at the end.
+ */
 #include "base/clock.h"
 #include "net/link.h"
+
+#define LEAST_HEARTBEAT (10 * RB_MILLISECOND)
+#define HEARTBEAT_SLOTS 32
 
 /* The first byte of a TLS record of that type. */
 enum {
     TLS_ALERT = 21,
     TLS_HANDSHAKE = 22
 };
+
+/* ---- Reading ---- */
 
 static void take_greeting(struct rb_link *link, const uint8_t *bytes)
 {
@@ -65,6 +71,15 @@ static void take_frame(struct rb_link *link, const uint8_t *bytes)
     }
 }
 
+static const char *what_it_speaks(const uint8_t *bytes, size_t size)
+{
+    if (bytes[0] == TLS_ALERT || bytes[0] == TLS_HANDSHAKE)
+        return "it uses TLS, and this side does not; give both a [tls] table, or neither";
+    if (size >= strlen("INFO {") && memcmp(bytes, "INFO {", strlen("INFO {")) == 0)
+        return "that port is for NATS clients; give the address on which the broker is listening";
+    return "it does not speak the RocketBufs protocol; check the address and port";
+}
+
 /* The size of the greeting or frame that starts with these bytes, as far as they tell. 0 if they
  * cannot start one. */
 static size_t unit_size(const struct rb_link *link, const uint8_t *bytes, size_t size)
@@ -72,10 +87,7 @@ static size_t unit_size(const struct rb_link *link, const uint8_t *bytes, size_t
     if (link->state == RB_LINK_GREETING) {
         if (memcmp(bytes, RB_MAGIC, rb_min(size, sizeof RB_MAGIC - 1)) == 0)
             return sizeof(struct rb_greeting);
-        rb_fail(RB_LOST, "%s",
-                bytes[0] == TLS_ALERT || bytes[0] == TLS_HANDSHAKE
-                    ? "it uses TLS, and this side does not; give both a [tls] table, or neither"
-                    : "it does not speak the RocketBufs protocol; check the address and port");
+        rb_fail(RB_LOST, "%s", what_it_speaks(bytes, size));
         return 0;
     }
     struct rb_frame frame;
@@ -128,9 +140,8 @@ static size_t start_unit(struct rb_link *link, const uint8_t *bytes, size_t size
     return rb_min(needed, size);
 }
 
-void rb_link_parse(struct rb_link *link, const uint8_t *bytes, size_t size)
+static void parse(struct rb_link *link, const uint8_t *bytes, size_t size)
 {
-    link->heard = true;
     while (size && !rb_link_is_over(link)) {
         size_t used = link->landing.left             ? continue_landing(link, bytes, size)
                       : rb_fifo_size(&link->partial) ? continue_unit(link, bytes, size)
@@ -157,3 +168,85 @@ void rb_link_landed(struct rb_link *link, uint64_t size)
     link->landing.left -= size;
     link->ops->landed(link, size, !link->landing.left);
 }
+
+/* ---- Speaking ---- */
+
+static void greet(struct rb_link *link)
+{
+    struct rb_greeting greeting = {
+        .newest_version = RB_VERSION,
+        .oldest_version = RB_OLDEST_VERSION,
+        .peer_timeout = (uint32_t)rb_min(link->options.peer_timeout / RB_MILLISECOND, UINT32_MAX),
+        .max_buffers = link->options.most_subscriptions,
+        .max_buffer_size = RB_MAX_BUFFER_SIZE,
+    };
+    memcpy(greeting.magic, RB_MAGIC, sizeof greeting.magic);
+    rb_fifo_append(&link->frames, &greeting, sizeof greeting);
+}
+
+/* A stranger gets the greeting, which says what this is, and no frame. */
+static void say_goodbye(struct rb_link *link, bool is_fault)
+{
+    if (link->state != RB_LINK_OPEN)
+        return;
+    struct rb_frame bye = {.type = RB_FRAME_BYE, .flags = is_fault};
+    bye.body_size = is_fault ? (uint16_t)strlen(rb_failure()) : 0;
+    rb_fifo_append(&link->frames, &bye, sizeof bye);
+    rb_fifo_append(&link->frames, rb_failure(), bye.body_size);
+}
+
+/* A little early, at one of the moments that all links with this interval share: so thousands of
+ * idle ones wake their worker a few dozen times an interval, and not each by itself. */
+static uint64_t heartbeat_time(const struct rb_link *link)
+{
+    uint64_t interval =
+        rb_max(link->peer_greeting.peer_timeout * RB_MILLISECOND / 3, LEAST_HEARTBEAT);
+    uint64_t grain = interval / HEARTBEAT_SLOTS;
+    return (link->last_spoke + interval) / grain * grain;
+}
+
+static bool is_silent(const struct rb_link *link)
+{
+    return rb_now() >= link->last_heard + link->options.peer_timeout;
+}
+
+static void beat(struct rb_link *link)
+{
+    uint64_t now = rb_now(), next = link->last_heard + link->options.peer_timeout;
+    if (link->state == RB_LINK_OPEN) {
+        if (now >= heartbeat_time(link)) {
+            if (!link->blocked)
+                rb_link_put(link, (struct rb_frame){.type = RB_FRAME_HEARTBEAT}, NULL);
+            link->last_spoke = now;
+        }
+        next = rb_min(next, heartbeat_time(link));
+    }
+    if (!rb_link_is_over(link))
+        rb_timer_set(&link->pulse, rb_max(next, now + LEAST_HEARTBEAT));
+}
+
+static void end_if_silent(struct rb_link *link)
+{
+    bool silent = is_silent(link);
+    /* It may be this process that stood still, with the peer's bytes unread. */
+    if (silent && !link->reading) {
+        rb_link_read(link);
+        silent = is_silent(link);
+    } else if (silent && !link->suspected) {
+        link->suspected = true;
+        silent = false;
+    }
+    if (silent && !rb_link_is_over(link))
+        rb_link_end(link, rb_fail(RB_LOST, "it was silent for %g s (peer_timeout)",
+                                  (double)link->options.peer_timeout / RB_SECOND));
+}
+
+static void pulse(struct rb_link *link, bool is_due)
+{
+    if (is_due)
+        end_if_silent(link);
+    beat(link);
+}
+
+const struct rb_protocol rb_frames = {
+    .greet = greet, .parse = parse, .pulse = pulse, .say_goodbye = say_goodbye};
