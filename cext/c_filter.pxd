@@ -58,7 +58,7 @@ cdef extern from "mq/filter/index.h" nogil:
     rb_value rb_value_of(rb_header_type, rb_bytes)
     rb_name *rb_names_find(const rb_names *, rb_bytes)
     void rb_names_clear(rb_names *)
-    void rb_names_read(rb_names *, rb_bytes headers)
+    void rb_names_read(rb_names *, rb_bytes headers, bint is_text)
     void rb_names_set(rb_names *, rb_name *, rb_value)
     bint rb_rule_holds(const rb_rule *)
     rb_rule *rb_index_add(rb_index *, rb_names *, const rb_filter *, uint64_t id)

@@ -58,6 +58,7 @@ cdef extern from "mq/record.h" nogil:
     uint64_t rb_record_size(size_t topic, size_t headers, size_t payload)
     uint64_t rb_largest_record(size_t payload)
     bint rb_record_read(const uint8_t *, uint64_t available, rb_record *)
+    bint rb_is_padding(const rb_record *record)
     size_t rb_record_wrapping(const rb_record *)
     uint8_t *rb_record_write_label(uint8_t *, rb_bytes topic, rb_bytes headers, size_t payload_size)
     void rb_record_write(uint8_t *, rb_bytes topic, rb_bytes headers, rb_bytes payload)
@@ -70,6 +71,17 @@ cdef extern from "mq/record.h" nogil:
 cdef extern from "mq/topic.h" nogil:
     const char *rb_topic_fault(rb_bytes, bint is_pattern)
     uint64_t rb_hash_bytes(uint64_t hash, rb_bytes)
+
+
+cdef extern from "mq/foreign.h" nogil:
+    enum:
+        RB_BY_SUBJECT
+
+    bint rb_has_reply_subject(const rb_record *)
+    bint rb_is_answer(const rb_record *)
+    bint rb_is_inbox(rb_bytes)
+    rb_bytes rb_take_reply_subject(rb_record *)
+    rb_bytes rb_own_headers(const rb_record *, void *is_text)
 
 
 cdef extern from "mq/permit.h" nogil:
@@ -177,6 +189,7 @@ cdef extern from "mq/keeper.h" nogil:
         rb_courier *courier
 
     cdef struct rb_keeper:
+        const char *name
         uint32_t count
         rb_shard shards[RB_MOST_SHARDS]
 
@@ -209,6 +222,7 @@ cdef extern from "mq/group.h" nogil:
         bint hears_gaps
         uint64_t vault
         rb_permit *permit
+        uint64_t deaf_to
 
     cdef struct rb_membership:
         uint64_t group
@@ -233,8 +247,10 @@ cdef extern from "mq/group.h" nogil:
         uint64_t user
         uint64_t vault
         rb_permit *permit
+        rb_permit *publishing
         rb_keeper *stage
         unsigned sizing
+        bint is_checked
 
     cdef struct rb_resumption:
         uint64_t key
@@ -303,6 +319,7 @@ cdef extern from "mq/group.h" nogil:
     )
     rb_status rb_outlet_attach(rb_outlet *, rb_conn *, uint32_t bid, uint64_t position)
     void rb_outlet_retire_vault(rb_outlet *)
+    void rb_outlet_set_ration(rb_outlet *, uint64_t messages)
     void rb_outlet_detach(rb_outlet *)
     rb_interest *rb_outlet_add_interest(rb_outlet *, rb_bytes, const void *filter)
     rb_interest *rb_outlet_join(rb_outlet *, rb_membership, rb_bytes, const void *filter)

@@ -45,6 +45,8 @@ cdef extern from "mq/queue/queue.h" nogil:
         bint ordered
         uint32_t max_attempts
         uint64_t ack_timeout
+        uint64_t pull_timeout
+        uint64_t most_started
 
     cdef struct rb_grave:
         uint64_t offset
@@ -73,6 +75,14 @@ cdef extern from "mq/queue/queue.h" nogil:
         uint64_t oldest
         uint64_t retries
         uint64_t done
+
+    cdef struct rb_pull_stats:
+        uint64_t pending
+        uint64_t started
+        uint64_t repeated
+        uint64_t received
+        uint64_t received_to
+        uint64_t floor
 
     cdef struct rb_queue_news:
         int urgency
@@ -104,9 +114,10 @@ cdef extern from "mq/queue/queue.h" nogil:
     void rb_queue_collect(rb_queue *, rb_changes *)
     void rb_queue_note_saved(rb_queue *)
     rb_queue_stats rb_queue_read_stats(rb_queue *)
+    rb_pull_stats rb_queue_read_pull_stats(rb_queue *)
     void rb_queue_destroy(rb_queue *)
     rb_holder *rb_holder_create(rb_queue *, bint is_restored)
-    void rb_holder_attach(rb_holder *, rb_outlet *)
+    void rb_holder_attach(rb_holder *, rb_outlet *, bint pulls)
     void rb_holder_resume(rb_holder *)
     bint rb_holder_is_empty(const rb_holder *)
     uint64_t rb_holder_take_stale(rb_holder *)

@@ -1,17 +1,5 @@
 #include "mq/search.h"
 
-static struct search start(struct rb_router *router, const struct rb_record *record)
-{
-    router->stamp++;
-    rb_fifo_clear(&router->audience);
-    rb_fifo_clear(&router->choices);
-    rb_fifo_clear(&router->peers_met);
-    return (struct search){router,
-                           {.in_line = UINT64_MAX, .copied = UINT64_MAX},
-                           .size = record->size,
-                           .payload_size = record->payload.size};
-}
-
 static void wait_for(struct search *search, struct rb_outlet *holder)
 {
     search->reach.waits = true;
@@ -20,7 +8,7 @@ static void wait_for(struct search *search, struct rb_outlet *holder)
         holder->awaited = true;
 }
 
-static void seat(struct search *search, struct rb_outlet *outlet, bool in_line)
+void rb_seat_outlet(struct search *search, struct rb_outlet *outlet, bool in_line)
 {
     struct rb_reach *reach = &search->reach;
     if (outlet->stamp == search->router->stamp)
@@ -32,6 +20,8 @@ static void seat(struct search *search, struct rb_outlet *outlet, bool in_line)
                                                              : RB_OVERFLOW;
     if (way == RB_IN_LINE && !room && rb_outlet_is_overdrawn(outlet))
         wait_for(search, outlet);
+    if (outlet->ration)
+        reach->copied = 0; /* the next record may be one too many */
     if (way == RB_IN_LINE)
         reach->in_line = rb_min(reach->in_line, room);
     else if (way == RB_SET_ASIDE)
@@ -39,6 +29,11 @@ static void seat(struct search *search, struct rb_outlet *outlet, bool in_line)
     else
         reach->overflow = rb_max(reach->overflow, room);
     add_seat(search, (struct rb_seat){.outlet = outlet, .way = way});
+}
+
+static bool is_echo(const struct search *search, uint64_t deaf_to)
+{
+    return deaf_to && search->inlet && search->inlet->resumption.key == deaf_to;
 }
 
 /* ---- Groups ---- */
@@ -83,7 +78,9 @@ static bool is_better(struct search *search, const struct rb_cohort *one,
     enum rank rank = rank_of_cohort(search, one), others = rank_of_cohort(search, other);
     if (rank != others)
         return rank > others;
-    if (!one->peer && !other->peer && one->allowance.used != other->allowance.used)
+    /* Only of those that are dealt to does the backlog tell how busy they are. */
+    bool are_dealt_to = !one->peer && !other->peer && one->resuming && other->resuming;
+    if (are_dealt_to && one->allowance.used != other->allowance.used)
         return one->allowance.used < other->allowance.used;
     return one->served < other->served;
 }
@@ -95,6 +92,8 @@ static bool is_eligible(struct search *search, const struct rb_cohort *cohort)
         return false;
     if ((search->needs_appetite && !cohort->appetite) ||
         (search->needs_naming && group->named != search->router->stamp))
+        return false;
+    if (is_echo(search, cohort->deaf_to))
         return false;
     if (cohort->peer)
         return !rb_is_too_large(search, cohort->peer);
@@ -183,7 +182,7 @@ static void seat_cohort(struct search *search, struct rb_cohort *cohort, bool ma
     }
     member->hand.served = search->router->stamp;
     if (is_direct)
-        seat(search, member, false);
+        rb_seat_outlet(search, member, false);
     else
         add_seat(search, (struct rb_seat){.outlet = member, .way = RB_OVERFLOW});
     if (rank == HAS_ROOM && member->terms.resumes)
@@ -215,8 +214,8 @@ static void invite(struct search *search, struct rb_interest *interest)
         search->reach.keeper = interest->keeper;
     else if (interest->peer && search->inlet)
         rb_meet_peer(search, interest->peer, interest->blocks);
-    else if (outlet && !outlet->over)
-        seat(search, outlet, outlet->terms.policy == RB_BLOCK);
+    else if (outlet && !outlet->over && !is_echo(search, outlet->terms.deaf_to))
+        rb_seat_outlet(search, outlet, outlet->terms.policy == RB_BLOCK);
 }
 
 static void invite_matches(struct search *search)
@@ -253,7 +252,7 @@ static struct rb_reach audience_of_arrival(struct search search, const struct rb
 struct rb_reach rb_audience_of_matches(struct rb_inlet *inlet, const struct rb_record *record)
 {
     struct rb_router *router = inlet->router;
-    struct search search = start(router, record);
+    struct search search = start_search(router, record);
     search.needs_members = record->kind == RB_REQUEST;
     if (inlet->arrival.is_trunk)
         return audience_of_arrival(search, &inlet->arrival.groups);
@@ -269,7 +268,7 @@ struct rb_reach rb_audience_of_matches(struct rb_inlet *inlet, const struct rb_r
 /* It never waits: the peer had room for it, and has that room again only once it is safe here. */
 struct rb_reach rb_audience_of_handed(struct rb_inlet *inlet, const struct rb_record *record)
 {
-    struct search search = start(inlet->router, record);
+    struct search search = start_search(inlet->router, record);
     struct rb_cohort *cohort = rb_map_get(&inlet->router->cohorts, inlet->arrival.cohort);
     bool is_there = cohort && cohort->members.first;
     add_seat(&search, (struct rb_seat){.cohort = cohort,
@@ -282,7 +281,7 @@ struct rb_reach rb_audience_of_handed(struct rb_inlet *inlet, const struct rb_re
 struct rb_reach rb_audience_of_returned(struct rb_router *router, const struct rb_record *record,
                                         const uint64_t *user)
 {
-    struct search search = start(router, record);
+    struct search search = start_search(router, record);
     search.user = user;
     if ((search.only = rb_map_get(&router->groups, record->envelope.address)))
         invite_matches(&search);
@@ -310,7 +309,7 @@ static bool match_again(struct rb_router *router, const uint8_t *bytes, uint64_t
         return false;
     rb_trie_match(&router->trie, record->topic, &router->matches);
     rb_filter_sets_find(router, &router->matches, &router->matched_filter_sets);
-    rb_filter_sets_match(router, &router->matched_filter_sets, record->headers, &router->passed);
+    rb_filter_sets_match(router, &router->matched_filter_sets, record, &router->passed);
     return true;
 }
 
@@ -322,7 +321,7 @@ static struct rb_cohort *heir_of(const struct rb_parcel *parcel, uint64_t *at, b
     if (!match_again(group->router, rb_range_bytes(range) + *at, range.size - *at, &record))
         return NULL;
     *at += record.size;
-    struct search search = start(group->router, &record);
+    struct search search = start_search(group->router, &record);
     search.needs_members = true;
     search.needs_appetite = needs_appetite;
     search.only = group;
@@ -348,7 +347,7 @@ bool rb_outlet_wants_any(struct rb_outlet *outlet, struct rb_range records)
     for (uint64_t at = 0; outlet->interests.first && !outlet->over; at += record.size) {
         if (!match_again(router, rb_range_bytes(records) + at, records.size - at, &record))
             break;
-        struct search search = start(router, &record);
+        struct search search = start_search(router, &record);
         invite_matches(&search);
         if (outlet->stamp == router->stamp)
             return true;
@@ -358,7 +357,7 @@ bool rb_outlet_wants_any(struct rb_outlet *outlet, struct rb_range records)
 
 struct rb_reach rb_audience_of_logs(struct rb_router *router)
 {
-    struct rb_reach reach = start(router, &(struct rb_record){0}).reach;
+    struct rb_reach reach = start_search(router, &(struct rb_record){0}).reach;
     for (size_t i = 0; i < RB_COUNT(&router->matches, struct rb_list *) && !reach.keeper; i++)
         RB_EACH (node, RB_ITEMS(&router->matches, struct rb_list *)[i])
             if (!reach.keeper)
@@ -366,40 +365,8 @@ struct rb_reach rb_audience_of_logs(struct rb_router *router)
     return reach;
 }
 
-struct rb_outlet *rb_find_requester(struct rb_router *router, uint64_t address,
-                                    struct rb_bytes topic)
+struct rb_keeper *rb_router_find_keeper(struct rb_router *router, struct rb_bytes topic)
 {
-    struct rb_outlet *outlet = rb_map_get(&router->outlets, address);
-    bool listens = outlet && outlet->terms.policy == RB_REPLIES && !outlet->over && !outlet->trunk;
-    return listens && rb_permit_allows(outlet->terms.permit, topic) ? outlet : NULL;
-}
-
-static void seat_reply_trunk(struct search *search, struct rb_peer *peer)
-{
-    if (peer->state != RB_PEER_PARTED && !rb_is_too_large(search, peer))
-        seat(search, peer->trunks[RB_REPLY_TRUNK].outlet, false);
-}
-
-static void seat_requester_abroad(struct search *search, uint64_t address)
-{
-    struct rb_peer *peer = rb_map_get(&search->router->requesters, address);
-    if (peer && peer->state == RB_PEER_PARTED)
-        rb_wait_for_peer(search, &peer->trunks[RB_REPLY_TRUNK]); /* until the requester has moved */
-    else if (peer)
-        seat_reply_trunk(search, peer);
-    else /* A first request can be quicker than the news of its requester. */
-        RB_EACH (node, &search->router->peers)
-            seat_reply_trunk(search, rb_peer_at(node));
-}
-
-struct rb_reach rb_audience_of_reply(struct rb_router *router, const struct rb_record *record,
-                                     struct rb_bytes topic, bool may_cross)
-{
-    struct search search = start(router, record);
-    struct rb_outlet *outlet = rb_find_requester(router, record->envelope.address, topic);
-    if (outlet)
-        seat(&search, outlet, false);
-    else if (router->peers.first && may_cross)
-        seat_requester_abroad(&search, record->envelope.address);
-    return search.reach;
+    rb_trie_match(&router->trie, topic, &router->matches);
+    return rb_audience_of_logs(router).keeper;
 }

@@ -7,6 +7,7 @@
 enum rb_way {
     RB_IN_LINE,    /* it may hold the publisher back */
     RB_SET_ASIDE,  /* it may not */
+    RB_AS_ANSWER,  /* the same, at the cost of the budget for replies */
     RB_OVERFLOW,   /* of an outlet, or with none of a deserted cohort */
     RB_IN_BACKLOG, /* of a cohort */
     RB_OWED,       /* the outlet, which has a seat before this, takes it for the cohort */
@@ -45,6 +46,8 @@ struct rb_reach rb_audience_of_returned(struct rb_router *router, const struct r
 struct rb_reach rb_audience_of_logs(struct rb_router *router);
 struct rb_reach rb_audience_of_reply(struct rb_router *router, const struct rb_record *record,
                                      struct rb_bytes topic, bool may_cross);
+/* For an answer, whose patterns are the router's `matches`. */
+struct rb_reach rb_audience_of_answer(struct rb_inlet *inlet, const struct rb_record *record);
 /* The outlet for replies at that address, if it is there and could have asked on `topic`. */
 struct rb_outlet *rb_find_requester(struct rb_router *router, uint64_t address,
                                     struct rb_bytes topic);

@@ -68,11 +68,36 @@ static void on_freed(void *owner)
         rb_task_defer(&courier->task);
 }
 
+/* Receipts come in order, so the appends before its own are committed. */
+static void pass_on(struct rb_courier *courier, struct rb_receipt receipt)
+{
+    struct rb_node *node = courier->sent.first;
+    while (node && !rb_append_has(rb_append_at(node), receipt))
+        node = node->next;
+    if (!node)
+        return;
+    if (node->previous)
+        confirm(courier, rb_append_at(node->previous)->end);
+    rb_append_tell(rb_append_at(node), receipt);
+}
+
+static void on_receipt(struct rb_source *source, struct rb_bytes bytes, struct rb_receipt receipt)
+{
+    (void)bytes;
+    pass_on(RB_CONTAINER(source, struct rb_courier, source), receipt);
+}
+
 static void on_changed(struct rb_writer *writer)
 {
     struct rb_courier *courier = RB_CONTAINER(writer, struct rb_courier, writer);
-    if (writer->subscription)
-        confirm(courier, writer->subscription->credit.consumed);
+    const struct rb_subscription *subscription = writer->subscription;
+    struct rb_receipt receipt;
+    if (subscription && subscription->want.more && subscription->want.more_size == sizeof receipt) {
+        memcpy(&receipt, subscription->want.more, sizeof receipt);
+        pass_on(courier, receipt);
+    }
+    if (subscription)
+        confirm(courier, subscription->credit.consumed);
     on_freed(courier);
 }
 
@@ -107,7 +132,8 @@ static void detach(struct rb_courier *courier)
         rb_writer_clear(writer);
     *writer = (struct rb_writer){0};
     rb_source_leave(&courier->source, 0);
-    courier->source = (struct rb_source){.on_fault = on_fault, .on_committed = on_committed};
+    courier->source = (struct rb_source){
+        .on_fault = on_fault, .on_committed = on_committed, .on_receipt = on_receipt};
     courier->log = NULL;
     courier->sent_size = 0;
     for (struct rb_node *node; (node = courier->sent.last);) {

@@ -1,6 +1,7 @@
 /* The way from a broker's publishers to the leader of a shard. A courier keeps each append until
  * the leader has committed it, and gives it to the next leader if that one has not. At a leader on
- * another broker an intake receives them, and its credit says what is committed.
+ * another broker an intake receives them, and its credit says what is committed. Receipts come
+ * back before that credit, each after the fixed part of a WANT.
  *
  *     stream          label | records | label | records | ...
  *

@@ -233,6 +233,8 @@ static void deal(struct rb_cohort *cohort, struct rb_outlet *member, uint64_t no
     struct rb_hand *hand = &member->hand;
     struct rb_parcel *parcel = rb_parcel_at(cohort->parcels.first);
     uint64_t share = rb_max(parcel->traffic.messages / cohort->members.count, 1);
+    if (member->ration)
+        share = rb_min(share, member->ration - member->traffic.messages);
     rb_outlet_release_deferred(member);
     rb_outlet_tell_drops(member);
     parcel =
@@ -249,11 +251,12 @@ static void deal(struct rb_cohort *cohort, struct rb_outlet *member, uint64_t no
     struct rb_load load = parcel->load;
     load.pledge = keeps(member) || load.lent ? load.pledge : NULL;
     rb_stream_append(member, load, false);
-    rb_traffic_add(&member->traffic, parcel->traffic);
+    bool is_its_own = keeps(member) && !member->over;
+    rb_outlet_count(member, parcel->traffic);
     rb_traffic_add(&router->stats.out, parcel->traffic);
     hand->served = ++router->stamp;
     hand->want.flags &= (uint8_t)~RB_WANT_IDLE;
-    if (keeps(member) && !member->over) {
+    if (is_its_own) {
         rb_parcel_free(parcel);
         return;
     }
@@ -391,9 +394,9 @@ static void take_in(struct rb_outlet *outlet, struct rb_want want)
 
 void rb_member_hear(struct rb_outlet *outlet)
 {
-    struct rb_want want = outlet->writer.subscription->want;
-    if (outlet->terms.resumes && want.serial != outlet->hand.want.serial)
-        take_in(outlet, want);
+    const struct rb_subscription *subscription = outlet->writer.subscription;
+    if (outlet->terms.resumes && subscription->want.serial != outlet->hand.want.serial)
+        take_in(outlet, subscription->want);
     rb_member_settle_owed(outlet);
     const struct rb_map *memberships = &outlet->memberships;
     for (size_t i = 0; memberships->count && i < memberships->capacity; i++) {

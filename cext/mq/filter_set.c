@@ -18,6 +18,7 @@ static struct rb_filter_set *filter_set_in(const struct rb_router *router,
 void rb_interest_enter(struct rb_router *router, struct rb_trie *trie, struct rb_interest *interest,
                        struct rb_bytes pattern, const struct rb_filter *filter)
 {
+    interest->is_inbox = rb_is_inbox(pattern);
     if (!filter) {
         rb_trie_add(trie, pattern, &interest->in_trie);
         return;
@@ -67,10 +68,12 @@ bool rb_filter_sets_find(const struct rb_router *router, const struct rb_fifo *m
 }
 
 void rb_filter_sets_match(struct rb_router *router, const struct rb_fifo *filter_sets,
-                          struct rb_bytes headers, struct rb_fifo *passed)
+                          const struct rb_record *record, struct rb_fifo *passed)
 {
+    bool is_text;
+    struct rb_bytes headers = rb_own_headers(record, &is_text);
     rb_fifo_clear(passed);
-    rb_names_read(&router->names, headers);
+    rb_names_read(&router->names, headers, is_text);
     for (size_t i = 0; i < RB_COUNT(filter_sets, struct rb_filter_set *); i++)
         rb_index_match(&RB_ITEMS(filter_sets, struct rb_filter_set *)[i]->index, &router->names,
                        passed);

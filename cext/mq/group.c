@@ -263,6 +263,7 @@ struct rb_interest *rb_outlet_join(struct rb_outlet *outlet, struct rb_membershi
     struct rb_cohort *cohort = rb_map_get(&router->cohorts, membership.key);
     if (!cohort) {
         cohort = rb_cohort_create(router, membership);
+        cohort->deaf_to = outlet->terms.deaf_to;
         rb_interest_enter(router, &router->trie, &cohort->interest, pattern, filter);
         rb_map_put(&router->cohorts, cohort->key, cohort);
     }

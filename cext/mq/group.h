@@ -39,6 +39,7 @@ struct rb_cohort {
     struct rb_interest interest;
     struct rb_group *group;
     uint64_t key, user;
+    uint64_t deaf_to; /* as its members are */
     struct rb_node in_group, backlogged, deserted;
     struct rb_list members, parcels;
     size_t resuming;               /* members that can be dealt to on demand */

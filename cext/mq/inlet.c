@@ -1,145 +1,15 @@
-/* A client's stream of records in the broker: when it is routed, and how far its client may count
- * it as done. */
+/* A client's stream of records in the broker: its life, and when it is routed. */
 #include <stdlib.h>
 
 #include "mq/peer.h"
 
 #define REPLAY_RING_SIZE (4 << 20)
 
-static void note_held(struct rb_inlet *inlet)
-{
-    if (inlet->input)
-        inlet->input->window.was_held = true;
-    if (!inlet->held_since) {
-        inlet->router->inlets_held++;
-        inlet->router->held_since += inlet->held_since = rb_now();
-    }
-    if (!inlet->watched)
-        rb_notice_post(&inlet->notice);
-    inlet->watched = true;
-}
-
-static void note_caught_up(struct rb_inlet *inlet)
-{
-    struct rb_router *router = inlet->router;
-    if (!inlet->held_since)
-        return;
-    router->inlets_held--;
-    router->held_since -= inlet->held_since;
-    router->stats.held += rb_now() - inlet->held_since;
-    inlet->held_since = 0;
-}
-
-/* ---- What its client is waiting for ---- */
-
-/* The position before which all has been queued within its subscribers' credit. */
-static uint64_t routed_in_credit(const struct rb_inlet *inlet)
-{
-    if (!inlet->overdraft)
-        return inlet->routed;
-    return inlet->overdraft->ring == inlet->ring ? inlet->overdraft->start : inlet->large_start;
-}
-
-/* A flush ends when its records are routed and synced, though they may be on their way still. */
-static uint64_t taken(const struct rb_inlet *inlet)
-{
-    struct rb_node *unsynced = inlet->source.appends.first;
-    uint64_t routed = rb_min(routed_in_credit(inlet), rb_trunks_taken(inlet));
-    if (!unsynced)
-        return routed;
-    uint64_t position = RB_CONTAINER(unsynced, struct rb_append, in_source)->run.position;
-    return rb_min(routed, position - inlet->resumption.base);
-}
-
-void rb_inlet_tell_taken(struct rb_inlet *inlet)
-{
-    if (inlet->input && inlet->terms.resumes)
-        rb_input_take(inlet->input, taken(inlet));
-}
-
-/* Whether its client's flush has yet to hear from another broker. */
-static bool awaits_peer(const struct rb_inlet *inlet)
-{
-    return inlet->untaken.first && inlet->input && inlet->input->polled > rb_trunks_taken(inlet);
-}
-
-/* Hurries whatever holds the part of the ring that its client needs, or will soon. */
-static void press(struct rb_inlet *inlet)
-{
-    struct rb_ring *ring = inlet->ring;
-    uint64_t head = rb_ring_head(ring), asked = inlet->input ? inlet->input->asked : 0;
-    uint64_t window = inlet->input ? inlet->input->window.size : ring->capacity;
-    uint64_t step = inlet->input ? rb_window_step(&inlet->input->window) : window / 4;
-    if (awaits_peer(inlet))
-        asked = rb_max(asked, inlet->input->polled);
-    bool is_over = inlet->retired || inlet->limit != UINT64_MAX;
-    ring->wanted = is_over ? UINT64_MAX : rb_max(asked, head - rb_min(head, window / 2));
-    bool is_pressed = ring->holds.first && rb_ring_tail(ring) < ring->wanted;
-    /* A poll for each pass would double the frames of a subscriber that keeps up. */
-    if (inlet->overdraft || is_over || (is_pressed && asked > rb_ring_tail(ring)) ||
-        head - inlet->polled >= step) {
-        inlet->polled = head;
-        rb_streams_poll(inlet->router);
-    }
-    if (is_pressed || inlet->overdraft) {
-        rb_list_append(&inlet->router->pressed, &inlet->pressed);
-        rb_router_review_soon(inlet->router);
-    }
-}
-
-static bool is_stopped(const struct rb_inlet *inlet)
-{
-    return inlet->overdraft || inlet->waiting.list;
-}
-
-/* An outlet that has had bytes of the ring for a while, without confirming any. */
-static struct rb_outlet *silent_holder(const struct rb_inlet *inlet)
-{
-    uint64_t now = rb_now();
-    RB_EACH (node, &inlet->router->keeping) {
-        struct rb_outlet *outlet = RB_CONTAINER(node, struct rb_outlet, keeping);
-        if (now - outlet->stirred_at >= RB_PLEDGE_TIME && rb_stream_holds(outlet, inlet->ring))
-            return outlet;
-    }
-    RB_EACH (node, &inlet->router->deferring) {
-        struct rb_outlet *outlet = RB_CONTAINER(node, struct rb_outlet, deferring);
-        if (rb_stream_holds(outlet, inlet->ring))
-            return outlet;
-    }
-    return NULL;
-}
-
-bool rb_inlet_review(struct rb_inlet *inlet)
-{
-    struct rb_ring *ring = inlet->ring;
-    bool is_pressed = !is_stopped(inlet) && ring->holds.first && rb_ring_tail(ring) < ring->wanted;
-    if (!is_pressed)
-        rb_list_remove(&inlet->pressed);
-    if (is_stopped(inlet))
-        return false;
-    bool waits = !inlet->input || inlet->input->asked > rb_ring_tail(ring) || !rb_ring_room(ring) ||
-                 awaits_peer(inlet);
-    struct rb_outlet *holder = is_pressed && waits ? silent_holder(inlet) : NULL;
-    const struct rb_outlet *vault = rb_map_get(&inlet->router->outlets, inlet->terms.vault);
-    /* A client that is leaving cannot be kept for as long as a group's backlog takes. */
-    bool is_leaving = !inlet->arrival.is_trunk && (!vault || vault->retiring.list);
-    if (holder && holder->deferred_size && is_leaving) {
-        rb_stream_set_deferred_aside(holder);
-    } else if (holder) {
-        rb_fifo_clear(&inlet->debts);
-        *RB_PUSH(&inlet->debts, struct rb_debt) = (struct rb_debt){holder->id, UINT64_MAX};
-        note_held(inlet);
-    } else {
-        note_caught_up(inlet);
-    }
-    return is_pressed;
-}
-
 /* ---- The end ---- */
 
 static void finish(struct rb_inlet *inlet)
 {
-    note_caught_up(inlet);
+    rb_inlet_note_caught_up(inlet);
     if (inlet->overdraft)
         inlet->overdraft->ended = NULL;
     inlet->overdraft = NULL;
@@ -168,6 +38,11 @@ static void retire(struct rb_inlet *inlet)
         rb_input_cancel(inlet->input);
     }
     inlet->input = NULL;
+    if (inlet->supplier) {
+        inlet->supplier->inlet = NULL;
+        inlet->supplier->ops->retired(inlet->supplier);
+    }
+    inlet->supplier = NULL;
     if (inlet->cursor)
         rb_cursor_destroy(inlet->cursor);
     inlet->cursor = NULL;
@@ -175,12 +50,12 @@ static void retire(struct rb_inlet *inlet)
     rb_list_remove(&inlet->waiting);
     if (!inlet->overdraft) {
         rb_large_drop(inlet);
-        note_caught_up(inlet);
+        rb_inlet_note_caught_up(inlet);
     }
     inlet->ring->freed = on_freed;
     inlet->ring->owner = inlet;
     rb_ring_release(inlet->ring, rb_max(inlet->routed, rb_ring_released(inlet->ring)));
-    press(inlet);
+    rb_inlet_press(inlet);
     rb_task_defer(&inlet->task);
 }
 
@@ -194,18 +69,19 @@ static void route(struct rb_inlet *inlet)
     while ((step = rb_inlet_route_stretch(inlet)) == RB_LARGE && !inlet->overdraft)
         continue;
     rb_inlet_tell_taken(inlet);
-    press(inlet);
+    rb_inlet_press(inlet);
     if (step == RB_MALFORMED) {
         if (inlet->input)
             rb_link_reject(&inlet->input->conn->link);
         retire(inlet);
     } else if (step == RB_WAITING && !inlet->overdraft) {
         rb_list_append(&inlet->router->waiting, &inlet->waiting);
-        note_held(inlet);
+        rb_inlet_note_held(inlet);
     } else if (!inlet->overdraft) {
-        note_caught_up(inlet);
+        rb_inlet_note_caught_up(inlet);
         /* Nobody would send a replay's records again, so it stays until they are committed. */
-        if (!inlet->input && !inlet->replaying && !(inlet->cursor && inlet->source.appends.first))
+        if (!inlet->input && !inlet->supplier && !inlet->replaying &&
+            !(inlet->cursor && inlet->source.appends.first))
             retire(inlet);
     }
 }
@@ -226,13 +102,13 @@ static void on_task(struct rb_task *task)
 static void on_arrived(void *owner)
 {
     struct rb_inlet *inlet = owner;
-    if (inlet->ring && !is_stopped(inlet))
+    if (inlet->ring && !rb_inlet_is_stopped(inlet))
         rb_task_defer(&inlet->task);
 }
 
 static void on_asked(void *owner)
 {
-    press(owner);
+    rb_inlet_press(owner);
 }
 
 static void on_ended(void *owner, enum rb_status status)
@@ -269,6 +145,34 @@ static void on_committed(struct rb_source *source)
         on_arrived(inlet);
 }
 
+static void on_receipt(struct rb_source *source, struct rb_bytes bytes, struct rb_receipt receipt)
+{
+    struct rb_supplier *supplier = RB_CONTAINER(source, struct rb_inlet, source)->supplier;
+    struct rb_record record;
+    if (supplier && rb_record_read(bytes.data, bytes.size, &record))
+        supplier->ops->logged(supplier, &record, receipt);
+}
+
+static void on_room(void *owner)
+{
+    struct rb_supplier *supplier = ((struct rb_inlet *)owner)->supplier;
+    if (supplier)
+        supplier->ops->progressed(supplier);
+}
+
+void rb_inlet_note_supply(struct rb_inlet *inlet)
+{
+    on_arrived(inlet);
+}
+
+void rb_inlet_end_supply(struct rb_supplier *supplier)
+{
+    struct rb_inlet *inlet = supplier->inlet;
+    supplier->inlet = NULL;
+    inlet->supplier = NULL;
+    on_arrived(inlet);
+}
+
 static void on_repaid(struct rb_hold *hold)
 {
     struct rb_inlet *inlet = hold->owner;
@@ -281,7 +185,7 @@ void rb_inlet_park(struct rb_inlet *inlet, struct rb_hold *overdraft)
     inlet->overdraft = overdraft;
     overdraft->ended = on_repaid;
     overdraft->owner = inlet;
-    note_held(inlet);
+    rb_inlet_note_held(inlet);
 }
 
 /* ---- For the control plane ---- */
@@ -293,32 +197,45 @@ static uint64_t holder(const struct rb_inlet *inlet)
     for (size_t i = 0; i < RB_COUNT(&inlet->debts, struct rb_debt); i++) {
         struct rb_debt debt = RB_ITEMS(&inlet->debts, struct rb_debt)[i];
         const struct rb_outlet *outlet = rb_map_get(&inlet->router->outlets, debt.outlet);
-        if (!outlet || outlet->over)
+        if (!outlet || (outlet->over && !outlet->sink))
             continue;
         id = debt.outlet;
         uint64_t delivered =
-            outlet->terms.resumes ? outlet->arrived : outlet->writer.subscription->dequeued;
+            rb_outlet_keeps_bytes(outlet) ? outlet->arrived : outlet->writer.subscription->dequeued;
         if (delivered < debt.end)
             break;
     }
     return id;
 }
 
-enum rb_status rb_inlet_create(struct rb_router *router, struct rb_conn *conn, uint32_t bid,
-                               uint64_t size, struct rb_terms terms,
-                               struct rb_resumption resumption, struct rb_inlet **result)
+static uint64_t received(const struct rb_inlet *inlet)
+{
+    struct rb_supplier *supplier = inlet->supplier;
+    return supplier ? rb_min(supplier->ops->received(supplier), inlet->limit)
+                    : rb_inlet_accepted(inlet);
+}
+
+static struct rb_inlet *make(struct rb_router *router)
 {
     struct rb_inlet *inlet = rb_alloc(sizeof *inlet);
     *inlet = (struct rb_inlet){
         .router = router,
-        .terms = terms,
-        .resumption = resumption,
-        .source = {.on_fault = on_fault, .on_committed = on_committed},
-        .paused = true,
+        .source = {.on_fault = on_fault, .on_committed = on_committed, .on_receipt = on_receipt},
         .made_at = rb_now(),
         .limit = UINT64_MAX,
         .task.run = on_task,
     };
+    return inlet;
+}
+
+enum rb_status rb_inlet_create(struct rb_router *router, struct rb_conn *conn, uint32_t bid,
+                               uint64_t size, struct rb_terms terms,
+                               struct rb_resumption resumption, struct rb_inlet **result)
+{
+    struct rb_inlet *inlet = make(router);
+    inlet->terms = terms;
+    inlet->resumption = resumption;
+    inlet->paused = true;
     struct rb_input_terms input = {size,
                                    terms.resumes ? RB_INPUT_TAKEN_FIRST : RB_INPUT_ACKNOWLEDGED,
                                    terms.sizing, terms.of_replies ? RB_NO_LOANS : RB_PASSES_LOANS};
@@ -336,20 +253,36 @@ enum rb_status rb_inlet_create(struct rb_router *router, struct rb_conn *conn, u
     return rb_leave(status);
 }
 
+enum rb_status rb_inlet_create_supplied(struct rb_router *router, struct rb_supplier *supplier,
+                                        struct rb_worker *worker, uint64_t size, uint64_t key,
+                                        struct rb_inlet **result)
+{
+    struct rb_ring *ring = rb_ring_create(size);
+    if (!ring)
+        return RB_SYSTEM;
+    struct rb_inlet *inlet = *result = make(router);
+    inlet->terms.is_checked = inlet->paused = true;
+    inlet->resumption.key = key;
+    inlet->supplier = supplier;
+    inlet->ring = ring;
+    ring->freed = on_room;
+    ring->owner = inlet;
+    supplier->inlet = inlet;
+    router->inlets++;
+    rb_router_start_timers(router, worker);
+    return RB_OK;
+}
+
 enum rb_status rb_inlet_create_replay(struct rb_router *router, struct rb_log *stage, uint64_t key,
                                       struct rb_inlet **result)
 {
     struct rb_ring *ring = rb_ring_create(REPLAY_RING_SIZE);
     if (!ring)
         return RB_SYSTEM;
-    struct rb_inlet *inlet = rb_alloc(sizeof *inlet);
-    *inlet = (struct rb_inlet){.router = router,
-                               .resumption.key = key,
-                               .source = {.on_fault = on_fault, .on_committed = on_committed},
-                               .replaying = true,
-                               .ring = ring,
-                               .limit = UINT64_MAX,
-                               .task.run = on_task};
+    struct rb_inlet *inlet = make(router);
+    inlet->resumption.key = key;
+    inlet->replaying = true;
+    inlet->ring = ring;
     rb_lock();
     struct rb_span all = {.until = stage->next_offset};
     enum rb_status status = rb_cursor_create(stage, all, ring, &replay_ops, inlet, &inlet->cursor);
@@ -378,13 +311,15 @@ struct rb_inlet_stats rb_inlet_read_stats(struct rb_inlet *inlet, bool watch)
     struct rb_inlet_stats stats = {
         .traffic = inlet->traffic, .done = !ring, .is_recalled = inlet->is_recalled};
     if (ring) {
-        uint64_t end = rb_inlet_accepted(inlet);
-        stats.busy = is_stopped(inlet) || inlet->task.node.list || inlet->replaying ||
+        uint64_t end = received(inlet);
+        stats.busy = rb_inlet_is_stopped(inlet) || inlet->task.node.list || inlet->replaying ||
                      (ring->holds.first && !inlet->source.faulted_by) ||
                      (inlet->paused && !inlet->retired && end > inlet->routed);
         stats.busy |= inlet->input && inlet->routed < inlet->resumption.repeats;
-        stats.backlog = end - rb_min(taken(inlet), end);
-        if (large && inlet->input && rb_ring_room(ring) && inlet->assembly == RB_ASSEMBLING)
+        stats.busy |= inlet->supplier && inlet->routed < end;
+        stats.backlog = end - rb_min(rb_inlet_taken(inlet), end);
+        if (large && (inlet->input || inlet->supplier) && rb_ring_room(ring) &&
+            inlet->assembly == RB_ASSEMBLING)
             stats.starved_at = inlet->large_start + rb_ring_head(large);
     }
     if (inlet->held_since) {
@@ -402,8 +337,8 @@ void rb_inlet_stop(struct rb_inlet *inlet)
     rb_lock();
     if (inlet->ring && !inlet->cursor) {
         /* Its client has to hear that these are done, or it would send them to the next broker. */
-        inlet->limit = rb_max(rb_inlet_accepted(inlet), inlet->resumption.repeats);
-        press(inlet);
+        inlet->limit = rb_max(received(inlet), inlet->resumption.repeats);
+        rb_inlet_press(inlet);
     }
     rb_leave(RB_OK);
 }
@@ -412,7 +347,7 @@ struct rb_progress rb_inlet_retire(struct rb_inlet *inlet)
 {
     rb_lock();
     retire(inlet);
-    uint64_t base = inlet->resumption.base, safe = routed_in_credit(inlet);
+    uint64_t base = inlet->resumption.base, safe = rb_inlet_routed_in_credit(inlet);
     if (inlet->ring)
         safe = rb_min(safe, rb_ring_tail(inlet->ring));
     struct rb_progress progress = {rb_min(base + safe, inlet->synced),

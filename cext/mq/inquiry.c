@@ -9,11 +9,11 @@ void rb_say_no_responders(struct rb_router *router, struct rb_envelope envelope,
     struct rb_bytes nothing = {0};
     struct rb_outlet *outlet = rb_find_requester(router, envelope.address, topic);
     uint64_t size = rb_record_size(topic.size, 0, 0) + sizeof envelope;
-    if (!outlet || !rb_outlet_fits(outlet, size))
+    if (!outlet || !rb_outlet_fits_as(outlet, size, RB_REPLIES))
         return;
     uint8_t record[sizeof(struct rb_prefix) + sizeof envelope + RB_MAX_TOPIC + 1];
     rb_record_write_as(record, RB_NO_RESPONDERS, envelope, topic, nothing, nothing);
-    rb_outlet_set_aside(outlet, (struct rb_bytes){record, size}, NULL, NULL);
+    rb_outlet_set_aside(outlet, (struct rb_bytes){record, size}, NULL, NULL, RB_REPLIES);
 }
 
 struct rb_inquiry *rb_inquiry_create(struct rb_router *router, struct rb_envelope envelope,
@@ -50,8 +50,7 @@ void rb_inquiry_decide(struct rb_inquiry *inquiry, bool is_logged)
     inquiry->inlet = NULL;
     inlet->inquiry = NULL;
     /* The log may have been deleted meanwhile. */
-    rb_trie_match(&router->trie, topic_of(inquiry), &router->matches);
-    struct rb_keeper *keeper = rb_audience_of_logs(router).keeper;
+    struct rb_keeper *keeper = rb_router_find_keeper(router, topic_of(inquiry));
     if (keeper && is_logged)
         rb_keeper_append(keeper, &inlet->source, inquiry->run);
     rb_hold_unref(inquiry->run.range.hold);

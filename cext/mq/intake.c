@@ -105,6 +105,19 @@ static void on_committed(struct rb_source *source)
     on_arrived(RB_CONTAINER(source, struct rb_intake, source));
 }
 
+static void on_receipt(struct rb_source *source, struct rb_bytes bytes, struct rb_receipt receipt)
+{
+    (void)bytes;
+    struct rb_input *input = RB_CONTAINER(source, struct rb_intake, source)->input;
+    struct {
+        struct rb_want_body fixed;
+        struct rb_receipt receipt;
+    } body = {.receipt = receipt};
+    if (input)
+        rb_link_put(&input->conn->link,
+                    (struct rb_frame){RB_FRAME_WANT, 0, sizeof body, input->bid, 0}, &body);
+}
+
 /* The control plane hears of it from the log, and has another copy lead. */
 static void on_fault(struct rb_source *source, const char *fault)
 {
@@ -115,9 +128,10 @@ enum rb_status rb_intake_create(struct rb_log *log, struct rb_conn *conn, uint32
                                 struct rb_intake **result)
 {
     struct rb_intake *intake = rb_alloc(sizeof *intake);
-    *intake = (struct rb_intake){.log = log,
-                                 .source = {.on_fault = on_fault, .on_committed = on_committed},
-                                 .task.run = on_task};
+    *intake = (struct rb_intake){
+        .log = log,
+        .source = {.on_fault = on_fault, .on_committed = on_committed, .on_receipt = on_receipt},
+        .task.run = on_task};
     rb_lock();
     struct rb_input_terms terms = {.size = RING_SIZE, .mode = RB_INPUT_ACKNOWLEDGED};
     enum rb_status status = rb_input_open(conn, bid, terms, &input_ops, intake, &intake->input);

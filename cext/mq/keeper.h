@@ -16,6 +16,7 @@ struct rb_shard {
 
 /* Its owner fills it in, and keeps the shards alive for as long as it is used. */
 struct rb_keeper {
+    const char *name; /* of its log */
     uint32_t count;
     struct rb_shard shards[RB_MOST_SHARDS];
 };

@@ -4,6 +4,19 @@
 #include "mq/audience.h"
 #include "mq/queue/queue.h"
 
+void rb_outlet_note_room(struct rb_outlet *outlet)
+{
+    if (!outlet->trunk) {
+        /* Otherwise a gap would be told only by the next message, which may never come. */
+        if (outlet->consumed == outlet->end)
+            rb_outlet_tell_drops(outlet);
+        rb_member_hear(outlet);
+    }
+    if (outlet->awaited)
+        rb_router_resume(outlet->router);
+    outlet->awaited = false;
+}
+
 void rb_outlet_on_changed(struct rb_writer *writer)
 {
     struct rb_outlet *outlet = RB_CONTAINER(writer, struct rb_outlet, writer);
@@ -19,17 +32,9 @@ void rb_outlet_on_changed(struct rb_writer *writer)
     if (outlet->terms.policy == RB_READS_LOG)
         return;
     rb_stream_hear(outlet);
-    if (outlet->trunk) {
+    if (outlet->trunk)
         rb_trunk_hear(outlet->trunk);
-    } else {
-        /* Otherwise a gap would be told only by the next message, which may never come. */
-        if (outlet->consumed == outlet->end)
-            rb_outlet_tell_drops(outlet);
-        rb_member_hear(outlet);
-    }
-    if (outlet->awaited)
-        rb_router_resume(outlet->router);
-    outlet->awaited = false;
+    rb_outlet_note_room(outlet);
 }
 
 enum rb_status rb_outlet_create(struct rb_router *router, uint64_t id, uint64_t size,
@@ -57,6 +62,14 @@ enum rb_status rb_outlet_attach(struct rb_outlet *outlet, struct rb_conn *conn, 
     else if (!status)
         rb_outlet_on_changed(&outlet->writer);
     return rb_leave(status);
+}
+
+void rb_outlet_set_ration(struct rb_outlet *outlet, uint64_t messages)
+{
+    rb_lock();
+    outlet->ration = messages;
+    rb_outlet_count(outlet, (struct rb_traffic){0});
+    rb_leave(RB_OK);
 }
 
 void rb_outlet_detach(struct rb_outlet *outlet)
@@ -131,11 +144,11 @@ struct rb_outlet_stats rb_outlet_read_stats(struct rb_outlet *outlet, bool close
         .over = outlet->over,
         .attached = subscription,
     };
-    if (!outlet->over) {
+    if (!outlet->over || outlet->sink) {
         stats.backlog = rb_outlet_backlog(outlet);
         stats.progress = outlet->consumed + outlet->hand.received;
         stats.full = is_full(outlet);
-        if (outlet->terms.resumes)
+        if (rb_outlet_keeps_bytes(outlet))
             stats.unconfirmed = outlet->end + outlet->deferred_size - outlet->arrived;
     }
     if (subscription) {
@@ -170,6 +183,8 @@ void rb_outlet_destroy(struct rb_outlet *outlet)
 {
     rb_lock();
     struct rb_router *router = outlet->router;
+    if (outlet->sink)
+        outlet->sink->ops->ended(outlet->sink, false);
     outlet->over = true;
     rb_map_remove(&router->outlets, outlet->id);
     rb_hand_take_back(outlet);

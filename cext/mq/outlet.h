@@ -1,5 +1,6 @@
 /* A stream of records to a client. If the client resumes, the outlet outlives its connections, and
- * keeps each byte until that is known to have arrived.
+ * keeps each byte until that is known to have arrived. One that has a *sink* in place of one of our
+ * connections keeps each byte until the sink has taken it.
  *
  * outlet.c is its life and its patterns, stream.c its bytes across connections, and overflow.c what
  * happens when it has no room. Its positions count from its first byte, whichever subscription
@@ -32,13 +33,28 @@ struct rb_hand {
     uint64_t served; /* the stamp at which it last got something of a group's */
 };
 
+/* What takes an outlet's records in place of one of our connections. None of its functions yields.
+ */
+struct rb_sink {
+    const struct rb_sink_ops *ops;
+    struct rb_outlet *outlet; /* NULL once either has let go */
+};
+
+struct rb_sink_ops {
+    /* So many more bytes of whole records are kept for it. */
+    void (*queued)(struct rb_sink *, uint64_t size);
+    /* The outlet is about to give up what it keeps: it is evicted, or else being destroyed. */
+    void (*ended)(struct rb_sink *, bool is_evicted);
+};
+
 /* Who the client is, and what it can do. */
 struct rb_outlet_terms {
     enum rb_policy policy;
     bool resumes, hears_gaps;
     uint64_t vault; /* the id of the client's, or 0 */
     struct rb_permit
-        *permit; /* a requester's, outside which it gets no replies. It outlives this */
+        *permit;      /* a requester's, outside which it gets no replies. It outlives this */
+    uint64_t deaf_to; /* the key of a stream whose records it does not get, or 0 */
 };
 
 struct rb_outlet {
@@ -51,8 +67,10 @@ struct rb_outlet {
     bool awaited; /* since its last credit, an inlet has come to wait for it */
 
     struct rb_writer writer; /* its `conn` is NULL while it is detached */
-    uint64_t size;           /* of the client's window */
-    uint64_t round_trip;     /* if it is long; otherwise 0 */
+    struct rb_sink *sink;
+    uint64_t ration;     /* it is over once it has had so many messages, unless that is 0 */
+    uint64_t size;       /* of the client's window */
+    uint64_t round_trip; /* if it is long; otherwise 0 */
     /* If a window's worth passes within a few such trips, it is the link that is slow, and not the
      * subscriber. */
     uint64_t lap_start, lap_at, link_limits_until;
@@ -106,6 +124,21 @@ struct rb_outlet_stats {
 /* ---- Between the router's own files ---- */
 
 typedef bool rb_range_test(struct rb_outlet *outlet, struct rb_range range);
+
+static inline bool rb_outlet_keeps_bytes(const struct rb_outlet *outlet)
+{
+    return outlet->terms.resumes || outlet->sink;
+}
+
+/* After they have been queued. What it keeps is still delivered when its ration has run out. */
+static inline void rb_outlet_count(struct rb_outlet *outlet, struct rb_traffic traffic)
+{
+    rb_traffic_add(&outlet->traffic, traffic);
+    if (outlet->ration && outlet->traffic.messages >= outlet->ration) {
+        outlet->over = true;
+        rb_notice_post(&outlet->notice);
+    }
+}
 
 static inline uint64_t rb_outlet_backlog(const struct rb_outlet *outlet)
 {
@@ -174,6 +207,15 @@ void rb_stream_note(struct rb_outlet *outlet, enum rb_kind kind, struct rb_envel
 enum rb_status rb_stream_attach(struct rb_outlet *outlet, struct rb_conn *conn, uint32_t bid,
                                 uint64_t position);
 void rb_stream_detach(struct rb_outlet *outlet, enum rb_end_reason reason);
+/* For a sink: the first of the bytes that are kept, as whole records. They may move once the lock
+ * is let go. */
+static inline struct rb_bytes rb_stream_front(const struct rb_outlet *outlet)
+{
+    struct rb_range range = RB_ITEMS(&outlet->kept, struct rb_load)->range;
+    return (struct rb_bytes){rb_range_bytes(range), range.size};
+}
+/* For a sink: it has taken so many of those. */
+void rb_stream_pass(struct rb_outlet *outlet, uint64_t size);
 /* Takes in what the subscriber has reported. */
 void rb_stream_hear(struct rb_outlet *outlet);
 /* Whether bytes that it has yet to deliver lie in `ring`. */
@@ -191,13 +233,20 @@ bool rb_streams_review(struct rb_router *router);
 /* Whether so much is queued beyond its credit that no inlet may add to that. */
 bool rb_outlet_is_overdrawn(const struct rb_outlet *outlet);
 /* Whether a record can be set aside for it: it has room, or is too small for it and keeps up. */
-bool rb_outlet_fits(const struct rb_outlet *outlet, uint64_t size);
+bool rb_outlet_fits_as(const struct rb_outlet *outlet, uint64_t size, enum rb_policy policy);
+
+static inline bool rb_outlet_fits(const struct rb_outlet *outlet, uint64_t size)
+{
+    return rb_outlet_fits_as(outlet, size, outlet->terms.policy);
+}
+
 bool rb_outlet_keeps_up(const struct rb_outlet *outlet);
 /* Queues whole records that were routed to it, as rb_stream_append does, but in their turn. */
 void rb_outlet_queue(struct rb_outlet *outlet, struct rb_load load, bool pins);
-/* `large`, if not NULL, is a one-off ring that holds just these bytes, and is shared. */
+/* `large`, if not NULL, is a one-off ring that holds just these bytes, and is shared. `policy` says
+ * whose budget it is. */
 void rb_outlet_set_aside(struct rb_outlet *outlet, struct rb_bytes records, struct rb_ring *large,
-                         struct rb_hold *pledge);
+                         struct rb_hold *pledge, enum rb_policy policy);
 /* Applies its policy to messages that it has no room for. */
 void rb_outlet_overflow(struct rb_outlet *outlet, uint64_t messages);
 void rb_outlet_queue_gap(struct rb_outlet *outlet, uint64_t messages, const char *reason);
@@ -210,6 +259,8 @@ void rb_outlet_cut_off(struct rb_outlet *outlet, enum rb_end_reason reason);
 /* For the policy RB_READS_LOG. */
 bool rb_outlet_matches(struct rb_outlet *outlet, const struct rb_record *record);
 void rb_outlet_on_changed(struct rb_writer *writer);
+/* It may have more room. */
+void rb_outlet_note_room(struct rb_outlet *outlet);
 
 /* ---- Entries ---- */
 
@@ -219,6 +270,8 @@ enum rb_status rb_outlet_create(struct rb_router *router, uint64_t id, uint64_t 
 /* Carries on from `position`, in the peer's subscription `bid`. */
 enum rb_status rb_outlet_attach(struct rb_outlet *outlet, struct rb_conn *conn, uint32_t bid,
                                 uint64_t position);
+/* It is over once it has had so many messages in all, as it may have already. */
+void rb_outlet_set_ration(struct rb_outlet *outlet, uint64_t messages);
 /* Ends its subscription at once, if it has one. */
 void rb_outlet_detach(struct rb_outlet *outlet);
 /* `pattern` is well-formed, and `filter` may be NULL. The result lasts until it is removed or the

@@ -26,10 +26,9 @@ static uint64_t charge(uint64_t size)
     return rb_max(size, LEAST_CHARGE);
 }
 
-bool rb_outlet_fits(const struct rb_outlet *outlet, uint64_t size)
+bool rb_outlet_fits_as(const struct rb_outlet *outlet, uint64_t size, enum rb_policy policy)
 {
     const struct rb_router *router = outlet->router;
-    enum rb_policy policy = outlet->terms.policy;
     if (size <= rb_outlet_room(outlet))
         return true;
     return (rb_outlet_keeps_up(outlet) || policy == RB_REPLIES) &&
@@ -43,7 +42,9 @@ void rb_outlet_queue(struct rb_outlet *outlet, struct rb_load load, bool pins)
     struct rb_router *router = outlet->router;
     if (outlet->memberships.count)
         router->barrier = router->stamp;
-    if (outlet->over || !(outlet->deferred_size || rb_member_has_backlog(outlet, UINT64_MAX))) {
+    /* A sink has one pattern, and so nothing outside its group. */
+    if (outlet->over || outlet->sink ||
+        !(outlet->deferred_size || rb_member_has_backlog(outlet, UINT64_MAX))) {
         rb_stream_append(outlet, load, pins);
         return;
     }
@@ -99,7 +100,7 @@ static struct rb_hold *hold_on_account(struct rb_account *account, struct rb_rin
 }
 
 static struct rb_range make_one_off(struct rb_outlet *outlet, struct rb_bytes records,
-                                    struct rb_ring *large)
+                                    struct rb_ring *large, enum rb_policy policy)
 {
     struct rb_ring *ring = large ? rb_ring_ref(large) : rb_ring_create(records.size);
     if (!ring) {
@@ -108,18 +109,18 @@ static struct rb_range make_one_off(struct rb_outlet *outlet, struct rb_bytes re
     }
     if (!large)
         memcpy(rb_ring_at(ring, 0), records.data, records.size);
-    struct rb_hold *hold = hold_on_account(&outlet->router->aside[outlet->terms.policy], ring);
+    struct rb_hold *hold = hold_on_account(&outlet->router->aside[policy], ring);
     rb_ring_unref(ring);
     return (struct rb_range){hold, 0, records.size};
 }
 
 void rb_outlet_set_aside(struct rb_outlet *outlet, struct rb_bytes records, struct rb_ring *large,
-                         struct rb_hold *pledge)
+                         struct rb_hold *pledge, enum rb_policy policy)
 {
     struct rb_load load = {.pledge = pledge};
     rb_outlet_tell_drops(outlet);
     if (rb_outlet_backlog(outlet) + records.size > outlet->size + UNCHARGED)
-        load.range = make_one_off(outlet, records, large);
+        load.range = make_one_off(outlet, records, large, policy);
     else if ((load.range = rb_stream_claim(outlet, records.size)).hold)
         memcpy(rb_range_bytes(load.range), records.data, records.size);
     if (load.range.hold)
@@ -150,6 +151,8 @@ void rb_outlet_tell_drops(struct rb_outlet *outlet)
 
 void rb_outlet_cut_off(struct rb_outlet *outlet, enum rb_end_reason reason)
 {
+    if (outlet->sink)
+        outlet->sink->ops->ended(outlet->sink, true);
     if (outlet->over)
         return;
     if (reason == RB_END_TOO_SLOW)

@@ -159,7 +159,7 @@ static void forward_reply(struct rb_router *router, const struct rb_record *reco
     for (size_t i = 0; i < RB_COUNT(&router->audience, struct rb_seat); i++) {
         struct rb_seat seat = RB_ITEMS(&router->audience, struct rb_seat)[i];
         if (seat.way == RB_SET_ASIDE)
-            rb_outlet_set_aside(seat.outlet, bytes, NULL, NULL);
+            rb_outlet_set_aside(seat.outlet, bytes, NULL, NULL, RB_REPLIES);
     }
 }
 

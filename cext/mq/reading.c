@@ -16,7 +16,7 @@ bool rb_outlet_matches(struct rb_outlet *outlet, const struct rb_record *record)
     }
     if (outlet->last_matched || !rb_fifo_size(&outlet->last_filter_sets))
         return outlet->last_matched;
-    rb_filter_sets_match(router, &outlet->last_filter_sets, record->headers, &router->next_passed);
+    rb_filter_sets_match(router, &outlet->last_filter_sets, record, &router->next_passed);
     return rb_fifo_size(&router->next_passed);
 }
 

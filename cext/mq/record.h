@@ -170,6 +170,13 @@ static inline bool rb_record_read(const uint8_t *bytes, uint64_t available,
     return true;
 }
 
+/* The smallest message leaves no room for an envelope, so padding of its size only lacks a topic.
+ */
+static inline bool rb_is_padding(const struct rb_record *record)
+{
+    return record->kind == RB_PADDING || (!record->topic.size && record->size == 16);
+}
+
 /* How many bytes at the start of its payload are not the message's. */
 static inline size_t rb_record_wrapping(const struct rb_record *record)
 {

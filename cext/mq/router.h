@@ -18,6 +18,7 @@
 #include "base/clock.h"
 #include "buffer/input.h"
 #include "mq/filter/index.h"
+#include "mq/foreign.h"
 #include "mq/keeper.h"
 #include "mq/log/cursor.h"
 #include "mq/permit.h"
@@ -95,6 +96,7 @@ struct rb_router {
     struct rb_router_stats stats;
     uint64_t inlets_held, held_since; /* how many are now, and the sum of their `held_since` */
     struct rb_quota staged;
+    uint64_t spilled; /* bytes that suppliers have, and their rings have no room for */
     struct rb_list peers;
     struct rb_map requesters;                  /* the peer that has each, by its address */
     uint64_t trunk_loads[RB_PUBLISHER_TRUNKS]; /* how many passages each has, to all peers */
@@ -117,7 +119,8 @@ struct rb_interest {
     struct rb_filter_set *filter_set;
     struct rb_rule *rule;
     struct rb_peer *peer;
-    bool blocks; /* a peer's may hold publishers back */
+    bool blocks;   /* a peer's may hold publishers back */
+    bool is_inbox; /* so it gets answers */
 };
 
 /* An outlet has yet to deliver its stream up to `end`. */
@@ -145,8 +148,10 @@ struct rb_terms {
     uint64_t user;
     uint64_t vault; /* the id of the client's, or 0 */
     struct rb_permit *permit;
-    struct rb_keeper *stage; /* or NULL. It takes all the records. */
-    unsigned sizing;         /* of its window: enum rb_sizing */
+    struct rb_permit *publishing; /* with `of_replies`: for those that go to a reply subject */
+    struct rb_keeper *stage;      /* or NULL. It takes all the records. */
+    unsigned sizing;              /* of its window: enum rb_sizing */
+    bool is_checked;              /* by a supplier */
 };
 
 /* A large record counts against the budget only while it is in the second of these. */
@@ -166,11 +171,33 @@ struct rb_trunk_end {
     struct rb_node node;
 };
 
+/* What fills an inlet's ring in place of one of our connections. It sends only records that it has
+ * checked, which may be replies too. None of its functions yields. */
+struct rb_supplier {
+    const struct rb_supplier_ops *ops;
+    struct rb_inlet *inlet; /* NULL once either has let go */
+};
+
+struct rb_supplier_ops {
+    /* Where the last whole record that it has ends, even if the ring has yet to get that. */
+    uint64_t (*received)(struct rb_supplier *);
+    /* The ring may have more room, or more may have been routed or taken. */
+    void (*progressed)(struct rb_supplier *);
+    /* The inlet takes no more. */
+    void (*retired)(struct rb_supplier *);
+    /* These three are for a request with a reply subject. The first two are called in a pass. */
+    bool (*may_log)(struct rb_supplier *, const struct rb_record *, const struct rb_keeper *);
+    void (*unanswered)(struct rb_supplier *, const struct rb_record *);
+    void (*logged)(struct rb_supplier *, const struct rb_record *, struct rb_receipt);
+};
+
 /* It outlives its connection until all that arrived whole is routed, and nothing holds its ring. */
 struct rb_inlet {
     struct rb_router *router;
     struct rb_terms terms;
-    struct rb_input *input; /* NULL once no more can arrive */
+    /* It has one of these two, until no more can arrive. */
+    struct rb_input *input;
+    struct rb_supplier *supplier;
     struct rb_resumption resumption;
     struct rb_source source;
     /* A replay brings subscribers what a stage held, once a log has that. It has no connection. */
@@ -245,10 +272,32 @@ void rb_router_start_timers(struct rb_router *router, struct rb_worker *worker);
 void rb_router_stop_timers_if_idle(struct rb_router *router);
 void rb_router_unref(struct rb_router *router);
 
+void rb_inlet_note_held(struct rb_inlet *inlet);
+void rb_inlet_note_caught_up(struct rb_inlet *inlet);
+/* Hurries whatever holds the part of the ring that its client needs, or will soon. */
+void rb_inlet_press(struct rb_inlet *inlet);
+/* The position before which all has been queued within its subscribers' credit. */
+uint64_t rb_inlet_routed_in_credit(const struct rb_inlet *inlet);
 void rb_inlet_park(struct rb_inlet *inlet, struct rb_hold *overdraft);
+/* The position before which all is routed and synced, though it may be on its way still. */
+uint64_t rb_inlet_taken(const struct rb_inlet *inlet);
 void rb_inlet_tell_taken(struct rb_inlet *inlet);
+/* It is paused at first. `worker` is for the router's timers. */
+enum rb_status rb_inlet_create_supplied(struct rb_router *router, struct rb_supplier *supplier,
+                                        struct rb_worker *worker, uint64_t size, uint64_t key,
+                                        struct rb_inlet **result);
+/* For a supplier: it has moved the ring's head; it will not again. */
+void rb_inlet_note_supply(struct rb_inlet *inlet);
+void rb_inlet_end_supply(struct rb_supplier *supplier);
+/* The keeper of the log that keeps a topic, or NULL. Not for use during a pass. */
+struct rb_keeper *rb_router_find_keeper(struct rb_router *router, struct rb_bytes topic);
 /* For a pressed one: notes who holds its ring. Returns whether to look again. */
 bool rb_inlet_review(struct rb_inlet *inlet);
+
+static inline bool rb_inlet_is_stopped(const struct rb_inlet *inlet)
+{
+    return inlet->overdraft || inlet->waiting.list;
+}
 
 static inline uint64_t rb_inlet_accepted(const struct rb_inlet *inlet)
 {
@@ -284,9 +333,9 @@ void rb_interest_withdraw(struct rb_router *router, struct rb_trie *trie,
  */
 bool rb_filter_sets_find(const struct rb_router *router, const struct rb_fifo *matches,
                          struct rb_fifo *filter_sets);
-/* Sets `passed` to the interests in `filter_sets` whose filter holds for these headers. */
+/* Sets `passed` to the interests in `filter_sets` whose filter holds for the record. */
 void rb_filter_sets_match(struct rb_router *router, const struct rb_fifo *filter_sets,
-                          struct rb_bytes headers, struct rb_fifo *passed);
+                          const struct rb_record *record, struct rb_fifo *passed);
 
 /* ---- Entries ---- */
 

@@ -1,4 +1,5 @@
-/* The search for a record's audience, which audience.c makes, and abroad.c for other brokers. */
+/* The search for a record's audience, which audience.c makes, abroad.c for other brokers, and
+ * requesters.c for replies. */
 #ifndef RB_SEARCH_H
 #define RB_SEARCH_H
 
@@ -29,11 +30,24 @@ struct search {
     const uint64_t *user;        /* or NULL for any */
 };
 
+static inline struct search start_search(struct rb_router *router, const struct rb_record *record)
+{
+    router->stamp++;
+    rb_fifo_clear(&router->audience);
+    rb_fifo_clear(&router->choices);
+    rb_fifo_clear(&router->peers_met);
+    return (struct search){router,
+                           {.in_line = UINT64_MAX, .copied = UINT64_MAX},
+                           .size = record->size,
+                           .payload_size = record->payload.size};
+}
+
 static inline void add_seat(struct search *search, struct rb_seat seat)
 {
     *RB_PUSH(&search->router->audience, struct rb_seat) = seat;
 }
 
+void rb_seat_outlet(struct search *search, struct rb_outlet *outlet, bool in_line);
 void rb_wait_for_peer(struct search *search, struct rb_trunk *trunk);
 /* For the peer's max_message_size. */
 bool rb_is_too_large(struct search *search, const struct rb_peer *peer);

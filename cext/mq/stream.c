@@ -69,11 +69,13 @@ void rb_stream_append(struct rb_outlet *outlet, struct rb_load load, bool pins)
 {
     if (outlet->over)
         return;
-    if (!outlet->writer.subscription && outlet->end == outlet->arrived)
+    if (!outlet->writer.subscription && !outlet->sink && outlet->end == outlet->arrived)
         rb_notice_post(&outlet->notice);
     outlet->end += load.range.size;
-    if (outlet->terms.resumes)
+    if (rb_outlet_keeps_bytes(outlet))
         keep(outlet, load);
+    if (outlet->sink)
+        outlet->sink->ops->queued(outlet->sink, load.range.size);
     if (!outlet->writer.subscription)
         return;
     send(outlet, load.range, pins);
@@ -170,6 +172,12 @@ void rb_stream_hear(struct rb_outlet *outlet)
     time_lap(outlet);
     note_arrived(outlet,
                  outlet->trunk ? end_of_whole_loads(outlet) : outlet->base + subscription->taken);
+}
+
+void rb_stream_pass(struct rb_outlet *outlet, uint64_t size)
+{
+    note_arrived(outlet, outlet->consumed += size);
+    rb_outlet_note_room(outlet);
 }
 
 void rb_stream_clear(struct rb_outlet *outlet)

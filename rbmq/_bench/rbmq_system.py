@@ -33,8 +33,11 @@ class Rbmq(RequestReply):
         # A run ends by killing its clients, which the broker would warn of.
         logging.disable(logging.WARNING)
         with own_broker(self.config) as broker:
-            report(broker.address)
+            report(self._address_of(broker))
             signal.pause()
+
+    def _address_of(self, broker: rbmq.Broker) -> str:
+        return broker.address
 
     def publish(self, address: str, payload: bytes, bursts: Iterable[int]) -> None:
         with rbmq.Publisher(address, config=self.config) as publisher:

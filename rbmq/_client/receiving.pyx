@@ -14,6 +14,7 @@ from c_mq cimport (
     RB_UNKNOWN_COUNT,
     rb_bytes_equal,
     rb_fetch_ahead,
+    rb_has_reply_subject,
     rb_hash_bytes,
     rb_record_read,
 )
@@ -27,7 +28,7 @@ from rbmq._client.payloads cimport (
     spare_message,
 )
 from rbmq._wire.encoding cimport copy_of, decode_text, encode_text, view_of
-from rbmq._wire.message cimport new_message
+from rbmq._wire.message cimport new_message, set_reply_subject_aside
 from rocketbufs._streams.reader cimport catch_up, release, see_more, unread
 from rocketnet._core.calls cimport again, bounded, check_ours, deadline_after, time_left
 
@@ -295,6 +296,8 @@ cdef class Receiving(Handle):
         if record.kind:
             message.kind, message.envelope = record.kind, record.envelope
             message.responder = self.responder if record.kind == RB_REQUEST else None
+            if rb_has_reply_subject(record):
+                set_reply_subject_aside(message)
         if inbox.large is None:
             advance(inbox, record.size)
         else:

@@ -5,7 +5,7 @@ from collections import deque
 from typing import TYPE_CHECKING
 
 from rbmq._client.session import Session
-from rbmq._client.stream import REPLY, Stream
+from rbmq._client.stream import Stream
 from rbmq._wire.message import Message
 from rocketbufs import BufferFull, MessageTooLarge, NotAuthorized
 from rocketnet._core import Deadline, Timeout
@@ -25,15 +25,21 @@ class Responder:
     def __init__(self, session: Session, stream: Stream) -> None:
         self._session = session
         self._stream = stream
-        self.waiting: deque[tuple[int, int, str, bytes, Headers]] = deque()
+        self.waiting: deque[tuple[int, int, int, str, bytes, Headers]] = deque()
         # Each has one writer at a time, under the GIL.
         self._added = self._sent = 0
 
     def __call__(
-        self, address: int, token: int, topic: str, data: "BytesLike | str", headers: "Headers"
+        self,
+        kind: int,
+        address: int,
+        token: int,
+        topic: str,
+        data: "BytesLike | str",
+        headers: "Headers",
     ) -> None:
         try:
-            self._stream.send(REPLY, address, token, topic, data, headers, 0)
+            self._stream.send(kind, address, token, topic, data, headers, 0)
         except Timeout:
             if self._added - self._sent > _MOST_WAITING:
                 raise BufferFull(
@@ -41,16 +47,16 @@ class Responder:
                 ) from None
             copy = Message(topic, data).data
             self._added += max(len(copy), _LEAST_CHARGE)
-            self.waiting.append((address, token, topic, copy, headers and dict(headers)))
+            self.waiting.append((kind, address, token, topic, copy, headers and dict(headers)))
             self._session.poke()
 
     def send_waiting(self, timeout: float) -> None:
         """Only the session's thread calls this. It stops when the time is up."""
         deadline = Deadline(timeout)
         while self.waiting:
-            address, token, topic, data, headers = self.waiting[0]
+            kind, address, token, topic, data, headers = self.waiting[0]
             try:
-                self._stream.send(REPLY, address, token, topic, data, headers, deadline.left())
+                self._stream.send(kind, address, token, topic, data, headers, deadline.left())
             except Timeout:
                 return
             except (MessageTooLarge, NotAuthorized) as error:

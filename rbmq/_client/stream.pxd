@@ -53,6 +53,7 @@ cdef class Stream(Handle):
     cdef object session
     cdef uint32_t writable_in  # the generation in which it takes records now, or 0
     cdef bint stopped
+    cdef bint has_replies  # to reply subjects, which its permit says nothing of
     cdef bint cut_short  # it was closed with records that were not routed
     cdef Link link  # the last one that it had
     cdef Writer writer  # None between connections

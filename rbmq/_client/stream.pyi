@@ -7,7 +7,6 @@ from rbmq._wire.permit import Permit
 from rocketnet._core import BytesLike, Handle, Link
 
 REQUEST: int
-REPLY: int
 
 @final
 class Stream(Handle):

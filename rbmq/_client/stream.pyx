@@ -11,14 +11,18 @@ from libc.string cimport memcpy, memset
 from c_base cimport RB_LOST, RB_NEVER, rb_status
 from c_buffer cimport rb_leftover, rb_slot_request, rb_writer_progress
 from c_mq cimport (
+    RB_BY_SUBJECT,
     RB_MAX_HEADERS,
     RB_PADDING,
-    RB_REPLY,
+    RB_PLAIN,
     RB_REQUEST,
     rb_bytes_equal,
+    rb_is_answer,
+    rb_is_padding,
     rb_record,
     rb_record_read,
     rb_record_wrapping,
+    rb_record_write,
     rb_record_write_as,
 )
 from rbmq._wire.encoding cimport (
@@ -36,7 +40,6 @@ from rocketnet._core.calls cimport again, check_ours, deadline_after, is_ours, t
 from rocketbufs import Closed, ConnectionLost, MessageTooLarge, NotAuthorized
 
 REQUEST = RB_REQUEST
-REPLY = RB_REPLY
 
 cdef enum:
     PADDING_SIZE = 2048
@@ -62,6 +65,9 @@ cdef void pad(uint8_t *place, uint64_t size) noexcept:
     cdef uint8_t *zeros = <uint8_t *>memset(space, 0, sizeof(space))
     cdef rb_bytes nothing = rb_bytes(zeros, 0)
     cdef uint64_t part, least = rb_record_size(0, 0, 0) + sizeof(rb_envelope)
+    if size < least:
+        rb_record_write(place, nothing, nothing, rb_bytes(zeros, size - rb_record_size(0, 0, 0)))
+        return
     while size:
         part = size if size < 2 * PADDING_SIZE else PADDING_SIZE
         rb_record_write_as(
@@ -257,10 +263,13 @@ cdef class Stream(Handle):
         return self.put_object(&label, data, deadline)
 
     def send(self, rb_kind kind, uint64_t address, uint64_t token, topic, data, headers, timeout):
-        """Queues a REQUEST or a REPLY."""
+        """Queues a request or a reply. The broker alone judges a reply to a reply subject."""
         cdef Label label = plain(encode_topic(topic, False))
         label.kind, label.envelope = kind, rb_envelope(address, token)
-        check_permit(self, label.topic)
+        if address == RB_BY_SUBJECT:
+            self.has_replies = True
+        else:
+            check_permit(self, label.topic)
         self.put_with_headers(label, headers, data, deadline_after(timeout))
 
     def end(self):
@@ -356,13 +365,15 @@ cdef class Stream(Handle):
         rest = rb_bytes(rest.data + (position - self.base), rest.size - (position - self.base))
         while next_record(&rest, &record):
             memcpy(kept + size, rest.data - record.size, record.size)
-            if record.kind == RB_PADDING:
+            if rb_is_padding(&record):
                 pass
             elif record.kind == RB_REQUEST and record.envelope.token in self.withdrawn:
                 pad(kept + size, record.size)
             elif record.payload.size - rb_record_wrapping(&record) > max_payload:
                 too_large += 1
                 pad(kept + size, record.size)
+            elif self.has_replies and (record.kind == RB_PLAIN or rb_is_answer(&record)):
+                pass
             elif not rb_permit_allows(core_of(permit), record.topic):
                 forbidden += 1
                 pad(kept + size, record.size)
@@ -405,7 +416,7 @@ cdef class Stream(Handle):
         while next_record(&rest, &record):
             position += record.size
             self.cut_short = self.cut_short or position > routed
-            if position > routed and record.kind != RB_PADDING:
+            if position > routed and not rb_is_padding(&record):
                 messages += 1
                 size += record.payload.size
         return messages, size

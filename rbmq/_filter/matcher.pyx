@@ -104,7 +104,7 @@ cdef class Matcher:
     def match(self, headers, *, bint scan=False):
         """The numbers of the filters that hold for these headers, in no order."""
         cdef uint8_t space[RB_MAX_HEADERS]
-        rb_names_read(&self.names, encode_headers(headers, space))
+        rb_names_read(&self.names, encode_headers(headers, space), False)
         rb_fifo_clear(&self.found)
         self.find(scan)
         return memoryview(contents(&self.found)).cast("q").tolist()

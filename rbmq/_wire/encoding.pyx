@@ -16,6 +16,7 @@ from c_mq cimport (
     rb_header,
     rb_header_append,
     rb_header_next,
+    rb_is_inbox,
     rb_topic_fault,
 )
 
@@ -71,6 +72,10 @@ cdef int check_encoded_topic(rb_bytes topic) except -1:
 
 def check_topic(topic):
     encode_topic(topic, False)
+
+
+def is_inbox(str pattern not None):
+    return rb_is_inbox(encode_text(pattern))
 
 
 def check_pattern(pattern):

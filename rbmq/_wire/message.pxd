@@ -16,7 +16,9 @@ cdef class Message:
     cdef rb_envelope envelope
     cdef uint64_t place  # its offset, if it comes from a log
     cdef uint64_t time  # 0 unless it does
+    cdef bytes reply_subject  # of a request from a NATS client
     cdef object responder  # of the subscriber that got it, if it is a request
 
 
 cdef Message new_message(str topic, object data, bytes headers)
+cdef int set_reply_subject_aside(Message message) except -1

@@ -1,7 +1,15 @@
 cimport cython
 from cpython.buffer cimport PyObject_CheckBuffer
 
-from c_mq cimport RB_MAX_HEADERS
+from c_mq cimport (
+    RB_BY_SUBJECT,
+    RB_MAX_HEADERS,
+    RB_PLAIN,
+    RB_REPLY,
+    rb_is_inbox,
+    rb_record,
+    rb_take_reply_subject,
+)
 from rbmq._wire.encoding cimport (
     copy_of,
     decode_headers,
@@ -119,7 +127,11 @@ cdef class Message:
                 "look at expects_reply first"
             )
         refuse_pointers(data)
-        self.responder(self.envelope.address, self.envelope.token, self.topic, data, headers)
+        kind, topic = RB_REPLY, self.topic
+        if self.envelope.address == RB_BY_SUBJECT:
+            kind = RB_REPLY if rb_is_inbox(view_of(self.reply_subject)) else RB_PLAIN
+            topic = decode_text(view_of(self.reply_subject))
+        self.responder(kind, self.envelope.address, self.envelope.token, topic, data, headers)
 
     def __eq__(self, other):
         if not isinstance(other, Message):
@@ -155,6 +167,15 @@ cdef Message new_message(str topic, object data, bytes headers):
     message.data = data
     message.stored_headers = headers
     return message
+
+
+cdef int set_reply_subject_aside(Message message) except -1:
+    cdef rb_record record
+    cdef bytes headers = message.stored_headers or b""
+    record.kind, record.envelope, record.headers = message.kind, message.envelope, view_of(headers)
+    message.reply_subject = copy_of(rb_take_reply_subject(&record))
+    message.stored_headers = copy_of(record.headers)
+    return 0
 
 
 # Cython makes each attribute a property. The interpreter reads a member without any call.

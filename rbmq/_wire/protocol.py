@@ -228,6 +228,8 @@ class Join(QueueRequest):
     ack_timeout: Annotated[float, msgspec.Meta(gt=0, le=LONGEST_DELAY)] | None = None
     group_id: _Id | None = None
     """If given, the worker is back after a reconnect, in that very group."""
+    pulls: bool = False
+    """It stands for a NATS client, and takes the group as it is."""
 
 
 class Flush(QueueRequest):
@@ -423,7 +425,9 @@ class Refused(Control):
 
     @classmethod
     def of(cls, error: Error, id: int) -> "Refused":
-        return cls(type(error).__name__, str(error)[:600], id)
+        """A class of the broker's own goes by the name of the one that clients know."""
+        known = next(kind for kind in type(error).__mro__ if "broker" not in kind.__module__)
+        return cls(known.__name__, str(error)[:600], id)
 
     def as_error(self) -> Error:
         return error_named(self.error)(self.message)

@@ -20,6 +20,7 @@ from c_mq cimport (
     rb_fetch_ahead,
     rb_header_append,
     rb_record,
+    rb_own_headers,
     rb_record_read,
 )
 from rbmq._wire.encoding cimport decode_text, encode_header_name, refuse_headers, view_of
@@ -358,7 +359,7 @@ cdef class Columns:
             append(&topics, record.topic)
             append(&values, rb_bytes(find(owner, &record), record.payload.size))
             if headers_size:
-                append(&headers, record.headers)
+                append(&headers, rb_own_headers(&record, NULL))
             if offsets:
                 offsets[filled], times[filled] = place.offset, place.time
                 place.offset += 1

@@ -31,6 +31,10 @@ class Broker(Resource):
             self._address, listeners = listen_on_all(wanted, settings)
             may_be_restart = bool(parse_address(wanted).port)
             server.listen_on(listeners, self._address, may_be_restart=may_be_restart)
+            self._nats_address = None
+            if (nats := settings_of(settings).nats) is not None:
+                listeners = [*listeners, server.listen_for_nats(nats, settings)]
+                self._nats_address = str(parse_address(listeners[-1].address))
             check_exposure(listeners, settings)
             self._http = None
             if (metrics := settings_of(settings).metrics) is not None:
@@ -58,6 +62,11 @@ class Broker(Resource):
     def metrics_address(self) -> str | None:
         """Where it serves /metrics and /healthz, if the config's `broker.metrics` is set."""
         return str(self._http.address) if self._http else None
+
+    @property
+    def nats_address(self) -> str | None:
+        """Where it serves NATS clients, if the config's `broker.nats` is set."""
+        return self._nats_address
 
     def stats(self) -> dict[str, Any]:
         """Totals, and an entry for each publisher, subscriber and log, ready for JSON."""

@@ -1,10 +1,11 @@
 """What the broker knows of one connection."""
 
+import abc
 import contextlib
 import hashlib
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -31,22 +32,44 @@ class OpenStage(NamedTuple):
     """That of its publisher's first stream, in place of the usual one. It may have no other."""
 
 
-class Client:
-    def __init__(self, connection: Connection, id: int, drops: Drops) -> None:
-        self._drops = drops
-        self.connection = connection
-        self.link = connection._link
+class Guest(abc.ABC):
+    """A connection, in our protocol or in NATS's."""
+
+    def __init__(self, id: int) -> None:
         self.id = id
         self.identity = os.urandom(16).hex()
         """What it calls itself on every connection that it makes, if it says."""
         self.name: str | None = None
         self.user = NOBODY
-        self.role: Role | None = None
-        self.capabilities: tuple[str, ...] = ()
-        self.on_slow: OnSlow | None = None
         self.inlets: dict[int, Inlet] = {}
         self.buffer_sizes: dict[int, int] = {}
         """Of those that this connection has opened."""
+        self.stage: OpenStage | None = None
+
+    @property
+    @abc.abstractmethod
+    def label(self) -> str: ...
+
+    @abc.abstractmethod
+    def tell(self, message: Control) -> None: ...
+
+    @abc.abstractmethod
+    def hang_up(self, reason: str) -> None: ...
+
+    @abc.abstractmethod
+    def blocking_outlets(self) -> Iterable[Outlet]:
+        """Those that may hold publishers back."""
+
+
+class Client(Guest):
+    def __init__(self, connection: Connection, id: int, drops: Drops) -> None:
+        super().__init__(id)
+        self._drops = drops
+        self.connection = connection
+        self.link = connection._link
+        self.role: Role | None = None
+        self.capabilities: tuple[str, ...] = ()
+        self.on_slow: OnSlow | None = None
         self.outlet: Outlet | None = None
         """A subscriber's messages, or the replies to a publisher."""
         self.vault: Outlet | None = None
@@ -60,7 +83,6 @@ class Client:
         self.stream_keys: set[int] = set()
         self.group: str | None = None
         """That of a worker."""
-        self.stage: OpenStage | None = None
         self.where = ""
         """The pieces so far of the filter for its next `Subscribe`."""
         self.included: list[str] = []
@@ -122,6 +144,12 @@ class Client:
                 self.link.send_control(IN, protocol.encode(message))
         except BufferFull:
             self.link.close("it does not read the broker's answers")
+
+    def hang_up(self, reason: str) -> None:
+        self.link.close(reason)
+
+    def blocking_outlets(self) -> Iterable[Outlet]:
+        return [self.outlet] if self.outlet and self.on_slow == "block" else []
 
     def answer(self, request: AnyRequest, answer: Ok | Refused | None) -> None:
         answer = answer or Ok()

@@ -41,7 +41,7 @@ class Drain:
         self._sessions.begin_closing()
         if part:
             await part()
-        await self._until(partial(self._is_delivered, tasks if routes else ()))
+        await self.until(partial(self._is_delivered, tasks if routes else ()))
         for client, stats in self._inlets.busy() if routes else ():
             if stats.backlog:
                 _log.warning(
@@ -52,7 +52,7 @@ class Drain:
                 )
         receivers = [each for each in clients if _may_lack_data(each)]
         for client, flush in [(client, client.link.start_flush()) for client in receivers]:
-            await self._until(partial(_is_flushed, client, flush))
+            await self.until(partial(_is_flushed, client, flush))
 
     def _is_delivered(self, tasks: Collection[object]) -> bool:
         # In the order in which messages move, so that none is missed between two looks.
@@ -60,7 +60,7 @@ class Drain:
         is_dealt = all(each.backlog == each.deserted for each in self._router.groups())
         return self._sessions.deliver() and is_routed and is_dealt
 
-    async def _until(self, done: Callable[[], bool]) -> None:
+    async def until(self, done: Callable[[], bool]) -> None:
         while not done() and time.monotonic() < self._deadline:
             await asyncio.sleep(_POLL)
 

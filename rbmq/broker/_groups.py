@@ -5,8 +5,8 @@ import os
 from typing import Any
 
 from rbmq._wire.protocol import number_for
+from rbmq.broker._access.users import User
 from rbmq.broker._alarm import Alarm
-from rbmq.broker._client import Client
 from rbmq.broker._dispatcher import LoopDispatcher
 from rbmq.broker._router import Router
 from rbmq.broker._routing import Membership
@@ -34,13 +34,16 @@ class Groups:
         router.bind(dispatcher.mailbox, token)
 
     def membership(
-        self, group: str | None, client: Client, pattern: str, where: str | None
+        self, group: str | None, user: User, pattern: str, where: str | None, kind: str = ""
     ) -> Membership | None:
-        """A group's number is the same in every broker, so that clients can return its messages."""
+        """A group's number is the same in every broker, so that clients can return its messages.
+
+        Members that differ in `kind` are dealt to apart.
+        """
         if group is None:
             return None
-        key = number_for(group, client.user.name, pattern, where, key=self._key)
-        return Membership(group, number_for(group), client.sender.user, key)
+        key = number_for(group, user.name, pattern, where, kind, key=self._key)
+        return Membership(group, number_for(group), number_for(user.name), key)
 
     def entries(self) -> list[dict[str, Any]]:
         """For the statistics."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rbmq._wire.errors import LogError
 from rbmq._wire.protocol import Held, Open
 from rbmq.broker._access.limits import check_buffers
-from rbmq.broker._client import Client
+from rbmq.broker._client import Client, Guest
 from rbmq.broker._dispatcher import LoopDispatcher
 from rbmq.broker._logs.log import Log
 from rbmq.broker._router import Router
@@ -26,7 +26,7 @@ _MOST_REMEMBERED = 65536
 
 @dataclass
 class _Entry:
-    client: Client
+    client: Guest
     inlet: Inlet
     bid: int
     size: int
@@ -94,20 +94,28 @@ class Inlets:
             (client.key_of_stream(request.bid), base, max(0, routed - base)),
             client.stage and client.stage.keeper,
             client.may_send.permit,
+            client.user.publish.permit,
         )
         self._progress.pop(key, None)
-        token = self._tokens[key] = self._dispatcher.add(self._watch)
         # Returned messages wait for a member by themselves, and a stage has no audience.
         may_be_held = not (client.stage or request.returns)
-        entry = self._entries[token] = _Entry(
-            client, inlet, request.bid, request.size, may_be_held, elder=elder
-        )
-        client.inlets[token], client.buffer_sizes[token] = inlet, request.size
-        inlet.bind(self._dispatcher.mailbox, token)
-        if self._stopped:
-            inlet.stop()
-        self._pace(entry)
+        entry = _Entry(client, inlet, request.bid, request.size, may_be_held, elder=elder)
+        self._tokens[key] = self._enter(entry)
         return base
+
+    def add(self, client: Guest, inlet: Inlet, size: int) -> None:
+        """For a new one whose client never resumes."""
+        self._enter(_Entry(client, inlet, 0, size, may_be_held=True))
+
+    def _enter(self, entry: _Entry) -> int:
+        token = self._dispatcher.add(self._watch)
+        self._entries[token] = entry
+        entry.client.inlets[token], entry.client.buffer_sizes[token] = entry.inlet, entry.size
+        entry.inlet.bind(self._dispatcher.mailbox, token)
+        if self._stopped:
+            entry.inlet.stop()
+        self._pace(entry)
+        return token
 
     def _succeed(self, token: int, client: Client) -> tuple[int, int, int | None]:
         """Ends a stream's last inlet. Returns how far that came, and the inlet to wait for.
@@ -183,7 +191,7 @@ class Inlets:
             self._replays.remove(inlet)
             inlet.close()
 
-    def orphan(self, client: Client) -> None:
+    def orphan(self, client: Guest) -> None:
         """Publishers that die one after another behind a stalled subscriber must not pile up."""
         if client.stage:
             for token in list(client.inlets):
@@ -217,9 +225,9 @@ class Inlets:
             safe, _ = self._progress[key := (entry.client.identity, entry.bid)]
             self._progress[key] = safe, safe
         for entry in marked.values():
-            entry.client.link.close(reason)
+            entry.client.hang_up(reason)
 
-    def busy(self) -> Iterator[tuple[Client, InletStats]]:
+    def busy(self) -> Iterator[tuple[Guest, InletStats]]:
         for entry in self._entries.values():
             if (stats := entry.inlet.stats()).busy:
                 yield entry.client, stats
@@ -297,7 +305,7 @@ class Inlets:
                 last, since = before.get(token, (0, now))
                 self._starved[token] = have, since if have == last else now
                 if now - self._starved[token][1] > self._peer_timeout:
-                    entry.client.link.close("it sent no more of a large record for peer_timeout")
+                    entry.client.hang_up("it sent no more of a large record for peer_timeout")
 
     def any_watched(self) -> bool:
         """Whether some inlet is held, or could become so without a word."""

@@ -109,5 +109,5 @@ class Requests:
         if request.where is not None:
             compiled = Filter(compile_filter(where := start + request.where))
         if not client.evicted:
-            membership = self._groups.membership(request.group, client, request.pattern, where)
+            membership = self._groups.membership(request.group, client.user, request.pattern, where)
             outlet.subscribe(request.pattern, membership, where, compiled)

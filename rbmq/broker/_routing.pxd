@@ -1,10 +1,21 @@
 cimport cython
 from libc.stdint cimport uint64_t
 
-from c_mq cimport rb_outlet
+from c_mq cimport rb_inlet, rb_outlet
 from rbmq._wire.permit cimport Permit
 from rbmq.broker._router cimport Router
 from rocketnet._core.calls cimport Handle
+
+
+@cython.final
+@cython.no_gc
+cdef class Inlet(Handle):
+    cdef rb_inlet *inlet
+    cdef Router router
+    cdef tuple needed  # what its terms point to
+
+    cdef void destroy(self) noexcept
+    cdef rb_inlet *core(self) except NULL
 
 
 @cython.final

@@ -39,6 +39,7 @@ from c_mq cimport (
     rb_outlet_read_stats,
     rb_outlet_remove_interest,
     rb_outlet_retire_vault,
+    rb_outlet_set_ration,
     rb_outlet_stats,
     rb_outlet_stop_reading,
     rb_outlet_tell_absence,
@@ -87,11 +88,6 @@ cdef dict POLICIES = {
 cdef class Inlet(Handle):
     """Records on their way into the router."""
 
-    cdef rb_inlet *inlet
-    cdef Router router
-    cdef Handle stage
-    cdef Permit permit
-
     @staticmethod
     def of_client(
         Router router not None,
@@ -103,6 +99,7 @@ cdef class Inlet(Handle):
         tuple resumption not None,
         Keeper stage,
         Permit permit,
+        Permit publishing,
     ):
         """Subscribes to one of a client's buffers, and starts paused.
 
@@ -111,11 +108,19 @@ cdef class Inlet(Handle):
         cdef Inlet self = Inlet.__new__(Inlet)
         cdef rb_resumption start = rb_resumption(resumption[0], resumption[1], resumption[2])
         cdef rb_terms terms = rb_terms(
-            sender.replies, sender.resumes, sender.user, sender.vault, core_of(permit), NULL, sizing
+            sender.replies,
+            sender.resumes,
+            sender.user,
+            sender.vault,
+            core_of(permit),
+            core_of(publishing),
+            NULL,
+            sizing,
+            False,
         )
         if stage is not None:
             terms.stage = &stage.keeper
-        self.router, self.stage, self.permit = router, stage, permit
+        self.router, self.needed = router, (stage, permit, publishing)
         check(rb_inlet_create(router.router, link.conn, bid, size, terms, start, &self.inlet))
         return self
 
@@ -133,7 +138,7 @@ cdef class Inlet(Handle):
         cdef rb_inlet *last = NULL if elder is None else elder.core()
         sender = Sender(trunk == RB_REPLY_TRUNK, True, 0, 0)
         cdef Inlet self = Inlet.of_client(
-            router, link, trunk, size, 0, sender, (0, base, repeats), None, None
+            router, link, trunk, size, 0, sender, (0, base, repeats), None, None, None
         )
         rb_inlet_make_trunk(self.inlet, trunk, last)
         return self
@@ -142,7 +147,7 @@ cdef class Inlet(Handle):
     def replay(Router router not None, Log stage not None, uint64_t key):
         """Brings live subscribers all that a stage holds, and with a `key` its logs too."""
         cdef Inlet self = Inlet.__new__(Inlet)
-        self.router, self.stage = router, stage
+        self.router, self.needed = router, (stage,)
         check(rb_inlet_create_replay(router.router, stage.log, key, &self.inlet))
         return self
 
@@ -208,10 +213,12 @@ cdef class Outlet(Handle):
         bint hears_gaps=False,
         uint64_t vault=0,
         Permit permit=None,
+        uint64_t deaf_to=0,
     ):
-        """`permit` is for a requester: the topics on which it may be sent replies."""
+        """`permit` is for a requester: the topics on which it may be sent replies. It gets nothing
+        from the stream whose key is `deaf_to`."""
         cdef rb_outlet_terms terms = rb_outlet_terms(
-            POLICIES[policy], resumes, hears_gaps, vault, core_of(permit)
+            POLICIES[policy], resumes, hears_gaps, vault, core_of(permit), deaf_to
         )
         self.router, self.permit, self.id = router, permit, id
         self.interests = {}
@@ -248,6 +255,9 @@ cdef class Outlet(Handle):
 
     def retire_vault(self):
         rb_outlet_retire_vault(self.core())
+
+    def set_ration(self, uint64_t messages):
+        rb_outlet_set_ration(self.core(), messages)
 
     def detach(self):
         rb_outlet_detach(self.core())

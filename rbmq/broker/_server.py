@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Collection, Coroutine, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +14,9 @@ from rbmq._wire.protocol import AnyRequest, Hello, Ok, Refused
 from rbmq.broker._access.limits import check_connections
 from rbmq.broker._access.listeners import BrokerListener
 from rbmq.broker._access.pending import PendingClients
-from rbmq.broker._access.users import Users
+from rbmq.broker._access.users import User, Users
 from rbmq.broker._administration import Later
-from rbmq.broker._client import Client
+from rbmq.broker._client import Client, Guest
 from rbmq.broker._cluster.identity import refuse_if_clustered
 from rbmq.broker._cluster.settings import cluster_settings_of
 from rbmq.broker._dispatcher import LoopDispatcher
@@ -38,6 +38,8 @@ from rocketnet._core import IN
 
 if TYPE_CHECKING:
     from rbmq.broker._cluster.node import Node
+    from rbmq.broker._nats.client import NatsClient
+    from rbmq.broker._nats.gateway import Gateway
 
 _log = logging.getLogger("rbmq.broker")
 _LINGER = 0.25
@@ -69,19 +71,20 @@ class Server:
         )
         self._stalls: StallWatch | None = None
         if settings.max_stall is not None:
-            self._stalls = StallWatch(settings.max_stall, self._everyone, self._inlets)
+            self._stalls = StallWatch(settings.max_stall, self._all_guests, self._inlets)
         self._groups = Groups(self._router, self._dispatcher)
         self._roll_call = RollCall(self._router, self._inlets.hold, settings.resume_within)
         self._sessions = Sessions(self._router, self._dispatcher, self._roll_call, settings)
         self._is_closing = self._is_over = self._may_be_restart = False
         self._tasks: set[asyncio.Task[None]] = set()
+        self._nats: Gateway | None = None
         self._node: Node | None = None
         self._storage: Storage | Node
         if cluster_settings_of(config).etcd:
             from rbmq.broker._cluster import node  # A lone broker does without its imports.
 
             parts = self._router, self._dispatcher, self._inlets, self._sessions, self._roll_call
-            host = node.Host(*parts, self._clients.values, self._adopt)
+            host = node.Host(*parts, self._clients.values, self._adopt, self._guests)
             self._storage = self._node = node.Node(config, host)
         else:
             if settings.data_dir is not None:
@@ -100,6 +103,15 @@ class Server:
         for listener in listeners:
             listener.bind(self._dispatcher.mailbox, token)
 
+    def listen_for_nats(self, address: str, config: Config) -> BrokerListener:
+        from rbmq.broker._nats.gateway import Gateway
+        from rbmq.broker._nats.host import Host
+
+        parts = self._router, self._dispatcher, self._inlets, self._groups, self._storage
+        host = Host(config, *parts, self._admit_nats, self._enter, self._note_forbidden)
+        self._nats = Gateway(address, self._sessions.id, host)
+        return self._nats.listener
+
     async def serve(self, stopping: asyncio.Event, on_ready: Callable[[], None]) -> None:
         loop = asyncio.get_running_loop()
         loop.add_reader(self._dispatcher.descriptor, self._dispatcher.dispatch)
@@ -108,8 +120,10 @@ class Server:
                 self._roll_call.start(expects_clients=self._may_be_restart)
                 self._spawn(self._storage.start())
             else:
-                await self._storage.join(self._address)
+                await self._storage.join(self._address, self._nats.address if self._nats else None)
                 self._roll_call.start(expects_clients=False)
+            if self._nats:
+                self._nats.start()
             on_ready()
             await stopping.wait()
             await self._drain()
@@ -118,6 +132,8 @@ class Server:
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
+            if self._nats:
+                await self._nats.end_tasks()
             try:
                 if self._node:
                     self._inlets.close()
@@ -127,9 +143,11 @@ class Server:
                 self.shut_down()
 
     def stats(self, most_consumers: int | None = None) -> dict[str, Any]:
-        clients = entries_of(self._clients.values(), self._inlets.name_of, self._owner_of)
+        names = self._inlets.name_of, self._owner_of
+        clients = entries_of(self._clients.values(), self._nats_clients(), *names)
         refused = dict(self._refused)
-        refused["handshake"] += sum(listener.refusals for listener in self._listeners)
+        listeners = [*self._listeners, *([self._nats.listener] if self._nats else [])]
+        refused["handshake"] += sum(listener.refusals for listener in listeners)
         more = {"connections": self._admitted(), "refused": refused}
         logs = self._storage.logs.own_entries(most_consumers)
         cluster = {"cluster": self._node.stats()} if self._node else {}
@@ -149,14 +167,24 @@ class Server:
         return outages + [f"the log {name!r} is in trouble: {why}" for name, why in logs if why]
 
     def _admitted(self) -> int:
-        return len(self._clients) - len(self._pending)
+        return len(self._clients) - len(self._pending) + len(self._nats_clients())
+
+    def _nats_clients(self) -> Collection["NatsClient"]:
+        return self._nats.admitted if self._nats else ()
+
+    def _guests(self) -> list[Guest]:
+        return [*self._clients.values(), *self._nats_clients()]
+
+    def _all_guests(self) -> list[Guest]:
+        return [*self._everyone(), *self._nats_clients()]
 
     def _everyone(self) -> set[Client]:
         """Those who are away too."""
         return {*self._clients.values(), *self._sessions.clients()}
 
-    def _owner_of(self, outlet: int) -> Client | None:
-        return self._sessions.owner_of(outlet) or self._clients.get(outlet)
+    def _owner_of(self, outlet: int) -> Guest | None:
+        own = self._sessions.owner_of(outlet) or self._clients.get(outlet)
+        return own or (self._nats.owners.get(outlet) if self._nats else None)
 
     def _name_of(self, outlet: int) -> str | None:
         return owner.label if (owner := self._owner_of(outlet)) else None
@@ -297,9 +325,7 @@ class Server:
         with self._or_hang_up(client, "max_connections"):
             others = self._admitted() - (client not in self._pending)
             is_admin = hello.role == "admin" and client.user.is_admin
-            taken = self._descriptors - self._pending.descriptors
-            taken += client.link.descriptors * (client in self._pending)
-            check_connections(others, is_admin, self._max_connections, taken, len(self._listeners))
+            self._check_room(others, is_admin, client.link.descriptors * (client in self._pending))
         client.reads = client.log = None
         if hello.role == "publisher" and hello.stage is not None:
             self._pending.leave(client)
@@ -313,6 +339,27 @@ class Server:
             client.log = self._storage.logs.shards_of(hello.log)[hello.shard or 0]
         return self._admit(client, hello)
 
+    def _check_room(self, others: int, is_admin: bool, descriptors: int) -> None:
+        taken = self._descriptors - self._pending.descriptors + len(self._nats_clients())
+        listeners = len(self._listeners) + bool(self._nats)
+        check_connections(others, is_admin, self._max_connections, taken + descriptors, listeners)
+
+    def _admit_nats(self, token: str | None, name: str | None, is_new: bool) -> User:
+        """Raises `NotAuthorized`, or `ConnectionLost` if it is to try elsewhere or later."""
+        if refusal := BROKER_IS_CLOSING if self._is_closing else self._node and self._node.refusal:
+            raise ConnectionLost(refusal)
+        with self._counting("token"):
+            user = self._users.identify(token)
+            if name and user.name not in (None, name):
+                raise NotAuthorized(f"its password is not the token of the user {name!r}")
+        if is_new:
+            with self._counting("max_connections"):
+                self._check_room(self._admitted(), False, 1)
+        return user
+
+    def _note_forbidden(self) -> None:
+        self._refused["permission"] += 1
+
     async def _greet_reader(self, client: Client, hello: Hello, node: "Node") -> Ok:
         with self._or_hang_up(client, "handshake"):
             client.log = await node.readers.enter(client, hello)
@@ -321,12 +368,20 @@ class Server:
             return self._admit(client, hello)
 
     @contextlib.contextmanager
-    def _or_hang_up(self, client: Client, cause: str) -> Iterator[None]:
-        """A refusal in here is the last answer that the client gets."""
+    def _counting(self, cause: str) -> Iterator[None]:
         try:
             yield
         except Error:
             self._refused[cause] += 1
+            raise
+
+    @contextlib.contextmanager
+    def _or_hang_up(self, client: Client, cause: str) -> Iterator[None]:
+        """A refusal in here is the last answer that the client gets."""
+        try:
+            with self._counting(cause):
+                yield
+        except Error:
             client.gone = True
             raise
 
@@ -394,6 +449,8 @@ class Server:
 
     async def _drain(self) -> None:
         self._is_closing = True
+        if self._nats:
+            await self._nats.begin_closing()
         if self._node:
             await self._node.hand_over()
         elif not self._sessions:  # Otherwise a client that is cut off must be able to come back.
@@ -401,6 +458,8 @@ class Server:
         drain = Drain(self._router, self._inlets, self._sessions)
         part = self._node.crossing.drain if self._node else None
         await drain.run(self._clients.values(), self._tasks, part, routes=self._roll_call.stop())
+        if self._nats:
+            await self._nats.deliver(drain.until)
 
     def shut_down(self) -> None:
         self._stop_listening()
@@ -414,6 +473,8 @@ class Server:
         for client in self._everyone():
             client.warn_of_undelivered()
             client.link.close()
+        if self._nats:
+            self._nats.close()
         self._sessions.close()
         for client in self._clients.values():
             client.disconnect()

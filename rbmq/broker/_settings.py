@@ -29,6 +29,7 @@ class BrokerSettings(Table, frozen=True):
     resume_within: Annotated[float, values.within(values.duration, 0, "365d")] = 5.0
     max_connections: Annotated[int, values.within(values.count, 1, 10_000_000)] = 50_000
     metrics: Annotated[str | None, values.or_none(values.address_with_port)] = None
+    nats: Annotated[str | None, values.or_none(values.address_with_port)] = None
     data_dir: Annotated[str | None, values.or_none(values.path)] = None
     max_staged: Annotated[int, values.within(values.parse_size, "4KiB", "4096TiB")] = 64 << 30
     stage_timeout: Annotated[float, values.within(values.duration, "10ms", "365d")] = 86400.0

@@ -28,6 +28,13 @@ def broker(
         str | None,
         typer.Option(metavar="FOLDER", help="Where logs are kept. Default: the config's."),
     ] = None,
+    nats: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT",
+            help="Serve NATS clients there too. Default: the config's, else not at all.",
+        ),
+    ] = None,
     anonymous: Annotated[
         bool,
         typer.Option(
@@ -61,6 +68,7 @@ def broker(
     if anonymous:
         settings = settings.replace(broker={"anonymous": True})
     settings = _override(settings, "broker", "data_dir", data_dir)
+    settings = _override(settings, "broker", "nats", nats)
     settings = _override(settings, "cluster", "etcd", etcd)
     settings = _override(settings, "cluster", "advertise", advertise)
     if advertise is not None and not settings.cluster.etcd:
@@ -72,6 +80,8 @@ def broker(
         say(f"listening on {server.address}")
         if server.metrics_address:
             say(f"metrics on {server.metrics_address}")
+        if server.nats_address:
+            say(f"NATS clients on {server.nats_address}")
         _tell_systemd("READY=1")
         while not stopped.wait(GLANCE):
             pass

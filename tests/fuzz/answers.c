@@ -105,7 +105,7 @@ static void connect_worker(struct worker *worker)
     worker->body = (struct rb_want_body){.appetite = 1};
     worker->received = 0;
     CHECK(!rb_outlet_attach(worker->outlet, worker->peer.conn, 0, 0));
-    rb_holder_attach(worker->holder, worker->outlet);
+    rb_holder_attach(worker->holder, worker->outlet, false);
 }
 
 static void disconnect_worker(struct worker *worker)

@@ -213,7 +213,7 @@ static void start(struct peer peers[2], uint8_t variant)
     last_stream = REPLIED, has_resumed = false;
     router = rb_router_create(MAX_PAYLOAD, 0, 0);
     courier = rb_courier_create();
-    keeper = (struct rb_keeper){1, {{.courier = courier}}};
+    keeper = (struct rb_keeper){.count = 1, .shards = {{.courier = courier}}};
     logged = rb_router_add_log(router, &keeper, text_of("l"));
     start_broker(!(variant & 4), variant & 32 ? 8 : MAX_PAYLOAD);
     start_client(variant & 8 ? RB_DROP : RB_BLOCK, !(variant & 16));

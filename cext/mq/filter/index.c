@@ -215,7 +215,8 @@ static void search_branch(const struct search *search, const struct rb_branch *b
     struct rb_value value = branch->name->value;
     if (value.sort == RB_MISSING)
         return;
-    if (value.sort == RB_NUMBER) {
+    const struct rb_value *spelt = &branch->name->spelt;
+    if (value.sort == RB_NUMBER || spelt->sort == RB_NUMBER) {
         RB_EACH (node, &branch->lanes) {
             const struct rb_lane *lane = RB_CONTAINER(node, struct rb_lane, node);
             search_lane(search, lane, lane->sign * branch->name->number);
@@ -223,6 +224,8 @@ static void search_branch(const struct search *search, const struct rb_branch *b
     }
     if (branch->children.count)
         search_node(search, find_child(branch, &value, false));
+    if (branch->children.count && spelt->sort)
+        search_node(search, find_child(branch, spelt, false));
     uint32_t whole = value.size;
     for (uint64_t sizes = value.sort == RB_TEXT ? branch->prefix_sizes : 0;
          sizes && (value.size = (uint32_t)__builtin_ctzll(sizes)) <= whole; sizes &= sizes - 1)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/status.h"
+#include "mq/filter/spelling.h"
 
 struct rb_name *rb_names_find(const struct rb_names *names, struct rb_bytes text)
 {
@@ -57,19 +58,24 @@ void rb_names_clear(struct rb_names *names)
 {
     struct rb_name **present = RB_ITEMS(&names->present, struct rb_name *);
     for (size_t i = 0; i < RB_COUNT(&names->present, struct rb_name *); i++) {
-        present[i]->value.sort = RB_MISSING;
+        present[i]->value.sort = present[i]->spelt.sort = RB_MISSING;
         present[i]->number = NAN;
     }
     rb_fifo_clear(&names->present);
     names->event++;
 }
 
-void rb_names_read(struct rb_names *names, struct rb_bytes headers)
+void rb_names_read(struct rb_names *names, struct rb_bytes headers, bool is_text)
 {
     rb_names_clear(names);
     for (struct rb_header header; rb_header_next(&headers, &header);) {
         struct rb_name *name = rb_names_find(names, header.name);
-        if (name)
-            rb_names_set(names, name, rb_value_of(header.type, header.value));
+        if (!name)
+            continue;
+        rb_names_set(names, name, rb_value_of(header.type, header.value));
+        if (is_text && header.type == RB_HEADER_STRING) {
+            name->spelt = rb_value_spelt_by(header.value);
+            name->number = rb_value_number(&name->spelt);
+        }
     }
 }

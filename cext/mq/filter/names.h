@@ -9,7 +9,8 @@
 
 struct rb_name {
     struct rb_value value;  /* in the event */
-    double number;          /* rb_value_number of that */
+    struct rb_value spelt;  /* the number or truth that it spells, if it came as text; or missing */
+    double number;          /* rb_value_number of whichever is one */
     struct rb_map branches; /* the indexes' own */
     struct rb_name *twin;   /* the next with the same hash */
     size_t references;
@@ -30,8 +31,15 @@ struct rb_name *rb_names_find(const struct rb_names *names, struct rb_bytes text
 
 /* Starts an event that has nothing. */
 void rb_names_clear(struct rb_names *names);
-/* Starts the event that has these encoded headers, which stay where they are while it lasts. */
-void rb_names_read(struct rb_names *names, struct rb_bytes headers);
+/* Starts the event that has these encoded headers, which stay where they are while it lasts. With
+ * `is_text` they came as text, so a string also counts as what it spells. */
+void rb_names_read(struct rb_names *names, struct rb_bytes headers, bool is_text);
+
+/* Its value, as that sort if it has that. */
+static inline const struct rb_value *rb_name_as(const struct rb_name *name, uint8_t sort)
+{
+    return name->spelt.sort && name->spelt.sort == sort ? &name->spelt : &name->value;
+}
 
 static inline void rb_names_set(struct rb_names *names, struct rb_name *name, struct rb_value value)
 {

@@ -123,15 +123,20 @@ static bool compares(const struct rb_value *a, const struct rb_value *b, uint8_t
 
 static inline bool passes(const struct rb_test *test)
 {
-    const struct rb_value *value = &test->name->value;
-    if (test->operator < RB_IS_NULL)
-        return compares(value, test->value_count ? &test->value : &test->other->value,
-                        test->operator);
+    const struct rb_name *name = test->name;
+    const struct rb_value *value = &name->value;
+    if (test->operator < RB_IS_NULL) {
+        const struct rb_value *other =
+            test->value_count ? &test->value : rb_name_as(test->other, name->spelt.sort);
+        return compares(rb_name_as(name, other->sort), other, test->operator);
+    }
     const struct rb_value *list = test->value_count > 1 ? test->list : &test->value;
     switch (test->operator) {
     case RB_IN:
-        return is_listed(value, list, test->value_count);
+        return is_listed(value, list, test->value_count) ||
+               (name->spelt.sort && is_listed(&name->spelt, list, test->value_count));
     case RB_NOT_IN:
+        value = rb_name_as(name, list->sort);
         return value->sort == list->sort && !is_listed(value, list, test->value_count);
     case RB_LIKE:
     case RB_NOT_LIKE:

@@ -30,8 +30,20 @@ void rb_appends_add(struct rb_list *queue, struct rb_source *source, struct rb_r
     rb_list_append(&source->appends, &append->in_source);
 }
 
+void rb_append_tell(const struct rb_append *append, struct rb_receipt receipt)
+{
+    uint64_t start = receipt.position - append->run.position;
+    struct rb_bytes rest = {rb_range_bytes(append->run.range) + start,
+                            append->run.range.size - start};
+    if (append->source)
+        append->source->on_receipt(append->source, rest, receipt);
+}
+
 void rb_append_finish(struct rb_append *append)
 {
+    for (size_t i = 0; i < RB_COUNT(&append->receipts, struct rb_receipt); i++)
+        rb_append_tell(append, RB_ITEMS(&append->receipts, struct rb_receipt)[i]);
+    rb_fifo_free(&append->receipts);
     rb_list_remove(&append->in_queue);
     rb_list_remove(&append->in_source);
     rb_hold_unref(append->run.range.hold);

@@ -3,7 +3,9 @@
 #ifndef RB_LOG_APPEND_H
 #define RB_LOG_APPEND_H
 
+#include "base/fifo.h"
 #include "buffer/ring.h"
+#include "mq/record.h"
 
 /* Whole records of one publisher's stream. */
 struct rb_run {
@@ -11,7 +13,19 @@ struct rb_run {
     uint64_t key, position; /* the stream, and where in it the records start */
 };
 
-/* Embedded in whatever appends. Neither function yields. */
+enum rb_outcome {
+    RB_APPENDED,
+    RB_DUPLICATE,       /* an earlier record, at `offset`, has its id */
+    RB_APPENDED_BEFORE, /* by an earlier leader, at an offset that is not known */
+    RB_TOO_MANY_IDS,    /* it is left out, since the log could not remember its id */
+};
+
+/* What has become of a request with a reply subject, which starts at `position` in the stream. */
+struct rb_receipt {
+    uint64_t key, position, offset, outcome;
+};
+
+/* Embedded in whatever appends. None of its functions yields. */
 struct rb_source {
     struct rb_list appends; /* those that are not yet committed, oldest first */
     uint64_t committed;     /* bytes */
@@ -20,6 +34,8 @@ struct rb_source {
     void (*on_fault)(struct rb_source *source, const char *fault);
     /* `appends` has lost one. */
     void (*on_committed)(struct rb_source *source);
+    /* Before that, for each receipt in turn. `bytes` start with its record. */
+    void (*on_receipt)(struct rb_source *source, struct rb_bytes bytes, struct rb_receipt receipt);
 };
 
 struct rb_append {
@@ -27,6 +43,7 @@ struct rb_append {
     struct rb_source *source; /* NULL once that has gone */
     struct rb_run run;        /* with a reference to its hold */
     uint64_t end;             /* how far whoever has it must come, before it is committed */
+    struct rb_fifo receipts;
 };
 
 static inline struct rb_append *rb_append_at(struct rb_node *in_queue)
@@ -36,6 +53,14 @@ static inline struct rb_append *rb_append_at(struct rb_node *in_queue)
 
 /* The queue's last append is made to cover the run too, if it can be. */
 void rb_appends_add(struct rb_list *queue, struct rb_source *source, struct rb_run run);
+static inline bool rb_append_has(const struct rb_append *append, struct rb_receipt receipt)
+{
+    return receipt.key == append->run.key &&
+           receipt.position - append->run.position < append->run.range.size;
+}
+
+/* Tells its source of a receipt that it has. */
+void rb_append_tell(const struct rb_append *append, struct rb_receipt receipt);
 /* Frees it, which acknowledges it to its source. */
 void rb_append_finish(struct rb_append *append);
 void rb_appends_finish(struct rb_list *queue);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "mq/foreign.h"
 #include "mq/log/copies.h"
 #include "mq/log/gather.h"
 #include "mq/log/times.h"
@@ -24,7 +25,8 @@ static enum rb_status begin(struct rb_log *log)
 
 static enum rb_status end(struct rb_log *log, enum rb_status status)
 {
-    status = rb_draft_end(&log->draft, status);
+    if ((status = rb_draft_end(&log->draft, status)))
+        rb_ids_take_back(&log->ids, log->synced_offset);
     rb_lock();
     log->writing_time = 0;
     return status;
@@ -95,15 +97,33 @@ static uint64_t kept_of(const struct rb_log *log, uint64_t key)
     return mark ? mark->value : 0;
 }
 
-static enum rb_status add_run(struct rb_log *log, struct rb_run run)
+/* For a record that may have an id, or want a receipt. Returns whether it is to be added. */
+static bool judge(struct rb_log *log, struct rb_append *append, struct rb_record *record,
+                  uint64_t position, bool is_resent)
 {
+    const struct rb_draft *draft = &log->draft;
+    struct rb_receipt receipt = {append->run.key, position,
+                                 .offset =
+                                     draft->offset + (draft->batch.size ? draft->batch.count : 0)};
+    receipt.outcome = rb_ids_judge(log, record, is_resent, &receipt.offset);
+    if (rb_take_reply_subject(record).size)
+        *RB_PUSH(&append->receipts, struct rb_receipt) = receipt;
+    return receipt.outcome == RB_APPENDED;
+}
+
+static enum rb_status add_run(struct rb_log *log, struct rb_append *append)
+{
+    struct rb_run run = append->run;
     uint64_t kept = kept_of(log, run.key);
     const uint8_t *records = rb_range_bytes(run.range);
     struct rb_record record;
     for (uint64_t done = 0; rb_record_read(records + done, run.range.size - done, &record);) {
+        uint64_t position = run.position + done;
         done += record.size;
-        if (run.position + done > kept &&
-            rb_draft_add_record(&log->draft, &record, run.key, run.position + done))
+        bool is_new = run.position + done > kept;
+        if (record.headers.size)
+            is_new = judge(log, append, &record, position, !is_new);
+        if (is_new && rb_draft_add_record(&log->draft, &record, run.key, run.position + done))
             return RB_STORAGE;
     }
     return RB_OK;
@@ -114,7 +134,7 @@ static enum rb_status write_group(struct rb_log *log, const struct rb_list *grou
     enum rb_status status = begin(log);
     RB_EACH (node, group)
         if (!status)
-            status = add_run(log, rb_append_at(node)->run);
+            status = add_run(log, rb_append_at(node));
     return end(log, status);
 }
 
@@ -155,6 +175,7 @@ static void put_back(struct rb_log *log, struct rb_list *group)
     for (struct rb_node *node; (node = rb_list_pop(group));) {
         struct rb_append *append = rb_append_at(node);
         rb_list_append(&log->appends, node);
+        rb_fifo_clear(&append->receipts);
         if (append->source)
             tell(log, append->source);
         else
@@ -246,13 +267,26 @@ static void serve_commit(struct rb_log *log)
     rb_signal_wake(&log->signal);
 }
 
+/* Yields. Frees the ids once none of them counts. Returns when to look again. */
+static uint64_t review_ids(struct rb_log *log)
+{
+    uint64_t left = rb_ids_time_left(&log->ids);
+    if (left)
+        return left == RB_NEVER ? RB_NEVER : rb_now() + left;
+    rb_unlock();
+    rb_ids_free(&log->ids);
+    rb_lock();
+    return RB_NEVER;
+}
+
 void *rb_log_run_appender(void *argument)
 {
     struct rb_log *log = argument;
     pthread_setname_np(pthread_self(), "rb-log-write");
     rb_lock();
     for (uint64_t retry_at = 0;;) {
-        uint64_t due = rb_log_retain(log);
+        uint64_t due = review_ids(log);
+        due = rb_min(due, rb_log_retain(log));
         bool has_commit = log->commits.first;
         if (has_commit)
             serve_commit(log);
@@ -269,6 +303,7 @@ void *rb_log_run_appender(void *argument)
     }
     rb_copier_stop(log->copies.copier);
     rb_draft_clear(&log->draft);
+    rb_ids_free(&log->ids);
     log->sealed = true;
     rb_signal_wake(&log->signal);
     /* Either the log is being deleted, or the sources have left and will send these again. */

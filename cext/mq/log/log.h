@@ -15,6 +15,7 @@
 #include "base/mailbox.h"
 #include "mq/log/append.h"
 #include "mq/log/draft.h"
+#include "mq/log/ids.h"
 #include "mq/trie.h"
 
 #define RB_ANY_OFFSET UINT64_MAX
@@ -73,6 +74,7 @@ struct rb_log {
     pthread_t appender;
     /* The appender's own. */
     struct rb_draft draft;
+    struct rb_ids ids;
     bool rolling;
     uint64_t first_moment; /* of the newest file's first batch */
     uint64_t new_epoch;    /* until it is on disk, and then 0 */

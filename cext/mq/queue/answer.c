@@ -36,24 +36,32 @@ static struct rb_job *find_held(struct rb_holder *holder, uint64_t offset, uint3
     return rb_job_is_held(job) && job->attempts == attempt ? job : NULL;
 }
 
-static void apply(struct rb_holder *holder, uint64_t offset, const struct rb_answer *answer,
-                  struct rb_bytes reason)
+void rb_job_answer(struct rb_queue *queue, struct rb_job *job, const struct rb_answer *answer,
+                   struct rb_bytes reason)
 {
-    struct rb_queue *queue = holder->queue;
-    struct rb_job *job = find_held(holder, offset, answer->ticket);
-    if (!job) {
-        /* What it says again after a reconnect has mostly been heard before. */
-        holder->stale += !holder->is_claiming ||
-                         (answer->verdict == RB_ACK && rb_ledger_is_open(&queue->ledger, offset));
-    } else if (answer->verdict == RB_ACK) {
+    if (answer->verdict == RB_ACK) {
         queue->done++;
         if (job->is_redriven)
-            *RB_PUSH(&queue->released, uint64_t) = offset;
+            *RB_PUSH(&queue->released, uint64_t) = job->offset;
         rb_job_end(queue, job);
     } else if (answer->verdict != RB_HOLD) {
         bool is_final = answer->verdict == RB_REJECT || job->attempts >= queue->terms.max_attempts;
         job->portion = job->is_doubted = 0;
         rb_job_fail(queue, job, is_final, reason, answer->delay * RB_MILLISECOND);
+    }
+}
+
+static void apply(struct rb_holder *holder, uint64_t offset, const struct rb_answer *answer,
+                  struct rb_bytes reason)
+{
+    struct rb_queue *queue = holder->queue;
+    struct rb_job *job = find_held(holder, offset, answer->ticket);
+    if (job) {
+        rb_job_answer(queue, job, answer, reason);
+    } else {
+        /* What it says again after a reconnect has mostly been heard before. */
+        holder->stale += !holder->is_claiming ||
+                         (answer->verdict == RB_ACK && rb_ledger_is_open(&queue->ledger, offset));
     }
 }
 
@@ -71,7 +79,7 @@ static const char *apply_all(struct rb_holder *holder, struct rb_bytes rest)
         if (fault)
             return fault;
         for (uint64_t i = 0; i < answer.count; i++)
-            apply(holder, answer.offset + i, &answer, reason);
+            (holder->pulls ? rb_puller_answer : apply)(holder, answer.offset + i, &answer, reason);
     }
     return NULL;
 }

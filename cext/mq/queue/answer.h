@@ -22,17 +22,25 @@ enum {
 typedef uint32_t rb_leeway;
 
 enum rb_verdict {
-    RB_HOLD = 1, /* after a reconnect: its program has them, and has not answered */
+    RB_HOLD = 1, /* after a reconnect: its program has them, and has not answered. From a
+                    puller: their time starts again. */
     RB_ACK,
     RB_RETRY,
     RB_REJECT,
+};
+
+/* The payload of an RB_DEALT note to a *puller*: a worker that stands for a NATS client. */
+struct rb_deal_counts {
+    uint64_t deliveries; /* in the group, before these */
+    uint64_t pending;    /* jobs that have never been dealt, after these */
+    uint64_t wants;      /* how many WANT frames the broker has had */
 };
 
 /* For consecutive offsets that were all given with the same ticket. */
 struct rb_answer {
     uint64_t offset;
     uint32_t ticket;
-    uint32_t delay; /* of a retry, in milliseconds */
+    uint32_t delay; /* of a retry, in milliseconds; a puller's ends carry their job's time */
     uint16_t count;
     uint16_t reason_size;
     uint32_t verdict;

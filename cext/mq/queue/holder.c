@@ -77,12 +77,12 @@ static bool follows(const struct rb_job *job, const struct rb_job *last, const s
            job->portion == last->portion;
 }
 
-static uint8_t *write_note(uint8_t *bytes, enum rb_kind kind, uint64_t address, uint64_t token)
+static uint8_t *write_note(uint8_t *bytes, enum rb_kind kind, struct rb_envelope envelope,
+                           struct rb_bytes payload)
 {
     struct rb_bytes nothing = {bytes, 0};
-    rb_record_write_as(bytes, kind, (struct rb_envelope){address, token}, nothing, nothing,
-                       nothing);
-    return bytes + NOTE_SIZE;
+    rb_record_write_as(bytes, kind, envelope, nothing, nothing, payload);
+    return bytes + NOTE_SIZE + payload.size;
 }
 
 /* Of a job that is redriven. The scan has judged the others. */
@@ -115,14 +115,20 @@ static bool deal_run(struct rb_holder *holder, struct rb_list *list, uint64_t mo
             break;
         last = job;
     }
-    struct rb_range range = rb_stream_claim(outlet, 2 * NOTE_SIZE + size);
+    struct rb_deal_counts counts = {0};
+    if (holder->pulls)
+        counts = rb_holder_count(holder, first->is_started || first->is_redriven ? 0 : count);
+    struct rb_bytes told = {(const uint8_t *)&counts, holder->pulls ? sizeof counts : 0};
+    struct rb_range range = rb_stream_claim(outlet, 2 * NOTE_SIZE + told.size + size);
     if (!range.hold)
         return true;
     uint64_t portion = list == &queue->trials ? 1 : first->portion;
     uint32_t ticket = (uint32_t)first->life << RB_ATTEMPT_BITS | (first->attempts + 1);
-    uint8_t *bytes = write_note(rb_range_bytes(range), RB_DEALT, portion << 32 | ticket,
-                                (uint64_t)outlet->hand.want.body.round << 32 | count);
-    memcpy(write_note(bytes, RB_PLACE, first->offset, first->time), records, size);
+    struct rb_envelope deal = {portion << 32 | ticket,
+                               (uint64_t)outlet->hand.want.body.round << 32 | count};
+    struct rb_envelope place = {first->offset, first->time};
+    uint8_t *bytes = write_note(rb_range_bytes(range), RB_DEALT, deal, told);
+    memcpy(write_note(bytes, RB_PLACE, place, (struct rb_bytes){0}), records, size);
     struct rb_traffic traffic = {count, 0};
     struct rb_record record;
     for (uint64_t at = 0; rb_record_read(records + at, size - at, &record); at += record.size)
@@ -165,6 +171,13 @@ static bool deal_trials(struct rb_queue *queue, struct rb_holder **spared, uint6
     return true;
 }
 
+/* How many jobs of the list the group's terms let it deal. */
+static uint64_t allowance(const struct rb_queue *queue, const struct rb_list *list)
+{
+    uint64_t most = queue->terms.most_started;
+    return most && list == &queue->fresh ? most - rb_min(most, queue->started) : UINT64_MAX;
+}
+
 void rb_queue_deal(struct rb_queue *queue)
 {
     struct rb_list *lists[] = {&queue->again, &queue->fresh};
@@ -175,8 +188,10 @@ void rb_queue_deal(struct rb_queue *queue)
         !deal_trials(queue, &spared, now))
         return;
     for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
-        while (lists[i]->first && (holder = neediest(queue, spared, false, now)))
-            if (!deal_run(holder, lists[i], hunger(holder, now)))
+        while (lists[i]->first && allowance(queue, lists[i]) &&
+               (holder = neediest(queue, spared, false, now)))
+            if (!deal_run(holder, lists[i],
+                          rb_min(hunger(holder, now), allowance(queue, lists[i]))))
                 return;
 }
 
@@ -187,8 +202,10 @@ void rb_holder_receive(struct rb_holder *holder, struct rb_job *job, uint64_t no
     job->attempts++;
     job->due = now;
     rb_job_touch(queue, job);
-    if (queue->terms.ack_timeout)
-        rb_queue_wake_by(queue, now + queue->terms.ack_timeout);
+    queue->received++;
+    queue->received_to = rb_max(queue->received_to, job->offset + 1);
+    if (rb_holder_timeout(holder))
+        rb_queue_wake_by(queue, now + rb_holder_timeout(holder));
 }
 
 /* ---- Taking back ---- */
@@ -245,12 +262,15 @@ void rb_holder_give_up(struct rb_holder *holder, bool has_died)
 uint64_t rb_holder_time_out(struct rb_holder *holder, uint64_t now)
 {
     struct rb_queue *queue = holder->queue;
-    while (queue->terms.ack_timeout && holder->held.first) {
+    uint64_t timeout = rb_holder_timeout(holder);
+    while (timeout && holder->held.first) {
         struct rb_job *job = rb_job_at(holder->held.first);
-        if (job->due + queue->terms.ack_timeout > now)
-            return job->due + queue->terms.ack_timeout;
+        if (job->due + timeout > now)
+            return job->due + timeout;
         rb_job_fail(queue, job, is_last_attempt(queue, job),
-                    text("its worker did not answer within ack_timeout"), 0);
+                    text(holder->pulls ? "its NATS client did not answer within ack_wait"
+                                       : "its worker did not answer within ack_timeout"),
+                    0);
     }
     return RB_NEVER;
 }
@@ -289,11 +309,12 @@ struct rb_holder *rb_holder_create(struct rb_queue *queue, bool is_restored)
     return holder;
 }
 
-void rb_holder_attach(struct rb_holder *holder, struct rb_outlet *outlet)
+void rb_holder_attach(struct rb_holder *holder, struct rb_outlet *outlet, bool pulls)
 {
     rb_lock();
     rb_holder_lose_outlet(holder);
     holder->outlet = outlet;
+    holder->pulls = pulls;
     holder->is_claiming = true;
     holder->is_told = false;
     outlet->holder = holder;

@@ -137,6 +137,12 @@ void rb_job_place(struct rb_queue *queue, struct rb_job *job, bool is_fresh)
     rb_task_defer(&queue->work);
 }
 
+static void set_started(struct rb_queue *queue, struct rb_job *job, bool is_started)
+{
+    queue->started += (uint64_t)is_started - job->is_started;
+    job->is_started = is_started;
+}
+
 void rb_job_give(struct rb_job *job, struct rb_holder *holder, bool is_received)
 {
     struct rb_queue *queue = holder->queue;
@@ -144,6 +150,7 @@ void rb_job_give(struct rb_job *job, struct rb_holder *holder, bool is_received)
     if (job->strand)
         job->strand->busy++;
     rb_job_withdraw(queue, job);
+    set_started(queue, job, !job->is_redriven);
     job->holder = holder;
     holder->on_trial += job->is_on_trial = is_on_trial;
     rb_list_append(is_received ? &holder->held : &holder->ahead, &job->node);
@@ -162,6 +169,7 @@ const uint8_t *rb_job_record(struct rb_queue *queue, const struct rb_job *job)
 void rb_job_free(struct rb_queue *queue, struct rb_job *job)
 {
     rb_job_withdraw(queue, job);
+    set_started(queue, job, false);
     rb_sheet_put_job(job->sheet, job->offset, NULL);
     queue->job_count--;
     queue->strangers -= job->is_redriven && !job->is_known;
@@ -195,6 +203,7 @@ void rb_job_end(struct rb_queue *queue, struct rb_job *job)
 void rb_job_put_back(struct rb_queue *queue, struct rb_job *job, uint64_t due)
 {
     rb_job_withdraw(queue, job);
+    set_started(queue, job, job->is_started && job->attempts);
     job->due = due;
     if (is_removed(queue, job)) {
         queue->lost++;

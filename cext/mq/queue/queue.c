@@ -44,6 +44,7 @@ static void work(struct rb_task *task)
         rb_queue_deal(queue);
     while (rb_queue_scan(queue));
     rb_queue_survey(queue);
+    rb_pullers_tell_dry(queue);
     rb_task_cancel(task);
     bool is_full = queue->job_count >= RB_MOST_JOBS;
     if (is_stuck(queue) || (is_full && !queue->was_full))
@@ -163,15 +164,13 @@ struct rb_queue_stats rb_queue_read_stats(struct rb_queue *queue)
 {
     rb_lock();
     struct rb_queue_stats stats = {
-        .unfinished = rb_ledger_count(&queue->ledger, queue->survey, queue->log->next_offset),
+        .unfinished = rb_queue_count_unfinished(queue),
         .in_hand = queue->unclaimed.held.count,
         .delayed = RB_COUNT(&queue->delayed, struct rb_job *),
         .oldest = oldest_waiting(queue),
         .retries = queue->retries,
         .done = queue->done,
     };
-    for (size_t i = 0; i < RB_COUNT(&queue->tallies, struct rb_tally); i++)
-        stats.unfinished += RB_ITEMS(&queue->tallies, struct rb_tally)[i].jobs;
     RB_EACH (node, &queue->holders)
         stats.in_hand += RB_CONTAINER(node, struct rb_holder, node)->held.count;
     rb_unlock();

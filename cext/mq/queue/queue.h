@@ -6,7 +6,8 @@
  *
  * queue.c is its life, scan.c finds jobs in the log, job.c says where a job goes next, strand.c
  * keeps each topic's order, holder.c deals and takes back, answer.c applies answers, redrive.c
- * brings dead jobs back, and saving.c turns it all into bytes and back. */
+ * brings dead jobs back, pulling.c is what NATS clients need besides, and saving.c turns it all
+ * into bytes and back. */
 #ifndef RB_QUEUE_H
 #define RB_QUEUE_H
 
@@ -38,6 +39,7 @@ struct rb_job {
     bool is_doubted;  /* a worker that died may have received it, which no attempt counts */
     bool is_redriven; /* it comes from the dead jobs, and its offset is not open */
     bool is_on_trial; /* it is a suspect, and was dealt for its last attempt */
+    bool is_started;  /* it counts in the queue's `started` */
     uint16_t life;    /* the rest of its tickets. Not 0 once it is redriven. */
     uint16_t reason_size;
     char *reason;    /* not NULL once it is dying */
@@ -67,6 +69,7 @@ struct rb_holder {
     bool is_told;         /* that it will get no more */
     bool is_claiming;     /* it has connected, and is saying what it has */
     bool is_restored;     /* it had its jobs from an earlier broker */
+    bool pulls;           /* it stands for a NATS client, which may answer for any job */
     uint64_t stale;       /* answers that came too late */
 };
 
@@ -79,7 +82,9 @@ struct rb_queue_terms {
     uint64_t former_until;
     bool ordered;
     uint32_t max_attempts;
-    uint64_t ack_timeout; /* or 0 */
+    uint64_t ack_timeout;  /* or 0 */
+    uint64_t pull_timeout; /* the same, for pullers */
+    uint64_t most_started; /* or 0 */
 };
 
 /* How soon a queue should be saved. */
@@ -144,6 +149,9 @@ struct rb_queue {
     struct rb_holder unclaimed; /* has what an earlier broker's workers had received */
     bool is_restoring;          /* it deals nothing until they have had time to come back */
     uint64_t retries, done;
+    uint64_t started;     /* unfinished jobs that have been dealt, and not given back unreceived */
+    uint64_t received;    /* attempts, since the queue was made */
+    uint64_t received_to; /* the offset after the last job among those */
 };
 
 /* ---- Between the queue's own files ---- */
@@ -162,6 +170,11 @@ static inline struct rb_job *rb_job_find(struct rb_queue *queue, uint64_t offset
 static inline bool rb_job_is_held(const struct rb_job *job)
 {
     return job->holder && job->node.list == &job->holder->held;
+}
+
+static inline uint64_t rb_holder_timeout(const struct rb_holder *holder)
+{
+    return holder->pulls ? holder->queue->terms.pull_timeout : holder->queue->terms.ack_timeout;
 }
 
 static inline void rb_queue_urge(struct rb_queue *queue, enum rb_urgency urgency)
@@ -243,6 +256,22 @@ void rb_holder_give_up(struct rb_holder *holder, bool has_died);
 uint64_t rb_holder_time_out(struct rb_holder *holder, uint64_t now);
 void rb_holders_tell_fault(struct rb_queue *queue, const char *fault);
 
+/* pulling.c */
+/* How many jobs are unfinished, without the redriven. All that the survey has not reached counts.
+ */
+uint64_t rb_queue_count_unfinished(const struct rb_queue *queue);
+/* For a run of jobs that is about to be dealt, of which `fresh` have not been started. */
+struct rb_deal_counts rb_holder_count(const struct rb_holder *holder, uint64_t fresh);
+/* Tells the pullers that have asked that no more jobs are ready. */
+void rb_pullers_tell_dry(struct rb_queue *queue);
+void rb_puller_answer(struct rb_holder *holder, uint64_t offset, const struct rb_answer *answer,
+                      struct rb_bytes reason);
+
+/* answer.c */
+/* For one that is held. */
+void rb_job_answer(struct rb_queue *queue, struct rb_job *job, const struct rb_answer *answer,
+                   struct rb_bytes reason);
+
 /* redrive.c */
 /* For one that is not known. */
 void rb_job_mark_redriven(struct rb_queue *queue, struct rb_job *job);
@@ -286,6 +315,12 @@ struct rb_queue_stats {
     uint64_t retries, done;
 };
 
+/* A queue in the terms of JetStream. */
+struct rb_pull_stats {
+    uint64_t pending, started, repeated;
+    uint64_t received, received_to, floor;
+};
+
 struct rb_queue_news {
     enum rb_urgency urgency;
     uint64_t wakes_at, condemned, lost, set_aside, reach;
@@ -326,12 +361,13 @@ struct rb_queue_news rb_queue_tick(struct rb_queue *queue);
 void rb_queue_collect(struct rb_queue *queue, struct rb_changes *changes);
 void rb_queue_note_saved(struct rb_queue *queue);
 struct rb_queue_stats rb_queue_read_stats(struct rb_queue *queue);
+struct rb_pull_stats rb_queue_read_pull_stats(struct rb_queue *queue);
 /* With its holders, whose jobs it does not take back. */
 void rb_queue_destroy(struct rb_queue *queue);
 
 struct rb_holder *rb_holder_create(struct rb_queue *queue, bool is_restored);
 /* `outlet` has the policy RB_READS_LOG, and has been used for nothing. The worker may now claim. */
-void rb_holder_attach(struct rb_holder *holder, struct rb_outlet *outlet);
+void rb_holder_attach(struct rb_holder *holder, struct rb_outlet *outlet, bool pulls);
 /* It has claimed all that it has, and can be dealt more. */
 void rb_holder_resume(struct rb_holder *holder);
 /* Whether it has been dealt nothing that it has yet to answer. */

@@ -17,6 +17,10 @@ _SPARE_FOR_ADMINS = 8
 _MOST_FOR_FILES = 4096
 
 
+class BrokerIsFull(ConnectionLost):
+    """It takes no more connections."""
+
+
 def check_connections(
     admitted: int, is_admin: bool, configured: int, descriptors: int, listeners: int
 ) -> None:
@@ -31,7 +35,7 @@ def check_connections(
     is_full = admitted >= configured + spare
     if is_full or descriptors > affordable + spare * descriptors // (admitted + 1):
         limit = "max_connections under [broker]" if is_full else "its `ulimit -n`"
-        raise ConnectionLost(
+        raise BrokerIsFull(
             f"the broker has {admitted:,} connections, which is its limit; "
             f"close some, or raise {limit}"
         )

@@ -34,7 +34,7 @@ class BrokerListener(Listener):
         self._acceptor.bind(mailbox, token)
 
     def poll(self) -> Connection | None:
-        return self._poll()
+        return self._poll(self._accept)
 
 
 def check_exposure(listeners: list[BrokerListener], config: Config) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
-from rbmq.broker._client import Client
+from rbmq.broker._client import Guest
 from rbmq.broker._cluster.membership import Membership
 from rbmq.broker._cluster.peers import Peers
 from rbmq.broker._cluster.waiting import end_all
@@ -27,7 +27,7 @@ class IsAbsent(msgspec.Struct):
 
 class Exile:
     def __init__(
-        self, membership: Membership, peers: Peers, clients: Callable[[], Iterable[Client]]
+        self, membership: Membership, peers: Peers, clients: Callable[[], Iterable[Guest]]
     ) -> None:
         self.reason: str | None = None
         self._membership, self._peers, self._clients = membership, peers, clients
@@ -51,7 +51,7 @@ class Exile:
             if self.reason and not before:
                 _log.warning("sending all clients away: %s", self.reason)
                 for client in self._clients():
-                    client.link.close(self.reason)
+                    client.hang_up(self.reason)
 
     async def _find_reason(self) -> str | None:
         membership = self._membership

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from rbmq._wire.errors import LogError
 from rbmq._wire.log_settings import LogSettings
-from rbmq._wire.protocol import DeleteConsumer, DeleteGroup, PlaceRequest
+from rbmq._wire.protocol import DeleteConsumer, DeleteGroup
 from rbmq.broker._cluster.registry import Change
 from rbmq.broker._cluster.shards.context import Context
 from rbmq.broker._cluster.shards.directory import HIDDEN, Deleted, LogEntry, ShardEntry, path_of
@@ -22,7 +22,7 @@ from rbmq.broker._logs.entries import Entry
 from rbmq.broker._logs.keeper import Keeper
 from rbmq.broker._logs.kept_log import KeptLog
 from rbmq.broker._logs.logs import Logs, check_log, check_shards, describe, essence
-from rbmq.broker._logs.replies import Reply
+from rbmq.broker._logs.replies import Reply, ShardRequest
 from rocketbufs import Error
 
 COPIES = 3
@@ -37,7 +37,7 @@ class Describe(msgspec.Struct):
 
 class Administer(msgspec.Struct):
     shard: int
-    request: PlaceRequest
+    request: ShardRequest
     is_repeated: bool = False
 
 
@@ -195,7 +195,7 @@ class ClusterLogs(Logs):
         entry: Entry = await self._directory.ask_leader(name, shard, question, dict[str, Any])
         return entry
 
-    async def _administer(self, shard: int, request: PlaceRequest) -> Reply:
+    async def _administer(self, shard: int, request: ShardRequest) -> Reply:
         question = Administer(shard, request)
 
         def note_retry() -> None:

@@ -17,7 +17,7 @@ from rbmq.broker._cluster.settings import cluster_settings_of
 from rbmq.broker._cluster.tokens import WAY_OUT, TokenHashes, Tokens
 from rbmq.broker._settings import settings_of
 from rocketbufs import Config, ConfigError, NotAuthorized
-from rocketnet._core import parse_address
+from rocketnet._core import Address, parse_address
 
 __all__ = ["Member", "Membership", "Presence"]
 
@@ -28,6 +28,8 @@ _VERSION = 1
 class Member(msgspec.Struct, frozen=True):
     address: str
     removed: bool = False
+    nats: str | None = None
+    """Where NATS clients reach it."""
 
 
 class _Charter(msgspec.Struct, frozen=True):
@@ -39,6 +41,7 @@ class Membership:
     def __init__(self, config: Config, data_dir: Path) -> None:
         self._config, self._data_dir = config, data_dir
         self._settings = cluster_settings_of(config)
+        self._nats: str | None = None
         self.lease = self._settings.lease
         self.tokens = Tokens(self._settings.token_file)
         self._identity = read_identity(data_dir)
@@ -71,9 +74,10 @@ class Membership:
         await self.registry.open()
         await self._verify()
 
-    async def join(self, listening_on: str) -> None:
+    async def join(self, listening_on: str, nats: str | None = None) -> None:
         """Each step can be repeated, so the next start completes a join that was cut short."""
         address = self._address_for(listening_on)
+        self._nats = nats and _nats_address(nats, address)
         while True:
             await self._verify()
             for other in self._others_at(address):
@@ -224,9 +228,20 @@ class Membership:
             await in_thread(partial(write_identity, self._data_dir, identity), "rbmq-disk")
             self._identity = identity
         before = self.members.get(self.id)
-        changes = [self.members.put(self.id, Member(address, bool(before and before.removed)))]
+        changes = [
+            self.members.put(self.id, Member(address, bool(before and before.removed), self._nats))
+        ]
         changes.append(self._hashes.put("hashes", self._own_hashes))
         for other in () if before else self._others_at(address):
             conditions += self.members.unchanged(other), self.present.absent(other)
             changes.append(self.members.put(other, Member(address, removed=True)))
         return await self._attendance.appear(conditions, changes)
+
+
+def _nats_address(listening_on: str, advertised: str) -> str | None:
+    """None if the clients of other machines could not reach it."""
+    own, host = parse_address(listening_on), parse_address(advertised).host
+    bound = ipaddress.ip_address(own.host)
+    if bound.is_unspecified:
+        return str(Address(None, host, own.port))
+    return None if bound.is_loopback and host not in (own.host, "localhost") else listening_on

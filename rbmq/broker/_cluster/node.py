@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rbmq._wire.protocol import Hello, Members
-from rbmq.broker._client import Client
+from rbmq.broker._client import Client, Guest
 from rbmq.broker._cluster.adoption import find_brought
 from rbmq.broker._cluster.backups import ClusterBackups
 from rbmq.broker._cluster.blocking import in_thread
 from rbmq.broker._cluster.exile import Exile
 from rbmq.broker._cluster.live import Crossing
-from rbmq.broker._cluster.logs import ClusterLogs
+from rbmq.broker._cluster.logs import COPIES, ClusterLogs
 from rbmq.broker._cluster.members import remove_broker, status_of
 from rbmq.broker._cluster.membership import Membership
 from rbmq.broker._cluster.peers import Peers
@@ -48,6 +48,8 @@ class Host(NamedTuple):
     roll_call: RollCall
     clients: Callable[[], Iterable[Client]]
     adopt: Callable[[Connection], None]
+    guests: Callable[[], Iterable[Guest]]
+    """The clients, and the NATS clients too."""
 
 
 class Node:
@@ -79,7 +81,20 @@ class Node:
         members = self._membership.members.values()
         return tuple(sorted({each.address for each in members if not each.removed}))
 
-    async def join(self, listening_on: str) -> None:
+    @property
+    def usual_copies(self) -> int:
+        """As many as a log has by default, or as there are brokers."""
+        return min(COPIES, len(self.addresses))
+
+    def nats_addresses(self, only_others: bool) -> list[str]:
+        members, own = self._membership.members, self._membership.id
+        chosen = (members[id] for id in members if not (only_others and id == own))
+        return sorted({each.nats for each in chosen if each.nats and not each.removed})
+
+    def on_members(self, listener: Callable[[], None]) -> None:
+        self._membership.members.on_change(lambda _: listener())
+
+    async def join(self, listening_on: str, nats: str | None) -> None:
         """All that can refuse this broker comes before it changes anything."""
         membership, later = self._membership, self._closing
         later.push_async_callback(membership.leave)
@@ -90,12 +105,12 @@ class Node:
         brought = await disk.wait_for(partial(find_brought, context, self.logs))
         for name, settings in self._configured.items():
             self.logs.check_declared(name, settings, {b.name: b.log.settings for b in brought})
-        await membership.join(listening_on)
+        await membership.join(listening_on, nats)
         for each in brought:
             await self.logs.adopt(*each)
         for name, settings in self._configured.items():
             await self.logs.declare(name, settings)
-        self._exile = Exile(membership, context.peers, self._host.clients)
+        self._exile = Exile(membership, context.peers, self._host.guests)
         for part in (self._routes, self._replicas, Planner(self._directory), self._exile):
             part.start()
             later.push_async_callback(part.close)
@@ -135,7 +150,7 @@ class Node:
 
     def _assemble(self, disk: DataDir) -> Context:
         config, membership = self._config, self._membership
-        router, dispatcher, inlets, _, _, clients, adopt = self._host
+        router, dispatcher, inlets, _, _, clients, adopt, _ = self._host
         self.peers = peers = Peers(config, membership, dispatcher)
         self._closing.push_async_callback(peers.close)
         self._directory = directory = Directory(membership, peers)
@@ -155,6 +170,6 @@ class Node:
 
     def _tell_members(self, _: str) -> None:
         news = Members(self.addresses)
-        for client in self._host.clients():
-            if not client.is_relayed:
+        for client in self._host.guests():
+            if not (isinstance(client, Client) and client.is_relayed):
                 client.tell(news)

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from rbmq._wire.errors import InvalidTopic, LogError
 from rbmq._wire.files import explained, sync
 from rbmq._wire.log_settings import LogSettings
-from rbmq._wire.protocol import PlaceRequest
 from rbmq.broker._dispatcher import LoopDispatcher
 from rbmq.broker._logs.disk import DataDir, Place
 from rbmq.broker._logs.entries import Entry
@@ -21,7 +20,7 @@ from rbmq.broker._logs.keeper import Keeper
 from rbmq.broker._logs.kept_log import KeptLog
 from rbmq.broker._logs.logs import Logs, check_log, check_shards, describe
 from rbmq.broker._logs.queues.group import Surroundings
-from rbmq.broker._logs.replies import Reply
+from rbmq.broker._logs.replies import Reply, ShardRequest
 from rbmq.broker._logs.settings_file import read_settings
 from rbmq.broker._router import Router
 from rocketnet._core import UsageError
@@ -123,7 +122,7 @@ class Catalogue(Logs):
     async def _describe(self, name: str, shard: int, *, in_full: bool) -> Entry:
         return describe(self.shards_of(name)[shard], in_full=in_full)
 
-    async def _administer(self, shard: int, request: PlaceRequest) -> Reply:
+    async def _administer(self, shard: int, request: ShardRequest) -> Reply:
         return await self.shards_of(request.log)[shard].administer(request)
 
     def _open_all(self, disk: DataDir, configured: Mapping[str, LogSettings]) -> None:
@@ -169,7 +168,10 @@ class Catalogue(Logs):
 
     def _serve(self, shards: list[KeptLog]) -> None:
         name, settings = shards[0].name, shards[0].settings
-        self._shards[name], self._keepers[name] = shards, Keeper(kept.log for kept in shards)
+        self._shards[name], self._keepers[name] = (
+            shards,
+            Keeper((kept.log for kept in shards), name),
+        )
         for kept in shards:
             self._tokens[kept] = watch_faults(kept.log, kept.folder.name, self._dispatcher)
             kept.queues.serve(self._surroundings)

@@ -16,5 +16,6 @@ cdef class Courier(Handle):
 cdef class Keeper(Handle):
     cdef rb_keeper keeper
     cdef readonly tuple shards
+    cdef bytes name
     cdef Router router
     cdef dict interests  # by pattern

@@ -75,7 +75,9 @@ cdef class Courier(Handle):
 cdef class Keeper(Handle):
     """Gives each record to the shard of its topic, which is a `Log` or a `Courier`."""
 
-    def __cinit__(self, shards):
+    def __cinit__(self, shards, str name not None=""):
+        self.name = name.encode()
+        self.keeper.name = self.name
         self.shards, self.interests = tuple(shards), {}
         if not 0 < len(self.shards) <= RB_MOST_SHARDS:
             raise ValueError(f"a log cannot have {len(self.shards)} shards")

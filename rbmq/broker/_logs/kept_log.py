@@ -13,7 +13,7 @@ from rbmq._wire.errors import LogError
 from rbmq._wire.files import explained
 from rbmq._wire.history import went_back
 from rbmq._wire.log_settings import LogSettings
-from rbmq._wire.protocol import Commit, DeleteConsumer, Join, Ok, PlaceRequest, Read, ResetConsumer
+from rbmq._wire.protocol import Commit, DeleteConsumer, Join, Ok, Read, ResetConsumer
 from rbmq.broker._client import Client
 from rbmq.broker._logs.consumers import RESET, Consumer, Consumers
 from rbmq.broker._logs.disk import Place
@@ -22,7 +22,7 @@ from rbmq.broker._logs.floor import Floor
 from rbmq.broker._logs.journal import Journal
 from rbmq.broker._logs.log import Log
 from rbmq.broker._logs.queues.queues import Queues
-from rbmq.broker._logs.replies import Missing, Reply
+from rbmq.broker._logs.replies import DefineGroup, DescribeGroups, Missing, Reply, ShardRequest
 from rbmq.broker._logs.settings_file import write_settings
 from rbmq.broker._logs.shown_log import ShownLog
 from rbmq.broker._logs.starts import find_start, place_of
@@ -178,7 +178,7 @@ class KeptLog(ShownLog):
         self._check_kept()
         self.check_patterns(client.outlet.patterns if client.outlet else ())
         with self._floor.held():
-            return await self.queues.join(client, request)
+            return await self.queues.join(client, request, self.settings.topics)
 
     async def commit(self, client: Client, request: Commit) -> None:
         async with self._turn:
@@ -202,13 +202,20 @@ class KeptLog(ShownLog):
                     )
                 await self._save(name, self._placed(after, offset))
 
-    async def administer(self, request: PlaceRequest) -> Reply:
+    async def administer(self, request: ShardRequest) -> Reply:
         try:
             match request:
                 case ResetConsumer():
                     await self._reset_consumer(request)
                 case DeleteConsumer():
                     await self._delete_consumer(request.name)
+                case DefineGroup():
+                    self._check_kept()
+                    self.check_patterns(request.patterns)
+                    with self._floor.held():
+                        return await self.queues.define(request)
+                case DescribeGroups():
+                    return self.queues.describe(request.group)
                 case _:
                     return await self.queues.administer(request)
         except Missing as error:

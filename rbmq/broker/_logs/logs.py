@@ -13,11 +13,11 @@ from rbmq._wire.encoding import check_pattern
 from rbmq._wire.errors import InvalidTopic, LogError
 from rbmq._wire.log_settings import LogSettings
 from rbmq._wire.patterns import overlap
-from rbmq._wire.protocol import DeadJobs, PlaceRequest, ResetConsumer
+from rbmq._wire.protocol import DeadJobs, ResetConsumer
 from rbmq.broker._access.users import ANYONE, User
 from rbmq.broker._logs.entries import Entry, entry_of, entry_without_leader
 from rbmq.broker._logs.kept_log import KeptLog
-from rbmq.broker._logs.replies import Reply
+from rbmq.broker._logs.replies import Missing, Reply, ShardRequest
 from rocketbufs import ConfigError, ConnectionLost, NotAuthorized
 from rocketnet._core import UsageError, values
 
@@ -95,11 +95,11 @@ class Logs(abc.ABC):
         """As `describe`, wherever the shard is."""
 
     @abc.abstractmethod
-    async def _administer(self, shard: int, request: PlaceRequest) -> Reply: ...
+    async def _administer(self, shard: int, request: ShardRequest) -> Reply: ...
 
     def settings_of(self, name: str, reader: User = ANYONE) -> LogSettings:
         if (settings := self.settings.get(name)) is None:
-            names = self._readable_by(reader)
+            names = self.readable_by(reader)
             none = "the broker has none" + (" that this user may read" if reader.name else "")
             raise LogError(
                 f"there is no log {name!r}; {values.suggest(name, names) if names else none}"
@@ -138,18 +138,23 @@ class Logs(abc.ABC):
         found = iter(await _all(self._entry(n, k) for n, its in logs for k in range(its.shards)))
         return [entry_of(its, list(itertools.islice(found, its.shards))) for _, its in logs]
 
+    async def entry(self, name: str) -> Entry:
+        settings = self.settings_of(name)
+        shards = (self._describe(name, k, in_full=True) for k in range(settings.shards))
+        return entry_of(settings, await _all(shards))
+
     async def extents(self, user: User, only: str | None) -> list[Entry]:
-        names = [each for each in self._readable_by(user) if only in (None, each)]
+        names = [each for each in self.readable_by(user) if only in (None, each)]
         shards = [(name, k) for name in names for k in range(self.settings[name].shards)]
         return await _all(self._describe(name, k, in_full=False) for name, k in shards)
 
-    async def administer(self, request: PlaceRequest) -> Reply:
+    async def administer(self, request: ShardRequest) -> Reply:
         replies = await _all(self._administer(k, request) for k in self._shards_for(request))
         if all(each.missing for each in replies):
-            raise LogError(replies[0].missing)
-        return Reply(sum(each.count for each in replies), replies[0].graves)
+            raise Missing(replies[0].missing)
+        return Reply(sum(each.count for each in replies), replies[0].graves, replies[0].groups)
 
-    def _shards_for(self, request: PlaceRequest) -> Iterable[int]:
+    def _shards_for(self, request: ShardRequest) -> Iterable[int]:
         shards = self.settings_of(request.log).shards
         if isinstance(request, DeadJobs) or (
             isinstance(request, ResetConsumer) and request.shard is not None
@@ -169,7 +174,7 @@ class Logs(abc.ABC):
         except (ConnectionLost, LogError) as error:
             return entry_without_leader(name, shard, str(error))
 
-    def _readable_by(self, user: User) -> list[str]:
+    def readable_by(self, user: User) -> list[str]:
         return sorted(n for n, its in self.settings.items() if user.subscribe.touches(its.topics))
 
     def _is_new(self, name: str, settings: LogSettings) -> bool:

@@ -29,6 +29,7 @@ anonymous = true
 resume_within = 0
 max_connections = 7
 metrics = "[::1]:7421"
+nats = "[::1]:4222"
 transports = ["shm", "tcp"]
 max_message_size = "1MiB"
 max_stall = "1m"
@@ -66,6 +67,7 @@ def test_a_file_sets_every_key(save):
         "resume_within": 0,
         "max_connections": 7,
         "metrics": "[::1]:7421",
+        "nats": "[::1]:4222",
         "users": (
             (
                 "etl",

@@ -241,7 +241,7 @@ def test_a_record_of_the_largest_size_arrives_and_one_byte_more_reaches_nobody(m
     assert what_arrived(mq, sub) == []
 
 
-@pytest.mark.parametrize("kind", [PLAIN, REQUEST, NO_RESPONDERS, 255])
+@pytest.mark.parametrize("kind", [REQUEST, NO_RESPONDERS, 255])
 def test_a_subscriber_may_send_nothing_but_replies(mq, raw_client, kind):
     sub, peer = mq.subscriber(">"), raw_client("subscriber")
     open_stream(peer)
@@ -249,6 +249,14 @@ def test_a_subscriber_may_send_nothing_but_replies(mq, raw_client, kind):
     assert "kind" in peer.expect_rejection()
     peer.close()
     assert what_arrived(mq, sub) == []
+
+
+def test_a_reply_on_a_subject_is_an_ordinary_message(mq, raw_subscriber):
+    sub = mq.subscriber(">")
+    open_stream(raw_subscriber)
+    raw_subscriber.send(data(BID, record(b"subject", b"", b"because", PLAIN)))
+    message = sub.receive(timeout=WAIT)
+    assert (message.topic, message.data) == ("subject", b"because")
 
 
 def test_a_reply_written_by_hand_answers_the_request_in_its_envelope_alone(mq, raw_subscriber):

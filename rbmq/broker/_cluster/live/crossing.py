@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from functools import partial
 
 from msgspec.structs import replace
@@ -22,6 +22,7 @@ from rbmq.broker._groups import settle_backlogs
 from rbmq.broker._inlets import Inlets
 from rbmq.broker._roll_call import RollCall
 from rbmq.broker._router import Router
+from rbmq.broker._routing import Outlet
 from rbmq.broker._sessions import Sessions
 from rbmq.broker._settings import settings_of
 from rocketbufs import Config, ConnectionLost
@@ -103,6 +104,18 @@ class Crossing:
         if not (client.on_slow and client.outlet) or self._sessions.is_preparing(client):
             return answer
         return self._settle(client.outlet.id, number_for(client.identity), answer)
+
+    def note_outlet(self, outlet: Outlet) -> None:
+        """For a NATS subscription, before it has its pattern."""
+        self._wants.watch_silent(outlet)
+
+    async def settle_outlets(self, outlets: Collection[int]) -> None:
+        """Waits until every broker has their patterns."""
+        slow = await self._inform()
+        for outlet in outlets:
+            for upstream in slow:
+                upstream.pass_over(outlet)
+            self._wants.promise(outlet)
 
     async def drain(self) -> None:
         """Has the other brokers hold messages for this one's clients, and delivers all the rest."""
@@ -256,9 +269,7 @@ class Crossing:
     async def _settle(self, outlet: int, number: int, answer: Ok) -> Ok:
         if move := self._moves.get(number):
             await asyncio.wait([move])
-        for upstream in await self._inform():
-            upstream.pass_over(outlet)
-        self._wants.promise(outlet)
+        await self.settle_outlets([outlet])
         answer.missed = self._is_late.get(number, False)
         return answer
 

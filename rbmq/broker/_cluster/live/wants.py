@@ -52,6 +52,10 @@ class Wants:
         if client.role == "publisher":
             self.set(Requester(outlet.id), True)
 
+    def watch_silent(self, outlet: Outlet) -> None:
+        """For one that blocks, and whose client has no way to hear of a gap."""
+        outlet.watcher = self._listeners[outlet.id] = _Listener(self, None, outlet)
+
     def unwatch(self, outlet: int) -> None:
         del self._listeners[outlet]
         self.set(Requester(outlet), False)
@@ -79,13 +83,13 @@ class Wants:
 @dataclass
 class _Listener:
     wants: Wants
-    client: Client
+    client: Client | None
     outlet: Outlet
     is_promised: bool = False
 
     @property
     def blocks(self) -> bool:
-        return self.client.on_slow == "block"
+        return self.client is None or self.client.on_slow == "block"
 
     def count(
         self, pattern: str, where: str | None, membership: Membership | None, change: int
@@ -97,6 +101,8 @@ class _Listener:
         self.wants.unwatch(self.outlet.id)
 
     def tell_gap(self, why: str) -> None:
+        if self.client is None:
+            return
         if {"gaps", "cluster"} & set(self.client.capabilities):
             self.outlet.tell_absence()
         elif not self.client.vault:

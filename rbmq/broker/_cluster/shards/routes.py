@@ -66,7 +66,7 @@ class Routes:
         for shard, entry in enumerate(entries):
             self._routes[name, shard] = route = _Route(entry.id, Courier())
             self._context.couriers[entry.id] = route.courier
-        self.keepers[name] = Keeper(self._routes[name, k].courier for k in range(shards))
+        self.keepers[name] = Keeper((self._routes[name, k].courier for k in range(shards)), name)
         return True
 
     def _remove(self, name: str) -> None:

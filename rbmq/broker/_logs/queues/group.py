@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -12,13 +12,15 @@ from rbmq._filter import compile_filter
 from rbmq._filter.compiled import Filter
 from rbmq._wire.errors import LogError
 from rbmq._wire.history import History, went_back
+from rbmq._wire.patterns import lies_within
 from rbmq._wire.protocol import Join
+from rbmq.broker._access.users import User
 from rbmq.broker._alarm import Alarm
 from rbmq.broker._client import Client
 from rbmq.broker._dispatcher import LoopDispatcher
 from rbmq.broker._logs.queues.queue import MOST_JOBS, News, Queue
 from rbmq.broker._logs.queues.store import Record, Save
-from rbmq.broker._logs.queues.terms import Selection, Terms, describe
+from rbmq.broker._logs.queues.terms import Pulling, Selection, Terms, describe, takes_all
 from rbmq.broker._router import Router
 from rbmq.broker._routing import Outlet
 from rocketbufs import NotAuthorized
@@ -111,19 +113,25 @@ class Group:
 
     # Workers
 
-    def admit(self, client: Client, outlet: Outlet, request: Join, end: int) -> str:
-        """`end` is the log's. Returns a warning, if the group's jobs are now other messages."""
+    def admit(
+        self, client: Client, outlet: Outlet, request: Join, end: int, topics: Sequence[str]
+    ) -> str:
+        """The last two are the log's. Returns a warning, if its jobs are now other messages."""
         if self._refusal:
             raise LogError(self._refusal)
-        if self.terms.owner not in (None, client.user.name) and not client.user.is_admin:
-            raise NotAuthorized(f"{self.label} belongs to another user; choose a name of your own")
+        self.check_owner(client.user.name, client.user.is_admin)
         self.hear()
         before, selection, warning = self.terms, frozenset(outlet.selection), ""
+        if request.pulls:
+            for pattern, _ in (selection := before.selection):
+                client.user.subscribe.check(pattern)
+        elif before.pulling.created and self._is_same(selection, client.user, topics):
+            selection = before.selection
         terms = replace(before, owner=before.owner or client.user.name)
         if selection != before.selection:
             warning = self._check_change(selection, end)
             terms = terms.selecting(selection, self.record.progress.floor, end)
-        if warning or request.group_id is None:
+        if warning or (request.group_id is None and not request.pulls):
             terms = terms.joined_by(request)
         self.terms = replace(terms, workers=terms.workers | {client.key})
         if warning:
@@ -133,8 +141,24 @@ class Group:
         if timer := self._away.pop(client.key, None):
             timer.cancel()
         self._present[client.key], client.group = client, terms.name
-        self.queue.attach(client.key, outlet)
+        self.queue.attach(client.key, outlet, request.pulls)
         return warning
+
+    def check_owner(self, user: str | None, is_admin: bool) -> None:
+        if self.terms.owner not in (None, user) and not is_admin:
+            raise NotAuthorized(f"{self.label} belongs to another user; choose a name of your own")
+
+    def define(self, pulling: Pulling, max_attempts: int | None) -> None:
+        max_attempts = max_attempts or self.terms.max_attempts
+        self.terms = replace(self.terms, pulling=pulling, max_attempts=max_attempts)
+        if not self._refusal:
+            self._set_terms()
+
+    def _is_same(self, selection: Selection, user: User, topics: Sequence[str]) -> bool:
+        """A pull consumer with no filter has no patterns that a worker could repeat."""
+        own = self.terms.selection
+        may_have = all(lies_within(pattern, user.subscribe.patterns) for pattern, _ in own)
+        return may_have and takes_all(own, topics) and takes_all(selection, topics)
 
     def has(self, client: Client) -> bool:
         return self._present.get(client.key) is client

@@ -34,6 +34,7 @@ from c_queue cimport (
     rb_queue_news,
     rb_queue_note_saved,
     rb_queue_open,
+    rb_queue_read_pull_stats,
     rb_queue_read_stats,
     rb_queue_redrive,
     rb_queue_restore,
@@ -153,6 +154,8 @@ cdef class Queue(Handle):
             terms.ordered,
             <uint32_t>terms.max_attempts,
             <uint64_t>((terms.ack_timeout or 0) * RB_SECOND),
+            <uint64_t>(terms.ack_wait * RB_SECOND),
+            terms.pulling.max_ack_pending or 0,
         )
         rb_queue_set_terms(self.core(), core)
         self.wanted, self.former = wanted, former
@@ -209,14 +212,17 @@ cdef class Queue(Handle):
             stats.unfinished, stats.in_hand, stats.delayed, stats.oldest, stats.retries, stats.done
         )
 
+    def pull_stats(self):
+        return rb_queue_read_pull_stats(self.core())
+
     def expect(self, str key not None):
         """Adds a worker of an earlier broker."""
         self.holders[key] = <uintptr_t>rb_holder_create(self.core(), True)
 
-    def attach(self, str key not None, Outlet outlet not None):
+    def attach(self, str key not None, Outlet outlet not None, bint pulls):
         if key not in self.holders:
             self.holders[key] = <uintptr_t>rb_holder_create(self.core(), False)
-        rb_holder_attach(self.holder(key), outlet.core())
+        rb_holder_attach(self.holder(key), outlet.core(), pulls)
 
     def resume(self, str key not None):
         rb_holder_resume(self.holder(key))

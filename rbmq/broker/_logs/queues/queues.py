@@ -5,14 +5,25 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from rbmq._wire.errors import LogError
 from rbmq._wire.history import History
-from rbmq._wire.protocol import AnyGroupRequest, DeadJobs, DeleteGroup, Join, Ok, PurgeDead, Redrive
+from rbmq._wire.protocol import (
+    MOST_ATTEMPTS,
+    AnyGroupRequest,
+    DeadJobs,
+    DeleteGroup,
+    Join,
+    Ok,
+    PurgeDead,
+    Redrive,
+)
 from rbmq.broker._alarm import Alarm
 from rbmq.broker._client import Client
 from rbmq.broker._logs.journal import LEADER_IS_CHANGING, Journal
@@ -21,7 +32,7 @@ from rbmq.broker._logs.queues.group import Group, Surroundings
 from rbmq.broker._logs.queues.queue import Queue
 from rbmq.broker._logs.queues.store import LARGEST_JOB, Record, Store
 from rbmq.broker._logs.queues.terms import Terms
-from rbmq.broker._logs.replies import Missing, Reply
+from rbmq.broker._logs.replies import DefineGroup, GroupState, Missing, Reply
 from rbmq.broker._logs.starts import find_start, place_of
 from rocketbufs import ConnectionLost
 from rocketnet._core import UsageError, values
@@ -80,8 +91,10 @@ class Queues:
 
     # Workers
 
-    async def join(self, client: Client, request: Join) -> Ok:
-        if not request.group or client.outlet is None or not client.outlet.patterns:
+    async def join(self, client: Client, request: Join, topics: Sequence[str]) -> Ok:
+        """`topics` are the log's."""
+        outlet = client.outlet
+        if not request.group or outlet is None or not (outlet.patterns or request.pulls):
             raise UsageError("a worker needs a group with a name, and at least one pattern")
         if self._surroundings.router.max_payload > LARGEST_JOB:
             raise LogError(
@@ -90,13 +103,17 @@ class Queues:
             )
         async with self._turn:
             self._check_leading()
-            group = self._groups.get(request.group)
+            group = (self._named if request.pulls else self._groups.get)(request.group)
             if request.group_id not in (None, group and group.record.id):
                 raise LogError(self._deleted(request.group))
-            group = group or await self._create(client, request)
+            if group is None:
+                selection = frozenset(outlet.selection)
+                terms = Terms(request.group, client.user.name, selection, False, 1, None)
+                group = await self._create(terms.joined_by(request), request)
             if client.outlet is None:
                 raise LogError("the worker has gone")
-            warning = group.admit(client, client.outlet, request, self._log.stats().next_offset)
+            end = self._log.stats().next_offset
+            warning = group.admit(client, client.outlet, request, end, topics)
         # Workers must be able to empty a queue that has filled its disk.
         with contextlib.suppress(LogError):
             await self._save()
@@ -173,6 +190,26 @@ class Queues:
                     self._remove(group, self._deleted(request.group))
                     return Reply()
 
+    async def define(self, request: DefineGroup) -> Reply:
+        async with self._turn:
+            self._check_leading()
+            if group := self._groups.get(request.group):
+                group.check_owner(request.user, request.is_admin)
+                group.define(request.pulling, request.max_attempts)
+            else:
+                selection = frozenset((pattern, None) for pattern in request.patterns)
+                attempts = request.max_attempts or MOST_ATTEMPTS
+                terms = Terms(request.group, request.user, selection, False, attempts, None)
+                await self._create(replace(terms, pulling=request.pulling), request)
+        await self._save()
+        await self._journal.settle()
+        return self.describe(request.group)
+
+    def describe(self, name: str | None) -> Reply:
+        self._check_leading()
+        groups = map(self._named, sorted(self._groups) if name is None else [name])
+        return Reply(groups=[GroupState(each.terms, each.queue.pull_stats()) for each in groups])
+
     async def copy_to(self, folder: Path) -> None:
         with contextlib.suppress(LogError):  # The copy then has what a crash would leave.
             await self._save()
@@ -234,21 +271,13 @@ class Queues:
             for offset, serial in self._store.redriven_jobs(record, _MOST_CLAIMED):
                 queue.expect_redriven(offset, serial)
 
-    async def _create(self, client: Client, request: Join) -> Group:
+    async def _create(self, terms: Terms, request: Join | DefineGroup) -> Group:
         """It is on disk before it has a worker, so that its start is never chosen twice."""
         if len(self._groups) >= _MOST_GROUPS:
             raise LogError(f"a log has at most {_MOST_GROUPS:,} groups; delete those not in use")
         start = await self._find_start(request)
-        if self._gone or client.outlet is None:
-            raise LogError(self._gone or "the worker has gone")
-        terms = Terms(
-            request.group,
-            client.user.name,
-            frozenset(client.outlet.selection),
-            request.ordered,
-            request.max_attempts,
-            request.ack_timeout,
-        )
+        if self._gone:
+            raise LogError(self._gone)
         queue = Queue(self._log, 0, 0)
         queue.start_at(start)
         group = Group(self._name, self._history, Record(os.urandom(8).hex()), terms, queue)
@@ -262,13 +291,16 @@ class Queues:
                 raise
         return group
 
-    async def _find_start(self, request: Join) -> int:
+    async def _find_start(self, request: Join | DefineGroup) -> int:
         if request.time > (time.time() + _SKEW) * 1e6:
             raise UsageError(
                 "a group cannot start in the future; start at 'latest' when it is time"
             )
-        found = await find_start(self._log, self._disk, request.offset, request.time)
-        return place_of(self._log, self._name, *found)
+        offset, since = await find_start(self._log, self._disk, request.offset, request.time)
+        if isinstance(request, DefineGroup):
+            # JetStream starts at the first message that is left, where a worker would be told.
+            offset = max(offset or 0, self._log.stats().first_offset)
+        return place_of(self._log, self._name, offset, since)
 
     def _remove(self, group: Group, reason: str) -> None:
         del self._groups[group.terms.name]

@@ -1,17 +1,29 @@
 """What a group of workers is, apart from how far it has come."""
 
-from typing import TypeAlias
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import msgspec
 from msgspec.structs import replace
 
 from rbmq._wire.errors import LogError
-from rbmq._wire.patterns import summary_of
+from rbmq._wire.patterns import lies_within, summary_of
 from rbmq._wire.protocol import Join
 
 Selection: TypeAlias = frozenset[tuple[str, str | None]]
 """Patterns, each with its filter."""
 _MOST_FORMER = 1000
+_ACK_WAIT = 30.0
+
+
+class Pulling(msgspec.Struct, frozen=True):
+    """What a group has if a NATS client has made it, or changed it, as a pull consumer."""
+
+    ack_wait: float | None = None
+    max_ack_pending: int | None = None
+    created: float = 0
+    shown: dict[str, Any] = {}
+    """The rest of its config, which is only told back."""
 
 
 class Terms(msgspec.Struct, frozen=True):
@@ -27,6 +39,12 @@ class Terms(msgspec.Struct, frozen=True):
     former_until: int = 0
     workers: frozenset[str] = frozenset()
     """Those that may have jobs, so that the next broker waits for them."""
+    pulling: Pulling = Pulling()
+
+    @property
+    def ack_wait(self) -> float:
+        """What `ack_timeout` is for NATS clients."""
+        return self.pulling.ack_wait or self.ack_timeout or _ACK_WAIT
 
     def joined_by(self, request: Join) -> "Terms":
         return replace(
@@ -47,6 +65,11 @@ class Terms(msgspec.Struct, frozen=True):
                 "that it would give up; finish those first, or use a new group"
             )
         return replace(self, selection=selection, former=former, former_until=end)
+
+
+def takes_all(selection: Selection, topics: Sequence[str]) -> bool:
+    patterns = [pattern for pattern, where in selection if where is None]
+    return all(lies_within(topic, patterns) for topic in topics)
 
 
 def describe(selection: Selection) -> str:

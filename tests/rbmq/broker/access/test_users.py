@@ -153,13 +153,15 @@ def test_the_broker_cuts_off_a_client_that_sends_what_it_may_not(mq, spy, raw, s
 
 
 @pytest.mark.tcp_only
-@pytest.mark.parametrize("end", ["flush", "close"])
-def test_what_a_restart_forbids_is_dropped_aloud_and_the_rest_is_sent(mq, config_of, own, end):
+@pytest.mark.parametrize(("end", "size"), [("flush", 3), ("close", 3), ("flush", 0)])
+def test_what_a_restart_forbids_is_dropped_aloud_and_the_rest_is_sent(
+    mq, config_of, own, end, size
+):
     gateway = own(Gateway(mq.address))
     pub = own(rbmq.Publisher(gateway.address, config=mq.config, **ANN))
     gateway.go_silent()
     for topic in ("a.x", "a.y", "a.y", "a.x"):
-        pub.publish(topic, topic)
+        pub.publish(topic, bytes(size))
     gateway.go_down()
     mq.restart(config=config_of(ann={"publish": ["a.y"]}))
     gateway.is_open = True
