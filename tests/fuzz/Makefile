@@ -5,7 +5,7 @@ HERE := tests/fuzz
 CORE := $(wildcard cext/base/*.c cext/buffer/*.c cext/mq/*.c cext/mq/*/*.c cext/net/link*.c) \
 	cext/net/bypass.c cext/net/spin.c
 HEADERS := $(wildcard cext/*/*.h cext/mq/*/*.h $(HERE)/*.h)
-TARGETS := $(addprefix $(OUT)/,frames records logs answers cluster)
+TARGETS := $(addprefix $(OUT)/,frames records logs answers cluster nats)
 FLAGS := -std=gnu11 -D_GNU_SOURCE -g -Wall -Wextra -Werror -pthread -fno-strict-aliasing -Icext \
 	-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
@@ -24,7 +24,7 @@ $(OUT)/frames: $(addprefix $(OUT)/$(HERE)/,peer.o play.o reactor.o scene_broker.
 $(OUT)/cluster: $(addprefix $(OUT)/$(HERE)/,peer.o play.o reactor.o scene_copies.o \
 	scene_relay.o scene_trunks.o)
 $(OUT)/cluster: LINKING := -Wl,--wrap=rb_signal_wait
-$(OUT)/logs: $(OUT)/$(HERE)/reactor.o
+$(OUT)/logs $(OUT)/nats: $(OUT)/$(HERE)/reactor.o
 $(OUT)/answers: $(addprefix $(OUT)/$(HERE)/,peer.o reactor.o)
 $(OUT)/$(HERE)/logs.o: cext/mq/log/cursor.c
 

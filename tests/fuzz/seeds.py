@@ -257,7 +257,27 @@ def cluster():
             yield f"{scene.__name__}-{name}", parts
 
 
-TARGETS = {target.__name__: target for target in (frames, records, logs, answers, cluster)}
+def nats():
+    inbox = b"_INBOX.0123456789abcdef"
+    start = b'CONNECT {"verbose":false}\r\nSUB a.* 1\r\nSUB > g 2\r\nsub\t%s 3\r\n' % inbox
+    headers = b"NATS/1.0 404 None\r\nA: 1\r\nA:2\r\n\r\n"
+    requester = b"_RBMQ." + pack("<QQ", 1, 2).hex().encode() + b"612e62"
+    talks = {
+        "plain": b"PUB a.b 2\r\nhi\r\nPUB a.b 0\r\n\r\nPING\r\nPONG\r\n+OK\r\nINFO {}\r\n",
+        "headers": b"HPUB a.b r %d %d\r\n%sx\r\n" % (len(headers), len(headers) + 1, headers),
+        "ending": b"UNSUB 1 2\r\n" + b"PUB a.b 1\r\nx\r\n" * 3 + b"UNSUB 2\r\n-ERR 'bye'\r\n",
+        "requests": b"UNSUB 2\r\nPUB b %s 0\r\n\r\nPUB %s 1\r\n!\r\n" % (inbox, inbox),
+        "requester": b"PUB %s 0\r\n\r\nPUB a.b %s 0\r\n\r\n" % (requester, requester),
+        "refused": b"PUB a..b 1\r\nx\r\nHPUB a.b 3 3\r\nbad\r\nPUB a.b 1\r\ntoo long\r\n",
+        "jetstream": b"PUB $JS.API.INFO r 2\r\n{}\r\nPUB $JS.ACK.s.c.1.1.1.1.0 4\r\n+ACK\r\n",
+        "large": b"PUB a.%s 3800\r\n%s\r\n" % (b"b" * 250, bytes(3800)) + b"PUB a.b 20001\r\n",
+    }
+    for name, talk in talks.items():
+        for terms in 0, 1 + 2 + 16 + 32 + 64:
+            yield f"{name}-{terms}", [bytes([terms, 7]), start, talk]
+
+
+TARGETS = {target.__name__: target for target in (frames, records, logs, answers, cluster, nats)}
 
 
 def write(target, folder):
