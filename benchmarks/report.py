@@ -9,6 +9,7 @@ from benchmarks.targets import (
     application_rows,
     cluster_rows,
     log_rows,
+    nats_rows,
     operation_rows,
     queue_rows,
     target_rows,
@@ -98,6 +99,9 @@ def report(suites: Mapping[str, Results]) -> str:
         ),
         "A cluster against its targets": _table(
             TARGET_HEADINGS, cluster_rows(suites.get("cluster", NO_RESULTS))
+        ),
+        "NATS clients against their targets": _table(
+            TARGET_HEADINGS, nats_rows(suites.get("nats", NO_RESULTS))
         ),
         "Beside the thesis": _table(THESIS_HEADINGS, thesis_rows(sizes, load, flow)),
     }

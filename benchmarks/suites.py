@@ -13,6 +13,7 @@ from benchmarks.cells.growth import Growth
 from benchmarks.cells.log_size import LogSize
 from benchmarks.cells.logs import AgainstDisk, Durable, OnDisk, Replay, Unlogged
 from benchmarks.cells.market import MarketFeed
+from benchmarks.cells.nats_clients import NatsFlood
 from benchmarks.cells.operation import Besieged, Encrypted, Idle, Waiting, Watched
 from benchmarks.cells.paced import FixedRate, LoadedTrip
 from benchmarks.cells.queues import Backlog, Drain, Fairness, Live
@@ -66,6 +67,12 @@ THROUGH_LEADER = Replicated(DURABLE.size, "leader")
 THROUGH_FOLLOWER = Replicated(DURABLE.size, "follower")
 CROSSING = Crossing(100)
 ONE_READER, MANY_READERS = FollowerReaders(1), FollowerReaders(1000)
+NATS_FLOODS = [
+    NatsFlood(size, subscribers, client)
+    for client in ("bare", "library", "python")
+    for size in (32, KIB)
+    for subscribers in (1, 4)
+]
 
 _QUICK_LOGS = (
     replace(SMALL_LOG, files=1, tail=8 << 20),
@@ -211,6 +218,10 @@ def _cluster(quick: bool) -> Iterator[Entry]:
         yield Entry(cell, seconds, ours)
 
 
+def _nats(quick: bool) -> Iterator[Entry]:
+    return (Entry(cell, 1.0) for cell in NATS_FLOODS if not quick or cell.client == "bare")
+
+
 SUITES = {
     "targets": _targets,
     "sizes": _sizes,
@@ -223,6 +234,7 @@ SUITES = {
     "operation": _operation,
     "applications": _applications,
     "cluster": _cluster,
+    "nats": _nats,
 }
 
 

@@ -30,6 +30,7 @@ from benchmarks.suites import (
     LONG_LINK,
     MANY_READERS,
     MARKET,
+    NATS_FLOODS,
     ONE_READER,
     ROLLING,
     SIZES,
@@ -210,6 +211,14 @@ def cluster_rows(results: Results) -> Iterator[list[str]]:
     # The same messages can fall into more batches, each with its header.
     label = f"{MANY_READERS.name}: the leader's bytes"
     yield _row(label, "tcp", "≤", 1.05, "one reader", divide(many, one))
+
+
+def nats_rows(results: Results) -> Iterator[list[str]]:
+    for cell in NATS_FLOODS:
+        if cell.client != "python":
+            rate, cpu = (results.ratio("tcp", "nats", cell, figure) for figure in (_RATE, _CPU))
+            yield _row(cell.name, "tcp", "≥", 1.5, "nats-server", rate)
+            yield _row(f"{cell.name}: broker CPU", "tcp", "≤", 0.5, "nats-server", cpu)
 
 
 def _pause_row(label: str, most: float, milliseconds: float | None) -> list[str]:

@@ -13,19 +13,19 @@ from typing import Any
 from rbmq._bench.processes import RunFailed
 
 
-def library_of(name: str) -> str:
+def library_of(name: str, *needs: str) -> str:
     """The path of the library made from `name`.c, which lasts as long as this process."""
-    return os.path.join(_compile(name).name, f"{name}.so")
+    return os.path.join(_compile(name, *needs).name, f"{name}.so")
 
 
 @functools.cache
-def _compile(name: str) -> tempfile.TemporaryDirectory[str]:
+def _compile(name: str, *needs: str) -> tempfile.TemporaryDirectory[str]:
     folder = tempfile.TemporaryDirectory()
     compiler = shlex.split(os.environ.get("CC") or "gcc")
     flags = ["-O2", "-Wall", "-Wextra", "-shared", "-fPIC", "-pthread", "-o", f"{name}.so"]
     source = Path(__file__).resolve().with_name(f"{name}.c")
     try:
-        subprocess.run([*compiler, *flags, source], cwd=folder.name, check=True)
+        subprocess.run([*compiler, *flags, source, *needs], cwd=folder.name, check=True)
     except (OSError, subprocess.CalledProcessError) as error:
         raise RunFailed(f"{name}.c did not compile ({error}); run `tools/setup bench`") from None
     return folder
