@@ -7,6 +7,7 @@ import pytest
 import rbmq
 from tests.support.brokers import await_backlog, record_size
 from tests.support.monitoring import get
+from tests.support.nats import Talker, connect
 from tests.support.waiting import WAIT
 
 
@@ -95,6 +96,14 @@ def test_the_second_line_says_where_the_metrics_are(start, listen, make_config):
     assert (announcement, get(address, "/healthz")) == ("metrics on", (200, "ok\n"))
     daemon.terminate()
     assert daemon.finish() == (0, b"", "")
+
+
+@pytest.mark.tcp_only
+def test_it_says_where_nats_clients_are_served(start, own, listen):
+    daemon = start("broker", "--listen", listen, "--nats", "127.0.0.1:0")
+    address_of(daemon)
+    announcement, address = daemon.err_line().rsplit(maxsplit=1)
+    assert (announcement, own(Talker(address)).sync(connect())) == ("NATS clients on", [])
 
 
 @pytest.mark.tcp_only
