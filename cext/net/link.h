@@ -29,6 +29,8 @@ struct rb_protocol {
     void (*parse)(struct rb_link *, const uint8_t *bytes, size_t size);
     /* Sets the link's `pulse`: when the link starts, when it opens, and when that `is_due`. */
     void (*pulse)(struct rb_link *, bool is_due);
+    /* Optional. How many bytes it has room for, which may let a read be larger than usual. */
+    size_t (*appetite)(struct rb_link *);
     /* Optional. Queues what it says last, with rb_failure() as the cause. */
     void (*say_goodbye)(struct rb_link *, bool is_fault);
 };

@@ -7,6 +7,19 @@
 #include "base/clock.h"
 #include "base/process.h"
 
+static struct rb_list spare_scratch;
+
+void *rb_scratch_take(void)
+{
+    struct rb_node *spare = rb_list_pop(&spare_scratch);
+    return spare ? spare : rb_realloc(NULL, RB_SCRATCH_SIZE);
+}
+
+void rb_scratch_give(void *scratch)
+{
+    rb_list_insert_after(&spare_scratch, NULL, scratch);
+}
+
 static void add_part(struct rb_gather *gather, const void *data, size_t size)
 {
     size_t skip = rb_min(gather->skip, size);

@@ -11,6 +11,12 @@ enum {
     RB_READ_AHEAD = 16 << 10
 };
 
+/* Room for the bytes of one call, where that is too large for a thread's stack. There are as many
+ * as threads have ever needed at once. */
+#define RB_SCRATCH_SIZE (1 << 20)
+void *rb_scratch_take(void);
+void rb_scratch_give(void *scratch);
+
 /* The parts of one sendmsg, less the first `skip` bytes, which have gone already. */
 struct rb_gather {
     struct iovec parts[RB_BATCH_PARTS + 1];

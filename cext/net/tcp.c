@@ -12,7 +12,7 @@
 enum {
     READ_PAST = 512,
     SHORT_FRAME = 8 << 10,
-    MOST_READ_AHEAD = 64 << 10
+    SHORT_READ_AHEAD = 64 << 10
 };
 
 /* Within one machine there is no network to spare, and an algorithm that paces, such as BBR, only
@@ -61,14 +61,19 @@ static enum rb_status tcp_send(struct rb_link *link, struct rb_batch *batch)
     return status || batch->done == batch->size ? status : RB_AGAIN;
 }
 
-static enum rb_status tcp_receive(struct rb_link *link)
+static size_t size_of_read_ahead(struct rb_link *link)
 {
-    uint8_t ahead[MOST_READ_AHEAD];
+    if (link->landing.size >= SHORT_FRAME)
+        return link->landing.left ? READ_PAST : RB_READ_AHEAD;
+    const struct rb_protocol *protocol = link->ops->protocol;
+    size_t wanted = protocol->appetite ? protocol->appetite(link) : 0;
+    return rb_min(rb_max(wanted, SHORT_READ_AHEAD), RB_SCRATCH_SIZE);
+}
+
+static enum rb_status receive_by_way_of(struct rb_link *link, uint8_t *ahead)
+{
     size_t direct = link->landing.left, got;
-    size_t past = link->landing.size < SHORT_FRAME ? sizeof ahead
-                  : direct                         ? READ_PAST
-                                                   : RB_READ_AHEAD;
-    struct iovec parts[] = {{link->landing.next, direct}, {ahead, past}};
+    struct iovec parts[] = {{link->landing.next, direct}, {ahead, size_of_read_ahead(link)}};
     struct msghdr message = {.msg_iov = parts + !direct, .msg_iovlen = direct ? 2 : 1};
     enum rb_status status = rb_socket_receive(link, &message, &got);
     if (status)
@@ -78,6 +83,14 @@ static enum rb_status tcp_receive(struct rb_link *link)
         rb_link_landed(link, direct);
     rb_link_parse(link, ahead, got - direct);
     return RB_OK;
+}
+
+static enum rb_status tcp_receive(struct rb_link *link)
+{
+    uint8_t *ahead = rb_scratch_take();
+    enum rb_status status = receive_by_way_of(link, ahead);
+    rb_scratch_give(ahead);
+    return status;
 }
 
 static enum rb_status tcp_share(struct rb_link *link, uint64_t size, struct rb_share *share)

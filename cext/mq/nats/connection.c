@@ -105,6 +105,16 @@ static void greet(struct rb_link *link)
     free(line);
 }
 
+/* Each read wakes every subscriber, so few large ones cost least. */
+static size_t appetite(struct rb_link *link)
+{
+    const struct rb_nats *nats = rb_nats_of(link);
+    if (!nats->supplier.inlet)
+        return 0;
+    const struct rb_ring *ring = nats->supplier.inlet->ring;
+    return ring->capacity - rb_min(nats->order.end - rb_ring_tail(ring), ring->capacity);
+}
+
 static void on_release(struct rb_link *link, struct rb_batch *batch)
 {
     if (batch->frames.capacity > MOST_IDLE_BATCH)
@@ -135,8 +145,11 @@ static void destroy(struct rb_link *link)
     free(nats);
 }
 
-static const struct rb_protocol protocol = {
-    .greet = greet, .greets_in_clear = true, .parse = rb_nats_parse, .pulse = rb_nats_pulse};
+static const struct rb_protocol protocol = {.greet = greet,
+                                            .greets_in_clear = true,
+                                            .parse = rb_nats_parse,
+                                            .pulse = rb_nats_pulse,
+                                            .appetite = appetite};
 
 static const struct rb_link_ops link_ops = {.protocol = &protocol,
                                             .fill = rb_nats_fill,

@@ -28,10 +28,19 @@ enum rb_verb {
 /* What a verb does not have is empty, or 0. */
 struct rb_operation {
     enum rb_verb verb;
-    struct rb_bytes subject, reply, group, sid;
-    struct rb_bytes options;     /* of CONNECT */
-    uint64_t headers_size, size; /* of the message that follows; the second includes the first */
-    uint64_t count;              /* of UNSUB */
+    /* The unions keep it small enough for the compiler to clear it with a few stores. */
+    union {
+        struct rb_bytes subject, options;
+    };
+    union {
+        struct rb_bytes reply, group;
+    };
+    struct rb_bytes sid;
+    uint64_t headers_size;
+    union {
+        uint64_t size;  /* of the message that follows, with its headers */
+        uint64_t count; /* of UNSUB */
+    };
 };
 
 /* `line` ends with its line feed. Returns NULL, or the text for -ERR. */

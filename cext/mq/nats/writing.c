@@ -4,8 +4,8 @@
 
 #include "mq/nats/nats.h"
 
-/* Small enough to be in the cache still when the kernel copies it. */
-#define BATCH_SIZE (256 << 10)
+/* Each send costs a wake-up, and a client that does not read keeps one batch in memory. */
+#define BATCH_SIZE (512 << 10)
 #define MOST_IDLE (64 << 10)
 /* Answers cannot hold anybody back, so a client that has not read this many bytes of them, and one
  * message more, is cut off. */

@@ -8,22 +8,8 @@ enum {
     SEALED_RECORD = RB_TLS_RECORD + RB_TLS_OVERHEAD,
     MOST_SENT = 16 * SEALED_RECORD,
     MOST_RECEIVED = 24 * SEALED_RECORD,
-    BUFFER_SIZE = SEALED_RECORD + MOST_RECEIVED,
 };
-
-/* Too large for a thread's stack. There are as many as threads have ever needed at once. */
-static struct rb_list spare_buffers;
-
-static void *take_buffer(void)
-{
-    struct rb_node *spare = rb_list_pop(&spare_buffers);
-    return spare ? spare : rb_realloc(NULL, BUFFER_SIZE);
-}
-
-static void give_buffer(void *buffer)
-{
-    rb_list_insert_after(&spare_buffers, NULL, buffer);
-}
+_Static_assert(SEALED_RECORD + MOST_RECEIVED <= RB_SCRATCH_SIZE, "a read has to fit");
 
 static enum rb_status tls_accept(const struct rb_endpoint *listening, struct rb_endpoint *accepted)
 {
@@ -76,7 +62,7 @@ static enum rb_status tls_send(struct rb_link *link, struct rb_batch *batch)
         return rb_tcp.send(link, batch);
     struct rb_session *session = link->endpoint.state;
     enum rb_status status = send_leftovers(link, &session->leaving);
-    uint8_t *records = take_buffer();
+    uint8_t *records = rb_scratch_take();
     for (bool more = true; !status && more;) {
         struct rb_space out = {records, MOST_SENT};
         struct rb_gather gather;
@@ -93,7 +79,7 @@ static enum rb_status tls_send(struct rb_link *link, struct rb_batch *batch)
         if (!status && size && (status = send_records(link, records, size, &sent)) == RB_AGAIN)
             rb_fifo_append(&session->leaving, records + sent, size - sent);
     }
-    give_buffer(records);
+    rb_scratch_give(records);
     return status;
 }
 
@@ -133,9 +119,9 @@ static enum rb_status receive_by_way_of(struct rb_link *link, uint8_t *buffer)
 
 static enum rb_status tls_receive(struct rb_link *link)
 {
-    uint8_t *buffer = take_buffer();
+    uint8_t *buffer = rb_scratch_take();
     enum rb_status status = receive_by_way_of(link, buffer);
-    give_buffer(buffer);
+    rb_scratch_give(buffer);
     return status;
 }
 
