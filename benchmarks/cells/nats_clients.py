@@ -9,7 +9,7 @@ from typing import Literal
 
 import rbmq
 from benchmarks.systems.native import library_of, load
-from benchmarks.systems.nats import Nats
+from benchmarks.systems.nats import Nats, NatsForFloods
 from rbmq._bench.cells import Figures, Throughput
 from rbmq._bench.rbmq_system import Rbmq
 from rbmq._bench.system import Server, System
@@ -37,6 +37,8 @@ class NatsFlood(Throughput):
     def run(self, system: System, seconds: float) -> Figures:
         if isinstance(system, Rbmq):
             system = _NatsPort(system.name, system.config.replace(broker={"nats": "127.0.0.1:0"}))
+        else:
+            system = NatsForFloods()
         clients = _Visitors(system) if self.client == "python" else _Native(system, self.client)
         return super().run(clients, seconds)
 

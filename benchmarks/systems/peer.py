@@ -93,6 +93,7 @@ def run_server(
     *flags: str,
     parent: Path | None = None,
     files: Mapping[str, str] | None = None,
+    environment: Mapping[str, str] | None = None,
 ) -> Iterator[Server]:
     """Run `name flags FILE`, where the file holds the settings with a free `{port}` filled in.
 
@@ -103,7 +104,7 @@ def run_server(
         with open(os.path.join(folder, "settings"), "w") as file:
             file.write(settings.format(port=port, **files or {}))
         command = [find_program(name), *flags, file.name]
-        variables = {**os.environ, **Peer.environment}
+        variables = {**os.environ, **Peer.environment, **(environment or {})}
         with child(command, cwd=folder, env=variables, stdout=log, stderr=log) as process:
             deadline = time.monotonic() + _SECONDS_TO_START
             while not _is_listening(port):
