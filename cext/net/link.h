@@ -30,7 +30,7 @@ struct rb_protocol {
     /* Sets the link's `pulse`: when the link starts, when it opens, and when that `is_due`. */
     void (*pulse)(struct rb_link *, bool is_due);
     /* Optional. How many bytes it has room for, which may let a read be larger than usual. */
-    size_t (*appetite)(struct rb_link *);
+    size_t (*room)(struct rb_link *);
     /* Optional. Queues what it says last, with rb_failure() as the cause. */
     void (*say_goodbye)(struct rb_link *, bool is_fault);
 };

@@ -66,7 +66,7 @@ static size_t size_of_read_ahead(struct rb_link *link)
     if (link->landing.size >= SHORT_FRAME)
         return link->landing.left ? READ_PAST : RB_READ_AHEAD;
     const struct rb_protocol *protocol = link->ops->protocol;
-    size_t wanted = protocol->appetite ? protocol->appetite(link) : 0;
+    size_t wanted = protocol->room ? protocol->room(link) : 0;
     return rb_min(rb_max(wanted, SHORT_READ_AHEAD), RB_SCRATCH_SIZE);
 }
 

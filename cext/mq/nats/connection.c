@@ -106,7 +106,7 @@ static void greet(struct rb_link *link)
 }
 
 /* Each read wakes every subscriber, so few large ones cost least. */
-static size_t appetite(struct rb_link *link)
+static size_t count_room(struct rb_link *link)
 {
     const struct rb_nats *nats = rb_nats_of(link);
     if (!nats->supplier.inlet)
@@ -149,7 +149,7 @@ static const struct rb_protocol protocol = {.greet = greet,
                                             .greets_in_clear = true,
                                             .parse = rb_nats_parse,
                                             .pulse = rb_nats_pulse,
-                                            .appetite = appetite};
+                                            .room = count_room};
 
 static const struct rb_link_ops link_ops = {.protocol = &protocol,
                                             .fill = rb_nats_fill,
