@@ -83,6 +83,7 @@ cdef extern from "mq/queue/queue.h" nogil:
         uint64_t received
         uint64_t received_to
         uint64_t floor
+        uint64_t before_floor
 
     cdef struct rb_queue_news:
         int urgency

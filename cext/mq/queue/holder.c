@@ -203,6 +203,8 @@ void rb_holder_receive(struct rb_holder *holder, struct rb_job *job, uint64_t no
     job->due = now;
     rb_job_touch(queue, job);
     queue->received++;
+    if (!job->first)
+        job->first = queue->received;
     queue->received_to = rb_max(queue->received_to, job->offset + 1);
     if (rb_holder_timeout(holder))
         rb_queue_wake_by(queue, now + rb_holder_timeout(holder));

@@ -104,6 +104,8 @@ struct rb_pull_stats rb_queue_read_pull_stats(struct rb_queue *queue)
                                   .floor = rb_ledger_floor(&queue->ledger)};
     RB_EACH (node, &queue->holders)
         stats.repeated += count_repeated(&holder_at(node)->held);
+    const struct rb_job *job = rb_job_find(queue, stats.floor);
+    stats.before_floor = job && job->first ? job->first - 1 : stats.received;
     rb_unlock();
     return stats;
 }

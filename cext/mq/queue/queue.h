@@ -30,6 +30,7 @@ struct rb_job {
     uint64_t offset, time;
     uint64_t topic;    /* its hash, if the job is redriven */
     uint64_t due;      /* when its delay ends or, while it is held, when it was received */
+    uint64_t first;    /* the queue's `received` after its first attempt here, or 0 */
     uint32_t attempts; /* how often it has been received */
     /* Not 0 for a *suspect*, whose worker has died. Only so many are received at a time. */
     uint32_t portion;
@@ -319,6 +320,7 @@ struct rb_queue_stats {
 struct rb_pull_stats {
     uint64_t pending, started, repeated;
     uint64_t received, received_to, floor;
+    uint64_t before_floor; /* attempts before the first at the job on the floor */
 };
 
 struct rb_queue_news {

@@ -151,7 +151,7 @@ def info_of(stream: str, group: GroupState) -> dict[str, Any]:
         "created": created,
         "config": config | pulling.shown,
         "delivered": {"consumer_seq": received, "stream_seq": max(floor, counts["received_to"])},
-        "ack_floor": {"consumer_seq": max(0, received - counts["started"]), "stream_seq": floor},
+        "ack_floor": {"consumer_seq": counts["before_floor"], "stream_seq": floor},
         "num_ack_pending": counts["started"],
         "num_redelivered": counts["repeated"],
         "num_waiting": 0,

@@ -108,6 +108,15 @@ def test_a_consumer_is_a_group_of_workers(mq, puller, first):
     await_group(mq, waiting=0, in_hand=0)
 
 
+def test_the_floor_stays_below_the_first_unfinished_job(mq, puller):
+    puller.define()
+    queue(mq, b"0", b"1", b"2")
+    first, second, third = puller.take(3)
+    for job, floor in (first, 1), (third, 1), (second, 3):
+        puller.answer(job)
+        assert puller.info()["ack_floor"] == {"consumer_seq": floor, "stream_seq": floor}
+
+
 def test_a_pull_waits_for_jobs_and_takes_no_more_than_its_batch(mq, puller):
     puller.define()
     assert puller.pull(batch=2).talker.sync() == []
