@@ -16,6 +16,7 @@ cdef extern from "mq/nats/nats.h" nogil:
         bint is_pedantic
         bint has_headers
         bint hears_no_responders
+        bint pings_early
         rb_permit *publishing
         rb_permit *subscribing
 

@@ -66,9 +66,9 @@ static const struct rb_transport transport = {.carries_data = true,
 static void admit(struct client *client)
 {
     uint8_t terms = client->terms;
-    rb_nats_set_terms(client->nats,
-                      (struct rb_nats_terms){terms & 1, terms & 2, !(terms & 4), !(terms & 12),
-                                             terms & 16 ? &client->permit : NULL, NULL});
+    rb_nats_set_terms(client->nats, (struct rb_nats_terms){
+                                        terms & 1, terms & 2, !(terms & 4), !(terms & 12),
+                                        terms & 128, terms & 16 ? &client->permit : NULL, NULL});
     if (!client->inlet &&
         !rb_nats_open_inlet(client->nats, client->router, 4096, 1, &client->inlet))
         rb_inlet_pause(client->inlet, false);
@@ -141,7 +141,7 @@ static uint64_t digest_of(struct rb_bytes heard)
         struct rb_bytes line = take_bytes(&heard, (size_t)(end + 1 - start));
         if (!rb_starts_with(line, RB_TEXT("MSG ")) && !rb_starts_with(line, RB_TEXT("HMSG "))) {
             CHECK(are_same(line, RB_TEXT("+OK\r\n")) || are_same(line, RB_TEXT("PONG\r\n")) ||
-                  rb_starts_with(line, RB_TEXT("-ERR '")) ||
+                  are_same(line, RB_TEXT("PING\r\n")) || rb_starts_with(line, RB_TEXT("-ERR '")) ||
                   rb_starts_with(line, RB_TEXT("INFO ")));
             continue;
         }

@@ -126,6 +126,7 @@ static void on_closed(struct rb_link *link)
 {
     struct rb_nats *nats = rb_nats_of(link);
     nats->is_leaving = nats->reading.is_refused = true;
+    rb_timer_cancel(&nats->pings.timer);
     rb_nats_end_order(nats);
     rb_nats_end_writing(nats);
     rb_pullers_end(nats);
@@ -166,7 +167,8 @@ struct rb_link *rb_nats_make(const struct rb_link_options *options, struct rb_en
     nats->supplier.ops = &supplier_ops;
     rb_nats_init_order(nats);
     rb_link_start(&nats->link, &link_ops, options, endpoint);
-    nats->order.impatience.worker = nats->order.round.worker = nats->link.watch.worker;
+    nats->order.impatience.worker = nats->order.round.worker = nats->pings.timer.worker =
+        nats->link.watch.worker;
     return &nats->link;
 }
 

@@ -6,8 +6,8 @@
  * wait for the step. A step is something to say, or a *call*, which Python carries out.
  *
  * connection.c is its life, reading.c finds operations in its bytes, publishing.c makes records of
- * its messages, steps.c keeps the order, writing.c is what it is sent, and liveness.c notices when
- * it is gone. Python owns it, and destroys its pullers first. */
+ * its messages, steps.c keeps the order, pings.c answers its PINGs, writing.c is what it is sent,
+ * and liveness.c notices when it is gone. Python owns it, and destroys its pullers first. */
 #ifndef RB_NATS_H
 #define RB_NATS_H
 
@@ -27,6 +27,7 @@ struct rb_nats_port {
 /* What CONNECT has asked for, and what its user may do. The permits outlive the connection. */
 struct rb_nats_terms {
     bool is_verbose, is_pedantic, has_headers, hears_no_responders;
+    bool pings_early; /* see pings.c */
     struct rb_permit *publishing, *subscribing;
 };
 
@@ -77,6 +78,12 @@ struct rb_nats_order {
     bool is_in_round, has_pinged;
 };
 
+struct rb_nats_pings {
+    bool is_greeted;
+    uint32_t early; /* those that wait for the client's PONG */
+    struct rb_timer timer;
+};
+
 struct rb_nats_writing {
     struct rb_fifo turns;   /* whose bytes come next */
     struct rb_fifo said;    /* those that are no subscription's */
@@ -99,6 +106,7 @@ struct rb_nats {
     struct rb_router *router; /* NULL until it is admitted */
     struct rb_nats_reading reading;
     struct rb_nats_order order;
+    struct rb_nats_pings pings;
     struct rb_nats_writing writing;
     struct rb_list pullers;
     bool is_leaving; /* its sending side is shut once all has been sent */
@@ -169,6 +177,12 @@ static inline uint64_t rb_nats_whole_end(const struct rb_nats *nats)
     return nats->reading.left ? nats->reading.start : nats->order.end;
 }
 
+/* It is read only so that its PING is found. */
+static inline bool rb_nats_is_long_held(const struct rb_nats *nats)
+{
+    return nats->order.leeway && rb_fifo_size(&nats->order.spill);
+}
+
 static inline void rb_nats_stir(struct rb_nats *nats)
 {
     rb_task_defer(&nats->order.task);
@@ -186,6 +200,10 @@ static inline uint8_t *rb_nats_claim(struct rb_nats *nats, size_t size)
     order->written = order->end;
     return rb_ring_at(ring, start);
 }
+
+/* pings.c */
+void rb_nats_hear_ping(struct rb_nats *nats);
+void rb_nats_hear_pong(struct rb_nats *nats);
 
 /* writing.c */
 void rb_nats_say(struct rb_nats *nats, struct rb_bytes text);

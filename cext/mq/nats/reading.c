@@ -107,11 +107,10 @@ static void take_other(struct rb_nats *nats, const struct rb_operation *operatio
                                         .count = operation->count});
         break;
     case RB_NATS_PING:
-        add_step(nats, (struct rb_call){RB_SAY_PONG, .parts[0] = RB_TEXT("PONG\r\n")});
-        rb_nats_note_ping(nats);
+        rb_nats_hear_ping(nats);
         break;
     case RB_NATS_PONG:
-        nats->has_unread = nats->writing.pending;
+        rb_nats_hear_pong(nats);
         break;
     case RB_NATS_ERR:
         refuse(nats, "");

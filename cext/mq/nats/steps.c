@@ -40,8 +40,7 @@ static size_t size_of(const struct step *step)
 
 void rb_nats_add_step(struct rb_nats *nats, uint64_t position, struct rb_call call)
 {
-    bool is_long_held = nats->order.leeway && rb_fifo_size(&nats->order.spill);
-    struct step step = {position, is_long_held ? 0 : rb_now() + PATIENCE, call.count,
+    struct step step = {position, rb_nats_is_long_held(nats) ? 0 : rb_now() + PATIENCE, call.count,
                         .kind = call.kind};
     /* Its own messages must reach a subscription that it ends after sending them. */
     if (call.kind == RB_CALL_UNSUB && !call.count &&

@@ -22,6 +22,7 @@ class Options(msgspec.Struct):
     no_responders: bool = False
     protocol: int = 0
     name: str = ""
+    lang: str = ""
     auth_token: str = ""
     user: str = ""
     password: str = msgspec.field(name="pass", default="")

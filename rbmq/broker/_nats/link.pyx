@@ -145,6 +145,7 @@ cdef class NatsLink(Handle):
             options.pedantic,
             options.headers,
             options.no_responders,
+            options.lang == "python3",
             core_of(publishing),
             core_of(subscribing),
         )

@@ -172,3 +172,10 @@ def test_an_idle_client_is_pinged_and_one_that_never_answers_is_cut_off(start):
     mq = start(peer_timeout="10ms")
     mute = mq.talker()
     assert [mute.read() for _ in range(4)] == [PING, PING, Err("Stale Connection"), None]
+
+
+@pytest.mark.parametrize("answer", [[PONG], []])
+def test_an_early_ping_of_nats_py_is_answered_whether_or_not_it_answers_ours(mq, answer):
+    talker = mq.talker(lang="python3")
+    assert talker.send(PING).read() == PING
+    assert talker.send(*answer).read() == PONG

@@ -28,6 +28,16 @@ async def test_messages_with_headers_requests_and_no_responders(nc):
         await nc.request("nobody", b"", WAIT)
 
 
+async def test_its_flush_covers_what_it_has_queued(mq, nc):
+    """Its PING overtakes that on the wire."""
+    publisher = mq.publisher()
+    for number in range(100):
+        subscription = await nc.subscribe(f"t.{number}")
+        await nc.flush(WAIT)
+        publisher.publish(f"t.{number}", b"after the flush")
+        assert await payloads(subscription, 1) == [b"after the flush"]
+
+
 async def test_groups_counts_and_draining(nc):
     got = []
 
