@@ -41,7 +41,7 @@ static void judge_silence(struct rb_nats *nats)
         if (nats->silent_pulses / PULSES_PER_PING > MOST_PINGS && !nats->has_unread)
             rb_nats_hang_up(nats, "Stale Connection");
         else if (!nats->writing.pending)
-            rb_nats_say(nats, RB_TEXT("PING\r\n"));
+            rb_nats_ping(nats);
     }
 }
 

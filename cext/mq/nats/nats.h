@@ -80,7 +80,8 @@ struct rb_nats_order {
 
 struct rb_nats_pings {
     bool is_greeted;
-    uint32_t early; /* those that wait for the client's PONG */
+    uint32_t early;  /* those that wait for the client's PONG */
+    uint64_t others; /* PONGs that it owes, and for which none of those waits */
     struct rb_timer timer;
 };
 
@@ -202,6 +203,7 @@ static inline uint8_t *rb_nats_claim(struct rb_nats *nats, size_t size)
 }
 
 /* pings.c */
+void rb_nats_ping(struct rb_nats *nats);
 void rb_nats_hear_ping(struct rb_nats *nats);
 void rb_nats_hear_pong(struct rb_nats *nats);
 

@@ -20,9 +20,21 @@ static void answer(struct rb_nats *nats)
 static void on_timer(struct rb_timer *timer)
 {
     struct rb_nats *nats = RB_CONTAINER(timer, struct rb_nats, pings.timer);
+    /* It is not read during a call. */
+    if (nats->order.has_call) {
+        rb_timer_set(timer, rb_now() + MOST_WAIT);
+        return;
+    }
+    nats->pings.others += nats->pings.early;
     for (; nats->pings.early; nats->pings.early--)
         answer(nats);
     rb_nats_stir(nats);
+}
+
+void rb_nats_ping(struct rb_nats *nats)
+{
+    nats->pings.others++;
+    rb_nats_say(nats, RB_TEXT("PING\r\n"));
 }
 
 void rb_nats_hear_ping(struct rb_nats *nats)
@@ -45,10 +57,16 @@ void rb_nats_hear_ping(struct rb_nats *nats)
 
 void rb_nats_hear_pong(struct rb_nats *nats)
 {
+    struct rb_nats_pings *pings = &nats->pings;
     nats->has_unread = nats->writing.pending;
-    if (!nats->pings.early)
-        return;
-    answer(nats);
-    if (!--nats->pings.early)
-        rb_timer_cancel(&nats->pings.timer);
+    if (pings->others) {
+        pings->others--;
+    } else if (pings->early) {
+        answer(nats);
+        pings->early--;
+    }
+    if (pings->early)
+        rb_timer_set(&pings->timer, rb_now() + MOST_WAIT);
+    else
+        rb_timer_cancel(&pings->timer);
 }

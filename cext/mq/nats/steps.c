@@ -136,6 +136,8 @@ static void take_steps(struct rb_nats *nats)
             rb_fifo_drop(&order->steps, size_of(step));
         }
     }
+    if (!rb_fifo_size(&order->steps) && order->steps.capacity > MOST_STEPS)
+        rb_fifo_free(&order->steps);
 }
 
 /* ---- Holding the client back ---- */

@@ -85,12 +85,18 @@ void rb_puller_answer(struct rb_holder *holder, uint64_t offset, const struct rb
     rb_job_answer(queue, job, answer, reason);
 }
 
-static uint64_t count_repeated(const struct rb_list *jobs)
+static void note_unfinished(struct rb_pull_stats *stats, const struct rb_job *job)
 {
-    uint64_t count = 0;
-    RB_EACH (node, jobs)
-        count += rb_job_at(node)->attempts > 1;
-    return count;
+    if (job->first)
+        stats->before_floor = rb_min(stats->before_floor, job->first - 1);
+}
+
+static void count_jobs(struct rb_pull_stats *stats, const struct rb_list *jobs)
+{
+    RB_EACH (node, jobs) {
+        stats->repeated += rb_job_at(node)->attempts > 1;
+        note_unfinished(stats, rb_job_at(node));
+    }
 }
 
 struct rb_pull_stats rb_queue_read_pull_stats(struct rb_queue *queue)
@@ -98,14 +104,18 @@ struct rb_pull_stats rb_queue_read_pull_stats(struct rb_queue *queue)
     rb_lock();
     struct rb_pull_stats stats = {.pending = count_pending(queue, 0),
                                   .started = queue->started,
-                                  .repeated = count_repeated(&queue->again),
                                   .received = queue->received,
                                   .received_to = queue->received_to,
-                                  .floor = rb_ledger_floor(&queue->ledger)};
+                                  .floor = rb_ledger_floor(&queue->ledger),
+                                  .before_floor = queue->received};
+    count_jobs(&stats, &queue->again);
     RB_EACH (node, &queue->holders)
-        stats.repeated += count_repeated(&holder_at(node)->held);
-    const struct rb_job *job = rb_job_find(queue, stats.floor);
-    stats.before_floor = job && job->first ? job->first - 1 : stats.received;
+        count_jobs(&stats, &holder_at(node)->held);
+    for (size_t i = 0; i < RB_COUNT(&queue->delayed, struct rb_job *); i++)
+        note_unfinished(&stats, RB_ITEMS(&queue->delayed, struct rb_job *)[i]);
+    const struct rb_job *lowest = rb_job_find(queue, stats.floor);
+    if (lowest)
+        note_unfinished(&stats, lowest);
     rb_unlock();
     return stats;
 }

@@ -320,7 +320,7 @@ struct rb_queue_stats {
 struct rb_pull_stats {
     uint64_t pending, started, repeated;
     uint64_t received, received_to, floor;
-    uint64_t before_floor; /* attempts before the first at the job on the floor */
+    uint64_t before_floor; /* attempts before the first at any unfinished job */
 };
 
 struct rb_queue_news {

@@ -179,3 +179,11 @@ def test_an_early_ping_of_nats_py_is_answered_whether_or_not_it_answers_ours(mq,
     talker = mq.talker(lang="python3")
     assert talker.send(PING).read() == PING
     assert talker.send(*answer).read() == PONG
+
+
+def test_a_late_answer_of_nats_py_does_not_count_for_its_next_ping(mq):
+    talker = mq.talker(lang="python3")
+    assert talker.sync() == []
+    assert talker.send(PING, PONG, "SUB t 1", pub("t", b"queued"), PONG).until(PONG) == [
+        Msg("t", "1", b"queued")
+    ]
