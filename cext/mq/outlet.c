@@ -116,8 +116,9 @@ void rb_outlet_remove_interest(struct rb_interest *interest)
         rb_hand_take_back(outlet);
     remove_interest(interest);
     rb_member_reconsider(outlet);
-    /* It may never read again, and so must not go on holding the publishers of that pattern. */
-    if (outlet->terms.policy == RB_BLOCK)
+    /* It may never read again, and so must not go on holding the publishers of that pattern. But a
+     * client may have thousands that have had their ration, and each would get a copy. */
+    if (outlet->terms.policy == RB_BLOCK && !(outlet->over && outlet->sink))
         rb_stream_set_aside(outlet, rb_outlet_wants_any);
     rb_outlet_release_deferred(outlet);
     rb_router_resume(outlet->router);
