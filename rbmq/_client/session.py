@@ -367,7 +367,11 @@ class Session:
             self._check(to_flush=True)
             self._link = link
         channel = self._channel = Channel(link, self._mailbox, self.label, deadline)
-        self._client()._restore(channel)
+        try:
+            self._client()._restore(channel)
+        except Closed:
+            channel.hear()  # If that was the broker's goodbye, it is a lost connection.
+            raise
         self.brokers.note_success()
         self.brokers.learn(channel.addresses)
         channel.deadline = Deadline(None)

@@ -8,6 +8,7 @@ import pytest
 import rbmq
 import rbmq.aio
 import rocketbufs
+from rbmq._client.channel import Channel
 from tests.support.brokers import Embedded
 from tests.support.children import say
 from tests.support.waiting import BRIEF, WAIT, background, blocked, until
@@ -65,6 +66,20 @@ def test_a_peer_that_never_answers_is_a_lost_connection_and_a_timeout(listen, co
     with pytest.raises(rbmq.ConnectionLost, match="is it an RBMQ broker") as raised:
         rbmq.Publisher(listener.address, config=config, timeout=4 * BRIEF)
     assert isinstance(raised.value, TimeoutError)
+
+
+@each_kind
+def test_a_goodbye_before_the_hello_is_a_lost_connection(listen, config, own, monkeypatch, kind):
+    listener = own(rocketbufs.Listener(listen, config=config))
+
+    def after_goodbye(link, *rest):
+        listener.accept(WAIT).close()
+        until(lambda: link.is_over)
+        return Channel(link, *rest)
+
+    monkeypatch.setattr("rbmq._client.session.Channel", after_goodbye)
+    with pytest.raises(rbmq.ConnectionLost, match="closed the connection"):
+        kind(listener.address, config=config, timeout=BRIEF)
 
 
 def test_a_single_try_leaves_an_admin_time_for_its_calls(mq):
