@@ -33,6 +33,7 @@ from rbmq.broker._routing import Outlet
 from rbmq.broker._sessions import Sessions
 from rbmq.broker._settings import settings_of
 from rbmq.broker._stalls import StallWatch
+from rbmq.broker._waiting import Tasks, end_all
 from rocketbufs import Config, Connection, ConnectionLost, Error, NotAuthorized
 from rocketnet._core import IN
 
@@ -76,7 +77,7 @@ class Server:
         self._roll_call = RollCall(self._router, self._inlets.hold, settings.resume_within)
         self._sessions = Sessions(self._router, self._dispatcher, self._roll_call, settings)
         self._is_closing = self._is_over = self._may_be_restart = False
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
         self._nats: Gateway | None = None
         self._node: Node | None = None
         self._storage: Storage | Node
@@ -118,7 +119,7 @@ class Server:
         try:
             if isinstance(self._storage, Storage):
                 self._roll_call.start(expects_clients=self._may_be_restart)
-                self._spawn(self._storage.start())
+                self._tasks.spawn(self._storage.start())
             else:
                 await self._storage.join(self._address, self._nats.address if self._nats else None)
                 self._roll_call.start(expects_clients=False)
@@ -129,9 +130,7 @@ class Server:
             await self._drain()
         finally:
             self._is_over = True
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.gather(*self._tasks, return_exceptions=True)
+            await end_all(self._tasks)
             if self._nats:
                 await self._nats.end_tasks()
             try:
@@ -246,7 +245,7 @@ class Server:
                 continue
             if isinstance(answer, Coroutine):
                 client.busy = True
-                self._spawn(self._answer_later(client, request, answer))
+                self._tasks.spawn(self._answer_later(client, request, answer))
                 break
             client.answer(request, answer)
             if client.gone:
@@ -280,11 +279,6 @@ class Server:
             client.link.close(str(error))  # It then asks again, of the log's next leader.
         return Refused.of(error, request.id)
 
-    def _spawn(self, work: Coroutine[None, None, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-
     def _forget(self, client: Client) -> None:
         if self._node and client.reads:
             self._node.readers.leave(client)
@@ -294,7 +288,7 @@ class Server:
         self._identities.pop(client.identity, None)
         self._inlets.orphan(client)
         if client.stage:
-            self._spawn(self._storage.stages.leave(client.stage.name, client.link))
+            self._tasks.spawn(self._storage.stages.leave(client.stage.name, client.link))
 
     def _let_go(self, client: Client) -> None:
         self._pending.leave(client)

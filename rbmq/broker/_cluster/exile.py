@@ -14,7 +14,7 @@ import msgspec
 from rbmq.broker._client import Guest
 from rbmq.broker._cluster.membership import Membership
 from rbmq.broker._cluster.peers import Peers
-from rbmq.broker._cluster.waiting import end_all
+from rbmq.broker._waiting import end_all
 from rocketbufs import Error
 
 _log = logging.getLogger("rbmq.broker")

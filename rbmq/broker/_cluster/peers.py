@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import weakref
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeVar, overload
 
@@ -18,6 +18,7 @@ from rbmq.broker._cluster.handshake import examine, introduce
 from rbmq.broker._cluster.membership import Membership
 from rbmq.broker._cluster.wire import Wire, decode, encode
 from rbmq.broker._dispatcher import LoopDispatcher
+from rbmq.broker._waiting import Tasks, end_all
 from rocketbufs import Config, Connection, ConnectionLost, Error
 from rocketnet._core import IN, OUT, Timeout, UsageError, spare_descriptors
 
@@ -39,7 +40,7 @@ class Peers:
         self._lines: dict[str, tuple[str, Line]] = {}
         self._wires: weakref.WeakSet[Wire] = weakref.WeakSet()
         self._unproven: dict[Wire, None] = {}
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._tasks = Tasks()
         self._is_closed = False
         self.serve(Questions, self._hear_questions)
         membership.present.on_change(self._on_presence)
@@ -107,15 +108,13 @@ class Peers:
         while sum(each.link.descriptors for each in self._unproven) > spare_descriptors():
             del self._unproven[oldest := next(iter(self._unproven))]
             oldest.close("too many connections have yet to prove that they are brokers")
-        self._spawn(self._receive(wire, hello))
+        self._tasks.spawn(self._receive(wire, hello))
 
     async def close(self) -> None:
         self._is_closed = True
         for _, line in self._lines.values():
             line.end("this broker is closing")
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await end_all(self._tasks)
         for wire in list(self._wires):
             wire.close()
 
@@ -126,11 +125,6 @@ class Peers:
     def _wire(self, connection: Connection, end: int, peer: str) -> Wire:
         self._wires.add(wire := Wire(connection, end, self._dispatcher, peer))
         return wire
-
-    def _spawn(self, work: Coroutine[None, None, _T]) -> asyncio.Task[_T]:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.discard)
-        return task
 
     # Connections that come in
 
@@ -176,7 +170,7 @@ class Peers:
             raise ConnectionLost(f"the broker {broker_id} is down")
         if broker_id not in self._lines or self._lines[broker_id][1].trouble:
             self._lines[broker_id] = presence.session, (line := Line())
-            self._spawn(line.run(partial(self.dial, broker_id, Questions())))
+            self._tasks.spawn(line.run(partial(self.dial, broker_id, Questions())))
         return self._lines[broker_id][1]
 
     def _on_presence(self, broker_id: str) -> None:
@@ -185,7 +179,7 @@ class Peers:
             self._lines.pop(broker_id)[1].end(f"the broker {broker_id} is down")
 
     async def _ask_self(self, question: msgspec.Struct) -> object:
-        task = self._spawn(self._outcome(type(question).__name__, lambda _: question))
+        task = self._tasks.spawn(self._outcome(type(question).__name__, lambda _: question))
         await asyncio.wait([task])
         if task.cancelled():
             raise ConnectionLost(BROKER_IS_CLOSING)
@@ -195,7 +189,7 @@ class Peers:
 
     async def _hear_questions(self, wire: Wire, _opening: Questions) -> None:
         while True:
-            self._spawn(self._reply(wire, await wire.receive(Question)))
+            self._tasks.spawn(self._reply(wire, await wire.receive(Question)))
 
     async def _reply(self, wire: Wire, question: Question) -> None:
         outcome = await self._outcome(question.content.kind, partial(decode, question.content.body))

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
@@ -14,6 +14,7 @@ from rbmq.broker._nats.host import Host
 from rbmq.broker._nats.jetstream import JetStream
 from rbmq.broker._nats.link import Call, NatsAcceptor, NatsLink
 from rbmq.broker._settings import settings_of
+from rbmq.broker._waiting import Tasks, end_all
 from rocketbufs import Config, Error
 from rocketnet._core import Endpoint, parse_address
 
@@ -56,8 +57,8 @@ class Gateway:
         self._id, self._host = id, host
         self._clients: dict[int, NatsClient] = {}
         self._busy: set[NatsClient] = set()
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._jetstream = JetStream(host, self._spawn)
+        self._tasks = Tasks()
+        self._jetstream = JetStream(host, self._tasks)
         self._is_started = self._is_closing = False
         self.listener = _Listener(address, host.config, self._info_at)
         self.address = str(parse_address(self.listener.address))
@@ -116,7 +117,7 @@ class Gateway:
                 work = None
             if work:
                 self._busy.add(client)
-                self._spawn(self._finish_later(client, work))
+                self._tasks.spawn(self._finish_later(client, work))
                 break
             client.link.finish_call()
             if time.monotonic() > turn:
@@ -159,11 +160,6 @@ class Gateway:
         if not client.link.state().is_over:
             client.hang_up(f"the broker failed to serve it: {error}")
 
-    def _spawn(self, work: Coroutine[None, None, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-
     def _forget(self, client: NatsClient) -> None:
         del self._clients[client.id]
         self.admitted.discard(client)
@@ -199,9 +195,7 @@ class Gateway:
             await asyncio.sleep(_POLL)
 
     async def end_tasks(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await end_all(self._tasks)
 
     def close(self) -> None:
         self.listener.close()

@@ -4,7 +4,7 @@ The log takes each for a reader of its own, so names and places have one set of 
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from typing import cast
 
 from rbmq._wire.protocol import Commit, Ok, Read, Refused
@@ -28,6 +28,7 @@ from rbmq.broker._logs.log import Log
 from rbmq.broker._monitoring.drops import Drops
 from rbmq.broker._routing import Outlet
 from rbmq.broker._settings import UserSettings
+from rbmq.broker._waiting import Tasks
 from rocketbufs import Error
 
 
@@ -85,7 +86,7 @@ class StandIns:
         self._outbox = Outbox()
         self._by_id: dict[int, _StandIn] = {}
         self._by_identity: dict[str, _StandIn] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
 
     async def serve(self) -> None:
         """Until the connection ends, as it does when the log is closed."""
@@ -122,19 +123,15 @@ class StandIns:
                     self._on_arrival(message.identity)
                     stand_in = _StandIn(self._wire, message, self._outbox)
                     self._by_id[reader] = self._by_identity[message.identity] = stand_in
-                self._spawn(self._answer(self._by_id[reader], request))
+                self._tasks.spawn(self._answer(self._by_id[reader], request))
             case Committing(reader, request, follows_to):
                 self._by_id[reader].far.note_skip(request.offset, follows_to)
-                self._spawn(self._answer(self._by_id[reader], request))
+                self._tasks.spawn(self._answer(self._by_id[reader], request))
             case Passed(skips):
                 for reader, skip in skips.items():
                     self._by_id[reader].far.note_skip(*skip)
             case Left(reader):
                 self._dismiss(self._by_id.pop(reader))
-
-    def _spawn(self, work: Coroutine[None, None, None]) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.discard)
 
     async def _answer(self, stand_in: _StandIn, request: Read | Commit) -> None:
         kept = self._kept

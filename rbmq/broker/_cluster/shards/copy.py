@@ -16,10 +16,10 @@ from rbmq.broker._cluster.shards.context import Context
 from rbmq.broker._cluster.shards.copying import Shared
 from rbmq.broker._cluster.shards.directory import Key, LogEntry
 from rbmq.broker._cluster.shards.messages import Health, Offer
-from rbmq.broker._cluster.waiting import Bell, to_the_end
 from rbmq.broker._logs.epochs import read_epochs
 from rbmq.broker._logs.folders import make_shard, open_shard, watch_faults
 from rbmq.broker._logs.settings_file import read_stored, write_settings
+from rbmq.broker._waiting import Bell, to_the_end
 
 _T = TypeVar("_T")
 _log = logging.getLogger("rbmq.broker")

@@ -11,7 +11,7 @@ from rbmq._wire.errors import LogError
 from rbmq._wire.log_settings import LogSettings
 from rbmq.broker._cluster.membership import Membership
 from rbmq.broker._cluster.peers import Peers
-from rbmq.broker._cluster.waiting import Bell
+from rbmq.broker._waiting import Bell
 from rocketbufs import ConnectionLost
 from rocketnet._core import Timeout
 

@@ -10,9 +10,9 @@ from rbmq.broker._cluster.shards.copy import Copy
 from rbmq.broker._cluster.shards.copying import Shared
 from rbmq.broker._cluster.shards.journal import receive_journal
 from rbmq.broker._cluster.shards.messages import STREAM, CommitPoint, Follow, Offer, Start
-from rbmq.broker._cluster.waiting import end_all, to_the_end
 from rbmq.broker._cluster.wire import Wire
 from rbmq.broker._logs.shown_log import ShownLog
+from rbmq.broker._waiting import end_all, to_the_end
 from rocketbufs import Error
 
 # A reader that this copy would keep waiting for longer is passed on to the leader.

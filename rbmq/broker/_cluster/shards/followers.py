@@ -17,8 +17,8 @@ from rbmq.broker._cluster.shards.copying import Feed, Shared
 from rbmq.broker._cluster.shards.directory import ShardEntry
 from rbmq.broker._cluster.shards.journal import SharedJournal
 from rbmq.broker._cluster.shards.messages import STREAM, Applied, GoesOn, Start
-from rbmq.broker._cluster.waiting import end_all
 from rbmq.broker._cluster.wire import Wire
+from rbmq.broker._waiting import end_all
 from rocketbufs import Error
 
 _log = logging.getLogger("rbmq.broker")

@@ -14,11 +14,11 @@ from typing import TypeVar
 from rbmq._wire.files import sync
 from rbmq.broker._cluster.shards.copy import Copy
 from rbmq.broker._cluster.shards.messages import FILE_NAME, Applied, Piece, Step, Whole
-from rbmq.broker._cluster.waiting import Bell, to_the_end
 from rbmq.broker._cluster.wire import Wire
 from rbmq.broker._logs.database import Change, Databases
 from rbmq.broker._logs.disk import DataDir
 from rbmq.broker._logs.journal import LEADER_IS_CHANGING, Journal
+from rbmq.broker._waiting import Bell, to_the_end
 from rocketbufs import ConnectionLost
 
 _T = TypeVar("_T")

@@ -15,9 +15,9 @@ from rbmq.broker._cluster.shards.copying import Intake, Shared
 from rbmq.broker._cluster.shards.directory import ShardEntry
 from rbmq.broker._cluster.shards.followers import Followers
 from rbmq.broker._cluster.shards.messages import STREAM, Offer, Start, Subscribed
-from rbmq.broker._cluster.waiting import Bell, end_all, to_the_end
 from rbmq.broker._cluster.wire import Wire
 from rbmq.broker._logs.kept_log import KeptLog
+from rbmq.broker._waiting import Bell, end_all, to_the_end
 from rocketbufs import ConnectionLost
 
 _log = logging.getLogger("rbmq.broker")

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from msgspec.structs import replace
 
 from rbmq.broker._cluster.shards.directory import HIDDEN, Directory, Key, ShardEntry
-from rbmq.broker._cluster.waiting import end_all
+from rbmq.broker._waiting import end_all
 from rocketbufs import ConnectionLost
 
 _MOST_MOVES = 4

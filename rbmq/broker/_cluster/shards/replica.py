@@ -11,9 +11,9 @@ from rbmq.broker._cluster.shards.election import elect
 from rbmq.broker._cluster.shards.follower import Following
 from rbmq.broker._cluster.shards.leader import Leader, resign
 from rbmq.broker._cluster.shards.messages import Poll, Standing, Term
-from rbmq.broker._cluster.waiting import Bell, end_all
 from rbmq.broker._logs.kept_log import KeptLog
 from rbmq.broker._logs.shown_log import ShownLog
+from rbmq.broker._waiting import Bell, end_all
 from rocketbufs import ConnectionLost, Error
 
 _log = logging.getLogger("rbmq.broker")

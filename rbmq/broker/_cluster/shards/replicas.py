@@ -19,11 +19,11 @@ from rbmq.broker._cluster.shards.messages import (
     Term,
 )
 from rbmq.broker._cluster.shards.replica import Replica
-from rbmq.broker._cluster.waiting import end_all
 from rbmq.broker._cluster.wire import Wire
 from rbmq.broker._logs.kept_log import KeptLog
 from rbmq.broker._logs.settings_file import read_stored
 from rbmq.broker._logs.shown_log import ShownLog
+from rbmq.broker._waiting import end_all
 from rocketbufs import ConnectionLost
 
 _log = logging.getLogger("rbmq.broker")

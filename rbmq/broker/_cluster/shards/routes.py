@@ -11,8 +11,8 @@ from rbmq.broker._client import Client
 from rbmq.broker._cluster.shards.context import Context
 from rbmq.broker._cluster.shards.directory import Key
 from rbmq.broker._cluster.shards.messages import STREAM, Carry, Subscribed
-from rbmq.broker._cluster.waiting import end_all
 from rbmq.broker._logs.keeper import Courier, Keeper
+from rbmq.broker._waiting import Tasks, end_all
 from rocketbufs import Error
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.5
@@ -33,7 +33,7 @@ class Routes:
         self.keepers: dict[str, Keeper] = {}
         self._context, self._directory, self._clients = context, context.directory, clients
         self._routes: dict[Key, _Route] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
         self._watching: asyncio.Task[None] | None = None
         self._directory.on_change(self._note_change)
 
@@ -87,9 +87,7 @@ class Routes:
         if route.task:
             route.task.cancel()
         if leader and leader != self._context.membership.id:
-            route.task = asyncio.create_task(self._carry(key, route.courier, leader))
-            self._tasks.add(route.task)
-            route.task.add_done_callback(self._tasks.discard)
+            route.task = self._tasks.spawn(self._carry(key, route.courier, leader))
 
     async def _carry(self, key: Key, courier: Courier, leader: str) -> None:
         pause = _FIRST_PAUSE

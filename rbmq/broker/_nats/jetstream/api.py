@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Sequence
 from typing import Any
 
 import msgspec
@@ -17,6 +17,7 @@ from rbmq.broker._nats.jetstream import consumers, errors, streams
 from rbmq.broker._nats.jetstream.errors import ApiError, api_error
 from rbmq.broker._nats.jetstream.worker import Worker
 from rbmq.broker._settings import settings_of
+from rbmq.broker._waiting import Tasks
 from rocketbufs import Error
 from rocketnet._core import values
 
@@ -49,10 +50,10 @@ class _Delay(msgspec.Struct):
 
 
 class JetStream:
-    """`spawn` runs work on the loop, until the broker stops."""
+    """Its owner ends the `tasks` when the broker stops."""
 
-    def __init__(self, host: Host, spawn: Callable[[Coroutine[None, None, None]], None]) -> None:
-        self._host, self._spawn = host, spawn
+    def __init__(self, host: Host, tasks: Tasks) -> None:
+        self._host, self._tasks = host, tasks
         self._workers: dict[NatsClient, dict[tuple[str, str], Worker]] = {}
 
     def carry_out(
@@ -94,7 +95,7 @@ class JetStream:
             if len(workers) >= _MOST_WORKERS:
                 raise ApiError(errors.BAD_REQUEST, "a connection uses at most 1,000 consumers")
             workers[key] = Worker(client, *key, self._host)
-            self._spawn(self._run(workers, key))
+            self._tasks.spawn(self._run(workers, key))
         return workers[key]
 
     async def _run(self, workers: dict[tuple[str, str], Worker], key: tuple[str, str]) -> None:

@@ -1,8 +1,8 @@
-"""Ways for a task to wait."""
+"""Ways for a task to wait, and to keep and end other tasks."""
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
@@ -40,6 +40,16 @@ async def to_the_end(work: Awaitable[_T]) -> _T:
     except asyncio.CancelledError:
         await asyncio.gather(task, return_exceptions=True)
         raise
+
+
+class Tasks(set[asyncio.Task[Any]]):
+    """Those that have yet to end. The loop alone would not keep them alive."""
+
+    def spawn(self, work: Coroutine[None, None, _T]) -> asyncio.Task[_T]:
+        task = asyncio.create_task(work)
+        self.add(task)
+        task.add_done_callback(self.discard)
+        return task
 
 
 async def end_all(tasks: Iterable["asyncio.Task[Any] | None"]) -> None:
