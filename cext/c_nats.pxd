@@ -45,7 +45,6 @@ cdef extern from "mq/nats/nats.h" nogil:
 
     cdef struct rb_nats_state:
         bint is_over
-        bint is_gone
         bint has_fault
         uint64_t unsent
 
@@ -77,7 +76,6 @@ cdef extern from "mq/nats/puller.h" nogil:
         rb_notice notice
 
     cdef struct rb_puller_state:
-        size_t pulls
         bint has_jobs
         bint has_fault
 

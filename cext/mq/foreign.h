@@ -43,6 +43,12 @@ static inline struct rb_bytes rb_take_reply_subject(struct rb_record *record)
     return has_one ? header.value : (struct rb_bytes){0};
 }
 
+static inline struct rb_bytes rb_reply_subject_of(const struct rb_record *record)
+{
+    struct rb_record rest = *record;
+    return rb_take_reply_subject(&rest);
+}
+
 /* Returns whether they came as text. If so, it takes the mark off, and sets `original`. */
 static inline bool rb_take_mark(struct rb_bytes *headers, struct rb_bytes *original)
 {

@@ -30,6 +30,4 @@ void rb_pass_queue_in_log(struct pass *pass, struct rb_keeper *keeper, uint64_t 
 void rb_pass_add_to_backlog(struct pass *pass, struct rb_cohort *cohort, struct rb_range copy,
                             uint64_t size, struct rb_traffic traffic);
 
-void rb_inlet_note_debt(struct rb_inlet *inlet, uint64_t outlet, uint64_t end);
-
 #endif

@@ -115,7 +115,7 @@ bool rb_inlet_review(struct rb_inlet *inlet)
         rb_stream_set_deferred_aside(holder);
     } else if (holder) {
         rb_fifo_clear(&inlet->debts);
-        *RB_PUSH(&inlet->debts, struct rb_debt) = (struct rb_debt){holder->id, UINT64_MAX};
+        rb_inlet_note_debt(inlet, holder->id, UINT64_MAX);
         rb_inlet_note_held(inlet);
     } else {
         rb_inlet_note_caught_up(inlet);

@@ -272,6 +272,7 @@ void rb_router_start_timers(struct rb_router *router, struct rb_worker *worker);
 void rb_router_stop_timers_if_idle(struct rb_router *router);
 void rb_router_unref(struct rb_router *router);
 
+void rb_inlet_note_debt(struct rb_inlet *inlet, uint64_t outlet, uint64_t end);
 void rb_inlet_note_held(struct rb_inlet *inlet);
 void rb_inlet_note_caught_up(struct rb_inlet *inlet);
 /* Hurries whatever holds the part of the ring that its client needs, or will soon. */

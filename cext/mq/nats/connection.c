@@ -79,8 +79,7 @@ static void on_retired(struct rb_supplier *supplier)
 static void on_unanswered(struct rb_supplier *supplier, const struct rb_record *record)
 {
     struct rb_nats *nats = nats_of(supplier);
-    struct rb_record request = *record;
-    struct rb_nats_message message = {rb_take_reply_subject(&request),
+    struct rb_nats_message message = {rb_reply_subject_of(record),
                                       .headers = RB_TEXT(RB_NATS_VERSION " 503\r\n\r\n")};
     if (nats->terms.hears_no_responders)
         rb_nats_answer(nats, message.subject, &message);
@@ -234,7 +233,7 @@ struct rb_nats_state rb_nats_read_state(struct rb_nats *nats)
 {
     rb_lock();
     const struct rb_link *link = &nats->link;
-    struct rb_nats_state state = {rb_link_is_over(link), link->state == RB_LINK_GONE, nats->fault,
+    struct rb_nats_state state = {rb_link_is_over(link), nats->fault,
                                   nats->writing.unsent + nats->writing.pending};
     if (!state.is_over)
         state.unsent += link->batch.size;

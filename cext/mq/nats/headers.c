@@ -196,6 +196,8 @@ const char *rb_nats_read_headers(struct rb_bytes text, uint8_t *headers, size_t 
     struct field fields[RB_NATS_MOST_HEADERS];
     uint8_t own[RB_MAX_HEADERS];
     size_t count = 0, own_size = 0;
+    if (text.size > RB_MAX_HEADERS)
+        return TOO_LARGE;
     const char *fault = read_fields(text, fields, &count);
     if (fault || !count)
         return fault;

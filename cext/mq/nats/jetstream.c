@@ -13,8 +13,7 @@ static const char *const instructions[] = {"Nats-Expected-Last", "Nats-Rollup", 
 
 static void tell(struct rb_supplier *supplier, const struct rb_record *record, const char *json)
 {
-    struct rb_record request = *record;
-    struct rb_nats_message message = {rb_take_reply_subject(&request),
+    struct rb_nats_message message = {rb_reply_subject_of(record),
                                       .payload = {(const uint8_t *)json, strlen(json)}};
     rb_nats_answer(RB_CONTAINER(supplier, struct rb_nats, supplier), message.subject, &message);
 }

@@ -244,7 +244,7 @@ void rb_nats_dismiss(struct rb_nats *nats);
 void rb_nats_close(struct rb_nats *nats, const char *error);
 
 struct rb_nats_state {
-    bool is_over, is_gone;
+    bool is_over;
     bool has_fault;  /* rb_failure() then says what it was told */
     uint64_t unsent; /* bytes of messages, now or when it ended */
 };

@@ -90,8 +90,6 @@ static const char *make_label(struct rb_nats *nats, const struct rb_operation *o
         refusal = add_reply(operation->reply, label);
     if (refusal || !operation->headers_size)
         return refusal;
-    if (operation->headers_size > RB_MAX_HEADERS)
-        return "its headers are too large";
     return rb_nats_read_headers((struct rb_bytes){body, operation->headers_size},
                                 label->headers_space, &label->headers.size);
 }

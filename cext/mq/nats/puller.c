@@ -273,7 +273,7 @@ void rb_puller_refuse(struct rb_puller *puller, const char *status)
 struct rb_puller_state rb_puller_read_state(struct rb_puller *puller)
 {
     rb_lock();
-    struct rb_puller_state state = {puller->pulls.count, puller->unanswered, puller->fault};
+    struct rb_puller_state state = {puller->unanswered, puller->fault};
     if (puller->fault)
         rb_fail(RB_STORAGE, "%s", puller->fault);
     rb_unlock();

@@ -87,7 +87,6 @@ void rb_puller_send_answer(struct rb_puller *puller, uint64_t offset, uint32_t a
 void rb_puller_refuse(struct rb_puller *puller, const char *status);
 
 struct rb_puller_state {
-    size_t pulls;
     bool has_jobs;  /* the client may not have answered all that it was sent */
     bool has_fault; /* rb_failure() then says what */
 };

@@ -66,8 +66,7 @@ struct rb_nats_message rb_nats_message_of(const struct rb_record *record, bool w
         rb_nats_write_headers(scratch, record);
     size_t headers_size = rb_fifo_size(scratch);
     if (rb_has_reply_subject(record)) {
-        struct rb_record copy = *record;
-        message.reply = rb_take_reply_subject(&copy);
+        message.reply = rb_reply_subject_of(record);
     } else if (record->kind == RB_REQUEST) {
         write_requester(scratch, record);
         message.reply = (struct rb_bytes){rb_fifo_bytes(scratch).data + headers_size,

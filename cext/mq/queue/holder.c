@@ -13,11 +13,6 @@
 #define TRIAL_PATIENCE (10 * RB_SECOND)
 #define NOTE_SIZE (sizeof(struct rb_prefix) + sizeof(struct rb_envelope))
 
-static struct rb_holder *holder_at(struct rb_node *node)
-{
-    return RB_CONTAINER(node, struct rb_holder, node);
-}
-
 static struct rb_bytes text(const char *words)
 {
     return (struct rb_bytes){(const uint8_t *)words, strlen(words)};
@@ -44,7 +39,7 @@ static struct rb_holder *emptiest(struct rb_queue *queue, uint64_t now)
 {
     struct rb_holder *best = NULL;
     RB_EACH (node, &queue->holders) {
-        struct rb_holder *holder = holder_at(node);
+        struct rb_holder *holder = rb_holder_at(node);
         if (!holder->on_trial && holder->outlet && (in_hand(holder) || hunger(holder, now)) &&
             (!best || in_hand(holder) < in_hand(best)))
             best = holder;
@@ -57,7 +52,7 @@ static struct rb_holder *neediest(struct rb_queue *queue, const struct rb_holder
 {
     struct rb_holder *best = NULL;
     RB_EACH (node, &queue->holders) {
-        struct rb_holder *holder = holder_at(node);
+        struct rb_holder *holder = rb_holder_at(node);
         bool is_alone = holder->on_trial && now < holder->alone_until;
         if (is_alone)
             rb_queue_wake_by(queue, holder->alone_until);
@@ -290,7 +285,7 @@ static void tell_fault(struct rb_holder *holder, const char *fault)
 void rb_holders_tell_fault(struct rb_queue *queue, const char *fault)
 {
     RB_EACH (node, &queue->holders)
-        tell_fault(holder_at(node), fault);
+        tell_fault(rb_holder_at(node), fault);
 }
 
 void rb_holder_lose_outlet(struct rb_holder *holder)

@@ -3,11 +3,6 @@
 #include "mq/group.h"
 #include "mq/queue/queue.h"
 
-static struct rb_holder *holder_at(struct rb_node *node)
-{
-    return RB_CONTAINER(node, struct rb_holder, node);
-}
-
 uint64_t rb_queue_count_unfinished(const struct rb_queue *queue)
 {
     uint64_t count = rb_ledger_count(&queue->ledger, queue->survey, queue->log->next_offset);
@@ -28,7 +23,7 @@ struct rb_deal_counts rb_holder_count(const struct rb_holder *holder, uint64_t f
     struct rb_deal_counts counts = {queue->received, count_pending(queue, fresh),
                                     holder->outlet->hand.want.serial};
     RB_EACH (node, &queue->holders)
-        counts.deliveries += holder_at(node)->ahead.count;
+        counts.deliveries += rb_holder_at(node)->ahead.count;
     return counts;
 }
 
@@ -40,7 +35,7 @@ void rb_pullers_tell_dry(struct rb_queue *queue)
     if (queue->is_restoring || is_loading)
         return;
     RB_EACH (node, &queue->holders) {
-        struct rb_holder *holder = holder_at(node);
+        struct rb_holder *holder = rb_holder_at(node);
         struct rb_outlet *outlet = holder->outlet;
         if (!holder->pulls || !outlet || holder->is_claiming ||
             !(outlet->hand.want.flags & RB_WANT_TO_HEAR) || !rb_member_appetite(outlet, rb_now()))
@@ -110,7 +105,7 @@ struct rb_pull_stats rb_queue_read_pull_stats(struct rb_queue *queue)
                                   .before_floor = queue->received};
     count_jobs(&stats, &queue->again);
     RB_EACH (node, &queue->holders)
-        count_jobs(&stats, &holder_at(node)->held);
+        count_jobs(&stats, &rb_holder_at(node)->held);
     for (size_t i = 0; i < RB_COUNT(&queue->delayed, struct rb_job *); i++)
         note_unfinished(&stats, RB_ITEMS(&queue->delayed, struct rb_job *)[i]);
     const struct rb_job *lowest = rb_job_find(queue, stats.floor);

@@ -9,7 +9,7 @@ static bool strands_move(const struct rb_queue *queue)
     bool moves = rb_fifo_size(&queue->ended) || rb_fifo_size(&queue->saving) ||
                  (queue->lacking.first && rb_redriven_may_go(queue));
     RB_EACH (node, &queue->holders) {
-        const struct rb_holder *holder = RB_CONTAINER(node, struct rb_holder, node);
+        const struct rb_holder *holder = rb_holder_at(node);
         moves |= holder->ahead.first || holder->held.first;
     }
     return moves && queue->in_strands;
@@ -121,8 +121,7 @@ struct rb_queue_news rb_queue_tick(struct rb_queue *queue)
         queue->wakes_at = RB_NEVER;
         rb_task_defer(&queue->work);
         RB_EACH (node, &queue->holders)
-            rb_queue_wake_by(queue,
-                             rb_holder_time_out(RB_CONTAINER(node, struct rb_holder, node), now));
+            rb_queue_wake_by(queue, rb_holder_time_out(rb_holder_at(node), now));
         rb_queue_wake_by(queue, rb_jobs_end_delays(queue, now));
     }
     rb_tasks_run();
@@ -172,7 +171,7 @@ struct rb_queue_stats rb_queue_read_stats(struct rb_queue *queue)
         .done = queue->done,
     };
     RB_EACH (node, &queue->holders)
-        stats.in_hand += RB_CONTAINER(node, struct rb_holder, node)->held.count;
+        stats.in_hand += rb_holder_at(node)->held.count;
     rb_unlock();
     return stats;
 }
@@ -185,7 +184,7 @@ void rb_queue_destroy(struct rb_queue *queue)
         RB_EACH_BIT(offset, rb_sheet_at(node), active)
     rb_job_free(queue, rb_job_find(queue, offset));
     RB_EACH (node, &queue->holders) {
-        struct rb_holder *holder = RB_CONTAINER(node, struct rb_holder, node);
+        struct rb_holder *holder = rb_holder_at(node);
         rb_holder_lose_outlet(holder);
         free(holder);
     }

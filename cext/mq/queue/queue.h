@@ -74,6 +74,11 @@ struct rb_holder {
     uint64_t stale;       /* answers that came too late */
 };
 
+static inline struct rb_holder *rb_holder_at(struct rb_node *node)
+{
+    return RB_CONTAINER(node, struct rb_holder, node);
+}
+
 /* The outlets get nothing, and only stand for patterns and filters. */
 struct rb_queue_terms {
     struct rb_outlet *wanted;

@@ -15,12 +15,10 @@ class Call(NamedTuple):
 
 class State(NamedTuple):
     is_over: bool
-    is_gone: bool
     fault: str | None
     unsent: int
 
 class PullerState(NamedTuple):
-    pulls: int
     has_jobs: bool
     fault: str | None
 

@@ -59,8 +59,8 @@ from collections import namedtuple
 from rocketbufs import Closed
 
 Call = namedtuple("Call", "verb parts most is_followed")
-State = namedtuple("State", "is_over is_gone fault unsent")
-PullerState = namedtuple("PullerState", "pulls has_jobs fault")
+State = namedtuple("State", "is_over fault unsent")
+PullerState = namedtuple("PullerState", "has_jobs fault")
 cdef dict VERBS = {
     RB_CALL_CONNECT: "connect",
     RB_CALL_SUB: "sub",
@@ -181,7 +181,7 @@ cdef class NatsLink(Handle):
     def state(self):
         cdef rb_nats_state state = rb_nats_read_state(self.nats)
         fault = failure() if state.has_fault else None
-        return State(state.is_over, state.is_gone, fault, state.unsent)
+        return State(state.is_over, fault, state.unsent)
 
 
 @cython.final
@@ -232,7 +232,7 @@ cdef class Puller(Handle):
 
     def state(self):
         cdef rb_puller_state state = rb_puller_read_state(self.core())
-        return PullerState(state.pulls, state.has_jobs, failure() if state.has_fault else None)
+        return PullerState(state.has_jobs, failure() if state.has_fault else None)
 
     def close(self):
         self.destroy()
