@@ -57,6 +57,7 @@ class Downstream:
         self._told = 0, 0
         self._news = asyncio.Event()
         self._expiry: asyncio.TimerHandle | None = None
+        """Runs while the trunks have no connection."""
         self._token = home.dispatcher.add(lambda _: self._news.set())
         self._peer.bind(home.dispatcher.mailbox, self._token)
         for trunk in self._peer.trunks:
@@ -69,7 +70,8 @@ class Downstream:
 
     @property
     def is_cut_off(self) -> bool:
-        return self._wire is None and not self.has_died and not self._is_stopping
+        """Until a new connection has its trunks: only then would a farewell be read."""
+        return self._expiry is not None and not self.has_died and not self._is_stopping
 
     @property
     def owes(self) -> bool:

@@ -1,5 +1,6 @@
 """Live messages, while the brokers of their clients stop and die."""
 
+import asyncio
 import contextlib
 import signal
 import threading
@@ -8,6 +9,8 @@ import time
 import pytest
 
 import rbmq
+from rbmq.broker._cluster.live.messages import Welcome
+from rbmq.broker._cluster.wire import Wire
 from tests.support.brokers import (
     Clients,
     expect_numbered,
@@ -255,9 +258,22 @@ def test_a_publisher_that_came_during_a_cut_goes_back_to_its_broker_and_repeats_
     expect_numbered(sub, [1])
 
 
+@pytest.fixture
+def late_welcomes(monkeypatch):
+    """A broker's new connection is open at the far end well before it is at its own."""
+    receive = Wire.receive
+
+    async def receive_late(wire, kind):
+        if kind is Welcome:
+            await asyncio.sleep(3 * BRIEF)
+        return await receive(wire, kind)
+
+    monkeypatch.setattr(Wire, "receive", receive_late)
+
+
 @pytest.mark.parametrize("hidden", [0, 1], ids=["the one that stays", "the one that stops"])
 def test_a_broker_that_stops_amid_a_cut_waits_for_the_other_and_makes_no_gap(
-    make_cluster, own, hidden
+    make_cluster, own, late_welcomes, hidden
 ):
     cluster = make_cluster(0, in_process=True, broker={"resume_within": WAIT})
     cluster.brokers += (brokers := [cluster.make(), cluster.make()])
