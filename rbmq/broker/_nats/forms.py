@@ -31,7 +31,8 @@ class Options(msgspec.Struct):
 class Pull(msgspec.Struct, forbid_unknown_fields=True):
     """A request for a consumer's next messages."""
 
-    batch: Annotated[int, msgspec.Meta(ge=0, lt=1 << 40)] = 1
+    batch: Annotated[int, msgspec.Meta(lt=1 << 40)] = 1
+    """nats-py sends one below 1 when it has more than it wants already. That counts as 1."""
     max_bytes: Count = 0
     expires: Count = 0
     idle_heartbeat: Count = 0

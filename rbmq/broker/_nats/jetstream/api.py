@@ -114,6 +114,7 @@ class JetStream:
             raise ApiError(errors.BAD_REQUEST, f"Bad Request - {error}") from None
         if pull.expires and 2 * pull.idle_heartbeat > pull.expires:
             raise ApiError(errors.BAD_REQUEST, "Bad Request - heartbeat value too large")
+        pull.batch = max(pull.batch, 1)
         if pull.idle_heartbeat:
             pull.idle_heartbeat = max(pull.idle_heartbeat, SECOND // 100)
         if reply and not worker.puller.add(reply, pull, _MOST_PULLS):

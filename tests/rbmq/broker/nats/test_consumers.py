@@ -126,6 +126,14 @@ def test_a_pull_waits_for_jobs_and_takes_no_more_than_its_batch(mq, puller):
     assert (job.data, job.attempt) == (b"2", 1)
 
 
+@pytest.mark.parametrize("batch", [0, -3])
+def test_a_batch_below_one_is_one(mq, puller, batch):
+    puller.define()
+    queue(mq, b"0", b"1")
+    assert puller.pull(batch=batch).talker.read().payload == b"0"
+    assert mq.worker().receive(timeout=WAIT).data == b"1"
+
+
 def test_each_way_in_which_a_pull_ends(mq, puller):
     puller.define()
     assert puller.is_dry()

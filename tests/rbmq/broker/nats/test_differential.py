@@ -198,6 +198,7 @@ def use_jetstream(address):
         yield pull(3, batch=5, no_wait=True)
         yield ask("CONSUMER.INFO.S.C", b"", *counts)
         yield pull(1, no_wait=True)
+        yield pull(1, batch=-3, no_wait=True)
         yield pull(1, batch=3, expires=50_000_000)
         yield ask("CONSUMER.NAMES.S", b"", "consumers")
         yield ask("CONSUMER.DELETE.S.C", b"", "success")
