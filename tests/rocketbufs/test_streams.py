@@ -143,6 +143,6 @@ def test_a_hundred_connects_to_one_listener_leak_nothing(spawn, listen):
 
         net = Net(listen)
         listener, kept = net.listener(), net.link()
-        say(leaks(use, times=100))
+        say(leaks(use, times=100, lasting=2))
 
     assert spawn(connect_often, listen).hear(LEAK_WAIT) == {}

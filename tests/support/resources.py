@@ -13,6 +13,7 @@ from tests.support.waiting import BRIEF, WAIT, many, until
 
 # How long to wait for a child's result of `leaks`, which takes WAIT to be sure of a leak.
 LEAK_WAIT = 2 * WAIT
+BYPASS_SIZE = 16 << 10
 
 
 def readings(read, listed):
@@ -57,11 +58,17 @@ def shared_memory(pid="self"):
     ]
 
 
-def leaks(use, pid="self", times=None, kinds=None):
-    """What the process holds in excess after `times` more calls of `use` than after the first."""
+def leaks(use, pid="self", times=None, kinds=None, lasting=0):
+    """What the process holds in excess after `times` more calls of `use` than after the first.
+
+    It has so many ends of connections that are `lasting` through those calls. Each gets a bypass
+    in either direction, of two mappings, whenever it has been busy enough.
+    """
 
     def growth():
         now = holdings(pid)
+        bypasses = sum(each.size == BYPASS_SIZE for each in shared_memory(pid))
+        now["ring mappings"] -= min(bypasses, 4 * lasting)
         return {name: now[name] - before[name] for name in kinds or now if now[name] > before[name]}
 
     use()

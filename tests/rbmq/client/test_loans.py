@@ -246,7 +246,8 @@ def test_nothing_is_left_of_pools_whose_publisher_has_gone(listen, config, own, 
         with mq.publisher() as pub:
             flood(pub, sub, range(3))
 
-    assert leaks(use, times=10) == leaks(use, mq.process.pid, times=10) == {}
+    assert leaks(use, times=10, lasting=1) == {}
+    assert leaks(use, mq.process.pid, times=10, lasting=1) == {}
     until(lambda: all(each.is_writable for each in shared_memory(mq.process.pid)))
 
 
