@@ -65,14 +65,16 @@ def leaks(use, pid="self", times=None, kinds=None, lasting=0):
     in either direction, of two mappings, whenever it has been busy enough.
     """
 
+    def bypasses():
+        return sum(each.size == BYPASS_SIZE for each in shared_memory(pid))
+
     def growth():
         now = holdings(pid)
-        bypasses = sum(each.size == BYPASS_SIZE for each in shared_memory(pid))
-        now["ring mappings"] -= min(bypasses, 4 * lasting)
+        now["ring mappings"] -= min(max(0, bypasses() - bypasses_before), 4 * lasting)
         return {name: now[name] - before[name] for name in kinds or now if now[name] > before[name]}
 
     use()
-    before = holdings(pid)
+    bypasses_before, before = bypasses(), holdings(pid)
     for _ in range(times or many(50)):
         use()
     # Workers release things a moment after close returns. The reading that ends the wait is the
