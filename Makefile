@@ -114,6 +114,7 @@ bench:
 		$(if $(QUICK),--rows 1000000 --repeats 3)
 	$(if $(QUICK),,$(BIN)/python -m benchmarks.spark_source --json bench-results/spark-source.json)
 	$(if $(QUICK),,$(BIN)/python -m benchmarks.filters --json bench-results/filters.json)
+	$(if $(QUICK),,$(BIN)/python -m benchmarks.tenants --json bench-results/tenants.json)
 
 soak:
 	@tools/setup lint

@@ -24,6 +24,7 @@ cdef extern from "base/clock.h" nogil:
     const uint64_t RB_NEVER
     const uint64_t RB_PARK
     uint64_t rb_now()
+    uint64_t rb_wall_time()
     uint64_t rb_coarse_now()
 
 

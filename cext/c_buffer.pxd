@@ -40,6 +40,7 @@ cdef extern from "buffer/input.h" nogil:
         rb_input_mode mode
         unsigned sizing
         rb_loan_use loans
+        bint is_guarded
 
 
 cdef extern from "buffer/control.h" nogil:
@@ -47,6 +48,7 @@ cdef extern from "buffer/control.h" nogil:
         rb_notice notice
 
     cdef struct rb_conn:
+        uint64_t nudges
         rb_link link
         rb_control ends[2]
 
@@ -55,6 +57,7 @@ cdef extern from "buffer/control.h" nogil:
     rb_conn *rb_conn_create(const rb_link_options *, rb_endpoint)
     rb_status rb_conn_await_greeting(rb_conn *, uint64_t deadline)
     rb_status rb_conn_check(rb_conn *)
+    void rb_conn_trust(rb_conn *)
     void rb_conn_count(rb_conn *, uint64_t *unsent, uint64_t *unconfirmed)
     uint64_t rb_conn_start_flush(rb_conn *)
     rb_status rb_conn_await_flush(rb_conn *, uint64_t flush, uint64_t deadline)
@@ -158,8 +161,10 @@ cdef extern from "buffer/writer.h" nogil:
 
 cdef extern from "buffer/reader.h" nogil:
     cdef struct rb_reader:
+        rb_conn *conn
         void *input
         rb_ring *ring
+        uint64_t skipped_at
         bint borrows
         bint shrinks
         rb_notice notice
@@ -168,6 +173,7 @@ cdef extern from "buffer/reader.h" nogil:
         RB_ON_SKIPS
         RB_ON_REQUESTS
         RB_ON_ARRIVALS
+        RB_NUDGING
 
     cdef struct rb_want_body:
         uint32_t appetite
@@ -187,7 +193,7 @@ cdef extern from "buffer/reader.h" nogil:
     void rb_reader_want(rb_reader *, uint64_t received, uint8_t flags, const void *, uint16_t)
     void rb_reader_finish_sending(rb_reader *)
     uint64_t rb_reader_read_skipped(rb_reader *, rb_status *ending)
-    rb_status rb_reader_await(rb_reader *, uint64_t position, uint64_t deadline)
+    rb_status rb_reader_await(rb_reader *, uint64_t position, uint64_t nudges, uint64_t deadline)
     void rb_reader_consume(rb_reader *, uint64_t position)
     void rb_reader_close(rb_reader *)
     void rb_reader_destroy(rb_reader *)

@@ -1,4 +1,4 @@
-from libc.stdint cimport int32_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 
 from c_base cimport rb_fifo
 from c_mq cimport rb_bytes, rb_header_type
@@ -49,8 +49,17 @@ cdef extern from "mq/filter/index.h" nogil:
     cdef struct rb_names:
         pass
 
+    enum:
+        RB_HOLDS
+
     cdef struct rb_rule:
         uint64_t id
+        int32_t start
+
+    cdef struct rb_search:
+        const rb_names *names
+        rb_fifo *ids
+        int64_t effort
 
     cdef struct rb_index:
         size_t count
@@ -60,7 +69,8 @@ cdef extern from "mq/filter/index.h" nogil:
     void rb_names_clear(rb_names *)
     void rb_names_read(rb_names *, rb_bytes headers, bint is_text)
     void rb_names_set(rb_names *, rb_name *, rb_value)
-    bint rb_rule_holds(const rb_rule *)
+    int32_t rb_rule_try(const rb_rule *, int32_t next, int64_t *effort)
+    void rb_rule_destroy(rb_names *, rb_rule *)
     rb_rule *rb_index_add(rb_index *, rb_names *, const rb_filter *, uint64_t id)
-    void rb_index_remove(rb_index *, rb_names *, rb_rule *)
-    void rb_index_match(const rb_index *, const rb_names *, rb_fifo *ids)
+    void rb_index_remove(rb_index *, rb_rule *)
+    void rb_index_match(const rb_index *, rb_search *)

@@ -1,4 +1,4 @@
-from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 from c_base cimport rb_notice, rb_status
 from c_buffer cimport rb_conn
@@ -71,6 +71,21 @@ cdef extern from "mq/record.h" nogil:
 cdef extern from "mq/topic.h" nogil:
     const char *rb_topic_fault(rb_bytes, bint is_pattern)
     uint64_t rb_hash_bytes(uint64_t hash, rb_bytes)
+
+
+cdef extern from "mq/handling.h" nogil:
+    enum:
+        RB_HANDLING_SIZE
+
+    cdef struct rb_handling:
+        int64_t expiry
+        bint is_urgent
+
+    bint rb_has_handling(rb_bytes headers)
+    rb_bytes rb_after_handling(rb_bytes headers)
+    void rb_handling_write(uint8_t *, rb_handling)
+    bint rb_expires_by(const rb_record *, int64_t time)
+    bint rb_has_expired(const rb_record *, int64_t skew)
 
 
 cdef extern from "mq/foreign.h" nogil:
@@ -152,6 +167,7 @@ cdef extern from "mq/log/cursor.h" nogil:
         uint64_t synced_offset
         uint64_t size
         bint has_fault
+        bint is_over_quota
 
     cdef struct rb_span:
         uint64_t offset
@@ -199,19 +215,25 @@ cdef extern from "mq/keeper.h" nogil:
 cdef extern from "mq/group.h" nogil:
     cdef struct rb_router:
         rb_quota staged
+        rb_quota disk
         rb_notice notice
 
     cdef struct rb_interest
     cdef struct rb_inlet:
         rb_notice notice
 
+    enum:
+        RB_LEAST_COPIES
+
     cdef struct rb_outlet:
         rb_notice notice
+        void *sink
 
     cdef enum rb_policy:
         RB_BLOCK
         RB_DROP
         RB_DISCONNECT
+        RB_DROP_OLDEST
         RB_REPLIES
         RB_READS_LOG
         RB_VAULT
@@ -223,6 +245,16 @@ cdef extern from "mq/group.h" nogil:
         uint64_t vault
         rb_permit *permit
         uint64_t deaf_to
+        uint64_t express
+        bint drops_expired
+
+    cdef struct rb_limits:
+        uint64_t publish_rate
+        uint64_t deliver_rate
+        uint64_t memory
+        uint64_t disk
+        uint64_t staged
+        uint64_t whole_memory
 
     cdef struct rb_membership:
         uint64_t group
@@ -251,6 +283,10 @@ cdef extern from "mq/group.h" nogil:
         rb_keeper *stage
         unsigned sizing
         bint is_checked
+        bint is_guarded
+        bint is_urgent
+        bint is_owed_memory
+        uint64_t address
 
     cdef struct rb_resumption:
         uint64_t key
@@ -272,10 +308,14 @@ cdef extern from "mq/group.h" nogil:
         uint64_t unmatched
         uint64_t held
         uint64_t dropped
+        uint64_t expired
+        uint64_t memory
+        uint64_t disk
 
     cdef struct rb_inlet_stats:
         rb_traffic traffic
         uint64_t backlog
+        uint64_t memory
         uint64_t held_for
         uint64_t held_by
         uint64_t starved_at
@@ -295,7 +335,12 @@ cdef extern from "mq/group.h" nogil:
         bint attached
         bint starved
 
-    rb_router *rb_router_create(uint64_t max_payload, uint64_t max_staged, uint64_t patience)
+    rb_router *rb_router_create(uint64_t max_payload, uint64_t patience)
+    rb_router *rb_router_create_beside(const rb_router *first, const char *tenant)
+    void rb_router_set_limits(rb_router *, rb_limits)
+    rb_status rb_router_check_room(const rb_router *, uint64_t size, bint in_reserve)
+    void rb_router_charge(rb_router *, uint64_t *charged, uint64_t size)
+    void rb_router_note_passed(rb_router *, uint64_t expired, uint64_t dropped)
     rb_router_stats rb_router_read_stats(rb_router *)
     rb_expiry rb_groups_expire(rb_router *, bint at_once)
     rb_group_stats *rb_groups_read_stats(rb_router *, size_t *count)
@@ -309,6 +354,7 @@ cdef extern from "mq/group.h" nogil:
     )
     rb_status rb_inlet_create_replay(rb_router *, rb_log *stage, uint64_t key, rb_inlet **)
     rb_inlet_stats rb_inlet_read_stats(rb_inlet *, bint watch)
+    void rb_inlet_set_permits(rb_inlet *, rb_permit *permit, rb_permit *publishing)
     void rb_inlet_stop(rb_inlet *)
     void rb_inlet_pause(rb_inlet *, bint paused)
     rb_progress rb_inlet_retire(rb_inlet *)
@@ -320,6 +366,7 @@ cdef extern from "mq/group.h" nogil:
     rb_status rb_outlet_attach(rb_outlet *, rb_conn *, uint32_t bid, uint64_t position)
     void rb_outlet_retire_vault(rb_outlet *)
     void rb_outlet_set_ration(rb_outlet *, uint64_t messages)
+    void rb_outlet_set_permit(rb_outlet *, rb_permit *)
     void rb_outlet_detach(rb_outlet *)
     rb_interest *rb_outlet_add_interest(rb_outlet *, rb_bytes, const void *filter)
     rb_interest *rb_outlet_join(rb_outlet *, rb_membership, rb_bytes, const void *filter)
@@ -335,6 +382,8 @@ cdef extern from "mq/group.h" nogil:
 
 cdef extern from "mq/peer.h" nogil:
     enum:
+        RB_TENANT_TRUNKS
+        RB_URGENT_TRUNK
         RB_REPLY_TRUNK
         RB_TRUNKS
 
@@ -352,6 +401,7 @@ cdef extern from "mq/peer.h" nogil:
 
     rb_peer *rb_peer_create(rb_router *, rb_outlet **trunks, uint64_t max_payload)
     void rb_peer_set_state(rb_peer *, rb_peer_state)
+    void rb_peer_set_max_payload(rb_peer *, uint64_t)
     rb_interest *rb_peer_add_interest(
         rb_peer *, rb_bytes, const void *filter, const rb_membership *, bint blocks
     )

@@ -65,6 +65,9 @@ cdef extern from "mq/nats/nats.h" nogil:
 
 
 cdef extern from "mq/nats/puller.h" nogil:
+    enum:
+        RB_PULLER_RING_SIZE
+
     cdef struct rb_pull_terms:
         uint64_t batch
         uint64_t max_bytes

@@ -39,6 +39,7 @@ cdef extern from "net/link.h" nogil:
     cdef struct rb_link:
         rb_endpoint endpoint
         char peer[96]
+        char *credentials
 
     size_t rb_link_spare_descriptors()
     size_t rb_endpoint_descriptors(const rb_endpoint *)
@@ -47,6 +48,7 @@ cdef extern from "net/link.h" nogil:
 
 cdef extern from "net/listener.h" nogil:
     cdef struct rb_listener:
+        rb_endpoint endpoint
         rb_notice notice
 
     ctypedef rb_link *(*rb_link_factory)(const rb_link_options *, rb_endpoint) noexcept nogil

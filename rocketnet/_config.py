@@ -45,11 +45,13 @@ class _Shm(Table, frozen=True):
 
 
 class TlsSettings(Table, frozen=True):
-    """[tls]. A client needs only `ca`, and without that trusts the system's authorities."""
+    """[tls]. A client needs only `ca`, and without that trusts the system's authorities. It shows
+    its `cert` to a broker that has a `client_ca`."""
 
     ca: Annotated[str | None, read.or_none(read.path)] = None
     cert: Annotated[str | None, read.or_none(read.path)] = None
     key: Annotated[str | None, read.or_none(read.path)] = None
+    client_ca: Annotated[str | None, read.or_none(read.path)] = None
 
 
 class _Validating(msgspec.StructMeta):

@@ -1,8 +1,12 @@
 """TLS for TCP: from the files that `[tls]` names to a context for one side."""
 
+import contextlib
 import functools
+import hashlib
 import importlib
-from typing import TYPE_CHECKING
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, TypeAlias
 
 import msgspec
 
@@ -12,6 +16,7 @@ from rocketnet._errors import ConfigError, TransportUnavailable, UsageError
 if TYPE_CHECKING:
     from rocketnet._openssl import Context
 
+TlsContext: TypeAlias = "Context"
 _MOST_BYTES = 16 << 20
 
 
@@ -22,21 +27,24 @@ class _CarriedFile(str):
 
 
 def portable(config: Config) -> Config:
-    """The same for a client, even on a machine that lacks the files that it names."""
+    """The same for a client, even on a machine that lacks `ca`. A key stays where it is."""
     if config.tls is None or config.tls.ca is None:
         return config
     client_context(config.tls)
     ca = _CarriedFile(config.tls.ca)
     ca.content = _read("ca", config.tls.ca)
-    return msgspec.structs.replace(config, tls=TlsSettings(ca=ca))
+    return msgspec.structs.replace(config, tls=TlsSettings(ca, config.tls.cert, config.tls.key))
 
 
 def client_context(settings: TlsSettings) -> "Context":
-    """The file is read for each connection, so that a new one counts from the next reconnect."""
-    try:
-        return _trusting(None if settings.ca is None else _read("ca", settings.ca))
-    except UsageError as error:
-        raise ConfigError(f"tls.ca: {settings.ca}: {error}") from None
+    """The files are read for each connection, so that new ones count from the next reconnect."""
+    authorities = None if settings.ca is None else _read("ca", settings.ca)
+    # A config that clients share with their broker names a key that they may be unable to read.
+    cert, key = settings.cert, settings.key
+    if cert is None or key is None or not (os.access(cert, os.R_OK) and os.access(key, os.R_OK)):
+        return _for_client(settings.ca, authorities, None)
+    version = hashlib.sha256(_read("cert", cert) + _read("key", key)).digest()
+    return _for_client(settings.ca, authorities, (cert, key, version))
 
 
 def server_context(settings: TlsSettings) -> "Context":
@@ -44,10 +52,12 @@ def server_context(settings: TlsSettings) -> "Context":
         raise ConfigError("to listen with TLS, set both cert and key under [tls]")
     _read("cert", settings.cert)
     _read("key", settings.key)
-    try:
-        return _context_type().of_server(settings.cert, settings.key)
-    except UsageError as error:
-        raise ConfigError(str(error)) from None
+    authorities = None if settings.client_ca is None else _read("client_ca", settings.client_ca)
+    with _blaming(f"tls.client_ca: {settings.client_ca}: "):
+        context = _context_type().of_server(authorities)
+    with _blaming(""):
+        context.present(settings.cert, settings.key)
+    return context
 
 
 def name_to_verify(host: str) -> bytes:
@@ -56,8 +66,23 @@ def name_to_verify(host: str) -> bytes:
 
 
 @functools.lru_cache(maxsize=8)
-def _trusting(authorities: bytes | None) -> "Context":
-    return _context_type().of_client(authorities)
+def _for_client(
+    ca: str | None, authorities: bytes | None, own: tuple[str, str, bytes] | None
+) -> "Context":
+    with _blaming(f"tls.ca: {ca}: "):
+        context = _context_type().of_client(authorities)
+    if own:
+        with _blaming(""):
+            context.present(*own[:2])
+    return context
+
+
+@contextlib.contextmanager
+def _blaming(setting: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise ConfigError(f"{setting}{error}") from None
 
 
 def import_openssl() -> None:

@@ -60,6 +60,14 @@ def parse_size(value: object) -> int:
     return round(_quantity(value, _SIZE_UNITS, 'bytes or a size such as "4MiB"'))
 
 
+def rate(value: object) -> int:
+    """Read bytes a second, or a string such as "50MiB/s"."""
+    size = re.sub(r"/ *[sS]\Z", "", value.rstrip()) if isinstance(value, str) else value
+    if isinstance(size, str) and re.search(r"\d *[kKMGT]i?b(it|ps)?\Z", size):
+        raise ValueError(f'{quote(value)} may mean bits; give bytes, as in "50MB/s" or "50MiB/s"')
+    return round(_quantity(size, _SIZE_UNITS, 'bytes a second, or a rate such as "50MiB/s"'))
+
+
 def duration(value: object) -> float:
     return float(_quantity(value, _DURATION_UNITS, 'seconds or a duration such as "10s"'))
 

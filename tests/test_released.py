@@ -111,6 +111,35 @@ def test_messages_and_replies_pass_between_clients_of_two_builds(
     sub.ends_cleanly()
 
 
+def handled(address):
+    say_which_build()
+    with rbmq.Publisher(address, timeout=WAIT) as pub:
+        try:
+            for ttl in (1e-6, 3600):
+                pub.publish("t", repr(ttl), {"n": 1}, ttl=ttl, urgent=True)
+            say("published")
+        except ValueError as error:
+            say(str(error))
+
+
+def first_stored(address):
+    say_which_build()
+    with rbmq.Subscriber(address, "t", log="t", start="earliest", timeout=WAIT) as reader:
+        message = reader.receive(timeout=WAIT)
+        say((message.offset, message.data, message.headers["n"]))
+
+
+def test_a_released_reader_is_given_nothing_that_has_expired(run_as, listen, logged):
+    address = run_as("current", broker, listen, config=logged).hear()
+    assert run_as("current", handled, address, config=logged).hear() == "published"
+    assert run_as("released", first_stored, address, config=logged).hear() == (1, b"3600", 1)
+
+
+def test_a_released_broker_is_too_old_for_a_ttl(run_as, listen, logged):
+    address = run_as("released", broker, listen, config=logged).hear()
+    assert "upgrade it" in run_as("current", handled, address, config=logged).hear()
+
+
 def groups_and_filters(address):
     say_which_build()
     # Too long for one request.

@@ -92,10 +92,12 @@ static struct rb_region *create(uint64_t least_size, int seals, int *fd)
                                    : refuse(size);
     if (region && fcntl(memory, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL | seals) < 0)
         region = give_up(region);
-    if (region && fd)
+    if (region && fd) {
         *fd = memory;
-    else
+        region->is_shared = true;
+    } else {
         close(memory);
+    }
     return region;
 }
 
@@ -124,10 +126,14 @@ static bool is_sealed(int fd, uint64_t size, int seals)
 
 struct rb_region *rb_region_map(int fd, uint64_t least_size)
 {
-    if (is_sealed(fd, whole_pages(least_size), 0))
-        return map_twice(fd, whole_pages(least_size), PROT_READ | PROT_WRITE);
-    rb_fail(RB_LOST, "a shared ring is not sealed memory of the size that it is said to have");
-    return NULL;
+    if (!is_sealed(fd, whole_pages(least_size), 0)) {
+        rb_fail(RB_LOST, "a shared ring is not sealed memory of the size that it is said to have");
+        return NULL;
+    }
+    struct rb_region *region = map_twice(fd, whole_pages(least_size), PROT_READ | PROT_WRITE);
+    if (region)
+        region->is_shared = true;
+    return region;
 }
 
 struct rb_region *rb_region_map_shown(int fd, uint64_t least_size)
@@ -141,6 +147,14 @@ struct rb_region *rb_region_map_shown(int fd, uint64_t least_size)
 void rb_region_empty(struct rb_region *region)
 {
     madvise(region->base, region->size, MADV_REMOVE);
+}
+
+void rb_region_trim(struct rb_region *region)
+{
+    if (region->is_shared)
+        madvise(region->base, 2 * region->size, MADV_DONTNEED);
+    else if (!region->is_pinned)
+        rb_region_empty(region);
 }
 
 struct rb_region *rb_region_alias(const struct rb_region *region)

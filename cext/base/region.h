@@ -13,6 +13,8 @@ struct rb_region {
     uint8_t *base;
     uint64_t size; /* of one mapping; whole pages */
     bool is_read_only;
+    bool is_shared;          /* with another process */
+    _Atomic bool is_pinned;  /* a device has been given its pages */
     struct rb_region *elder; /* one that it took over from, with a reference; or NULL */
     _Atomic size_t references;
     _Atomic bool retired; /* its ring is gone, so whoever caches it may let go */
@@ -29,6 +31,9 @@ struct rb_region *rb_region_map(int fd, uint64_t least_size);
 struct rb_region *rb_region_map_shown(int fd, uint64_t least_size);
 /* Frees its pages. It reads as zeros from now on. */
 void rb_region_empty(struct rb_region *region);
+/* For one whose bytes no longer matter. Pages that another process may be writing are only unmapped
+ * here, and those that a device knows stay. */
+void rb_region_trim(struct rb_region *region);
 /* The same memory at another address, to read. */
 struct rb_region *rb_region_alias(const struct rb_region *region);
 /* Gives an alias memory of its own, in one step, with a copy of `size` bytes from `position`. */

@@ -142,6 +142,13 @@ enum rb_status rb_conn_check(struct rb_conn *conn)
     return rb_leave(rb_link_check(&conn->link));
 }
 
+void rb_conn_trust(struct rb_conn *conn)
+{
+    rb_lock();
+    conn->link.options.most_subscriptions = conn->link.peer_greeting.max_buffers = RB_MAX_BUFFERS;
+    rb_unlock();
+}
+
 void rb_conn_count(struct rb_conn *conn, uint64_t *unsent, uint64_t *unconfirmed)
 {
     rb_lock();

@@ -37,6 +37,7 @@ struct rb_conn {
     struct rb_input *landing;
     struct rb_ring *landing_ring;
     size_t pools_shown, pools_borrowed;
+    _Atomic uint64_t nudges; /* arrivals at those of its readers that nudge the others */
 };
 
 static inline struct rb_conn *rb_conn_of(struct rb_link *link)
@@ -55,6 +56,8 @@ void rb_conn_continue_flush(struct rb_conn *conn);
 struct rb_conn *rb_conn_create(const struct rb_link_options *options, struct rb_endpoint endpoint);
 enum rb_status rb_conn_await_greeting(struct rb_conn *conn, uint64_t deadline);
 enum rb_status rb_conn_check(struct rb_conn *conn);
+/* Lifts the limits on subscriptions that the handshake has set. The peer has to do the same. */
+void rb_conn_trust(struct rb_conn *conn);
 /* Bytes of data that have not left, and that have but are not known to have arrived. */
 void rb_conn_count(struct rb_conn *conn, uint64_t *unsent, uint64_t *unconfirmed);
 /* Starts a flush, which is done when all that is queued now has reached the peer's rings. */

@@ -143,6 +143,8 @@ static void drop_ring(struct rb_input *input)
     struct rb_link *link = &input->conn->link;
     if (input->ring && link->endpoint.transport->unshare)
         link->endpoint.transport->unshare(link, &input->share);
+    if (input->ring && input->is_guarded)
+        rb_region_unref(input->share.region);
     /* The consumer may have taken it over. */
     if (input->ring && input->ring->owner == input)
         input->ring->freed = NULL;
@@ -154,11 +156,16 @@ static enum rb_status offer_ring(struct rb_input *input, uint64_t capacity, uint
 {
     struct rb_link *link = &input->conn->link;
     struct rb_share share = {0};
-    enum rb_status status = link->endpoint.transport->share(link, capacity, &share);
-    if (status)
+    struct rb_ring *own = input->is_guarded ? rb_ring_create(capacity) : NULL;
+    enum rb_status status = input->is_guarded && !own
+                                ? RB_SYSTEM
+                                : link->endpoint.transport->share(link, capacity, &share);
+    if (status) {
+        rb_ring_unref(own);
         return status;
+    }
+    struct rb_ring *ring = input->is_guarded ? own : rb_ring_over(share.region, capacity);
     drop_ring(input);
-    struct rb_ring *ring = rb_ring_over(share.region, capacity);
     input->share = share;
     input->ring = ring;
     input->credit.capacity = capacity;
@@ -178,7 +185,8 @@ static struct rb_input_terms fit_to_link(struct rb_input_terms terms, const stru
     /* Elsewhere the sender has the ring too. */
     if (!transport->carries_data)
         terms.sizing &= ~(unsigned)RB_GROWS;
-    if (link->version < 2 || !transport->take_enclosed)
+    terms.is_guarded &= !transport->carries_data;
+    if (link->version < 2 || !transport->take_enclosed || terms.is_guarded)
         terms.loans = RB_NO_LOANS;
     return terms;
 }
@@ -205,6 +213,7 @@ enum rb_status rb_input_open(struct rb_conn *conn, uint32_t bid, struct rb_input
         .conn = conn,
         .bid = bid,
         .mode = terms.mode,
+        .is_guarded = terms.is_guarded,
         .window = rb_window_start(terms.size, terms.sizing, now),
         .opened_at = now,
         .borrowing.use = terms.loans,
@@ -224,6 +233,15 @@ enum rb_status rb_input_open(struct rb_conn *conn, uint32_t bid, struct rb_input
         tell_window(input);
     rb_map_put(&conn->inputs, bid, *result = input);
     return RB_OK;
+}
+
+void rb_input_trim(struct rb_input *input)
+{
+    if (rb_ring_tail(input->ring) != input->credit.sent)
+        return;
+    rb_region_trim(input->ring->region);
+    if (input->is_guarded)
+        rb_region_trim(input->share.region);
 }
 
 void rb_input_cancel(struct rb_input *input)
@@ -291,6 +309,13 @@ static void on_poll(struct rb_input *input, uint64_t position)
 {
     input->polled = position;
     rb_input_take(input, input->taken);
+}
+
+static void on_skipped(struct rb_input *input, uint64_t count)
+{
+    if (count > input->skipped)
+        input->skipped_at = rb_ring_head(input->ring);
+    input->skipped = count;
 }
 
 static enum rb_status on_lossy(struct rb_input *input)
@@ -364,7 +389,7 @@ enum rb_status rb_inputs_on_frame(struct rb_conn *conn, const struct rb_frame *f
     else if (frame->type == RB_FRAME_POLL)
         on_poll(input, frame->value);
     else if (frame->type == RB_FRAME_SKIPPED)
-        input->skipped = frame->value;
+        on_skipped(input, frame->value);
     else
         status = on_lossy(input);
     if (input->ops && input->ops->changed)
@@ -400,6 +425,9 @@ void rb_inputs_landed(struct rb_link *link, uint64_t size, bool whole)
     } else if (input->mode == RB_INPUT_SEGMENTS) {
         return;
     }
+    uint64_t head = rb_ring_head(input->ring);
+    if (input->is_guarded)
+        memcpy(rb_ring_at(input->ring, head), rb_region_at(input->share.region, head), size);
     rb_ring_advance(input->ring, size);
     tell_arrival(input);
 }

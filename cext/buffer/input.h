@@ -37,6 +37,7 @@ struct rb_input_terms {
     enum rb_input_mode mode;
     unsigned sizing; /* of its window: enum rb_sizing */
     enum rb_loan_use loans;
+    bool is_guarded; /* the sender must be unable to change what has arrived */
 };
 
 struct rb_input {
@@ -44,6 +45,7 @@ struct rb_input {
     uint32_t bid;
     enum rb_input_mode mode;
     bool confirmed, lossy;
+    bool is_guarded; /* its ring is its own, and gets a copy of what comes into the share */
     struct rb_ring *ring;
     struct rb_share share;
     /* As the sender knows it, or soon will. But the capacity is the ring's, since bytes may be on
@@ -53,6 +55,7 @@ struct rb_input {
     uint64_t opened_at;
     struct rb_borrowing borrowing;
     uint64_t asked, skipped;
+    uint64_t skipped_at; /* the head when it last heard of skipped messages */
     uint64_t taken, taken_told, polled;
     struct rb_timer acknowledge;
     const struct rb_input_ops *ops; /* NULL once cancelled */
@@ -71,6 +74,8 @@ void rb_input_need(struct rb_input *input, uint64_t bytes);
 void rb_input_take(struct rb_input *input, uint64_t position);
 /* Tells the sender why nothing can be consumed, or with NULL that the fault is over. */
 void rb_input_tell_fault(struct rb_input *input, const char *fault);
+/* Gives its pages back, unless it has bytes or some are coming in. */
+void rb_input_trim(struct rb_input *input);
 /* The consumer lets go. The bid is free again once the sender has answered. */
 void rb_input_cancel(struct rb_input *input);
 

@@ -86,13 +86,14 @@ void rb_subscriptions_copy_batch(struct rb_conn *conn)
     copy_out_of_batch(&conn->link, NULL, 0);
 }
 
-void rb_subscription_set_aside(struct rb_subscription *subscription)
+void rb_subscription_set_aside(struct rb_subscription *subscription, struct rb_account *account)
 {
     rb_subscriptions_copy_batch(subscription->conn);
     uint64_t size = rb_subscription_backlog(subscription);
     struct rb_ring *spare = size ? rb_ring_create(size) : NULL;
     if (!spare)
         return;
+    rb_ring_charge(spare, account, size);
     for (struct rb_range *range; (range = oldest(subscription));) {
         memcpy(rb_ring_at(spare, rb_ring_head(spare)), rb_range_bytes(*range), range->size);
         rb_ring_advance(spare, range->size);

@@ -7,6 +7,8 @@ static void on_arrived(void *owner)
     struct rb_reader *reader = owner;
     if (reader->alertness >= RB_ON_ARRIVALS)
         rb_notice_post(&reader->notice);
+    if (reader->alertness == RB_NUDGING)
+        reader->conn->nudges++;
     rb_link_wake(&reader->conn->link);
 }
 
@@ -18,6 +20,7 @@ static void on_changed(void *owner)
         (reader->asked != input->asked && reader->alertness >= RB_ON_REQUESTS))
         rb_notice_post(&reader->notice);
     reader->skipped = input->skipped;
+    reader->skipped_at = input->skipped_at;
     reader->asked = input->asked;
 }
 
@@ -63,11 +66,13 @@ static enum rb_status check(const struct rb_reader *reader)
     return reader->input ? RB_OK : rb_fail(reader->ending, "%s", reader->reason);
 }
 
-enum rb_status rb_reader_await(struct rb_reader *reader, uint64_t position, uint64_t deadline)
+enum rb_status rb_reader_await(struct rb_reader *reader, uint64_t position, uint64_t nudges,
+                               uint64_t deadline)
 {
     rb_lock();
     enum rb_status status = RB_OK;
-    while (!reader->ring || rb_ring_head(reader->ring) <= position) {
+    while (!reader->ring ||
+           (rb_ring_head(reader->ring) <= position && reader->conn->nudges == nudges)) {
         if (status || (status = check(reader)))
             return rb_leave(status);
         status = rb_link_wait(&reader->conn->link, deadline);

@@ -10,6 +10,7 @@ enum rb_alertness {
     RB_ON_SKIPS,
     RB_ON_REQUESTS, /* the sender has asked for credit */
     RB_ON_ARRIVALS,
+    RB_NUDGING, /* and an arrival ends the waits of the connection's other readers */
 };
 
 struct rb_reader {
@@ -20,6 +21,7 @@ struct rb_reader {
     enum rb_status ending;
     char *reason;
     uint64_t skipped;
+    _Atomic uint64_t skipped_at; /* as its input's */
     uint64_t asked;
     enum rb_alertness alertness;
     struct rb_notice notice;
@@ -27,8 +29,9 @@ struct rb_reader {
 
 enum rb_status rb_reader_create(struct rb_conn *conn, uint32_t bid, struct rb_input_terms terms,
                                 enum rb_alertness alertness, struct rb_reader **result);
-/* Waits until the head is past `position`. */
-enum rb_status rb_reader_await(struct rb_reader *reader, uint64_t position, uint64_t deadline);
+/* Waits until the head is past `position`, or the connection has had more `nudges`. */
+enum rb_status rb_reader_await(struct rb_reader *reader, uint64_t position, uint64_t nudges,
+                               uint64_t deadline);
 /* How many messages the sender has left out, and in `*ending` why the stream has ended, if it has.
  */
 uint64_t rb_reader_read_skipped(struct rb_reader *reader, enum rb_status *ending);

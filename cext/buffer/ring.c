@@ -37,6 +37,8 @@ void rb_ring_unref(struct rb_ring *ring)
         return;
     rb_ring_pass_loans(ring, UINT64_MAX);
     growth -= ring->growth;
+    rb_account_set(ring->account, &ring->charged, 0);
+    rb_account_unref(ring->account);
     for (struct rb_region *region = ring->region; region; region = region->elder)
         region->retired = true;
     rb_region_unref(ring->region);
@@ -51,9 +53,18 @@ void rb_ring_disown(struct rb_ring **ring)
     *ring = NULL;
 }
 
+void rb_ring_charge(struct rb_ring *ring, struct rb_account *account, uint64_t size)
+{
+    if (!ring->account)
+        ring->account = rb_account_ref(account);
+    rb_account_set(ring->account, &ring->charged, size);
+}
+
 bool rb_ring_may_grow(const struct rb_ring *ring, uint64_t capacity)
 {
+    const struct rb_account *account = ring->account;
     return capacity > ring->capacity && !ring->moved_at &&
+           (!account || rb_account_room(account) >= rb_account_most(account) / 2 + capacity) &&
            growth + (capacity - ring->capacity) <= MOST_GROWTH;
 }
 
@@ -66,6 +77,7 @@ void rb_ring_grow(struct rb_ring *ring, struct rb_region *region)
     ring->moved_at = rb_max(head, 1);
     ring->growth += region->size - ring->capacity;
     growth += region->size - ring->capacity;
+    rb_account_set(ring->account, &ring->charged, ring->charged + region->size - ring->capacity);
     ring->capacity = region->size;
 }
 

@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 
 #include "base/clock.h"
+#include "buffer/account.h"
 #include "buffer/loan.h"
 
 struct rb_ring {
@@ -16,6 +17,8 @@ struct rb_ring {
     uint64_t capacity;
     uint64_t growth;   /* how much of that it has not had from the start */
     uint64_t moved_at; /* the head when it last grew, until the tail has got there; else 0 */
+    struct rb_account *account; /* with a reference, or NULL */
+    uint64_t charged;
     _Atomic size_t references;
     struct rb_list holds;
     struct rb_list loans; /* those that are not released, in order, each with a reference */
@@ -57,6 +60,9 @@ struct rb_ring *rb_ring_ref(struct rb_ring *ring);
 void rb_ring_unref(struct rb_ring *ring);
 /* Drops `*ring`, unless it is NULL, as its owner: `freed` is not called again. */
 void rb_ring_disown(struct rb_ring **ring);
+
+/* It counts for so many bytes from now on, and for what it grows by. It has one account at most. */
+void rb_ring_charge(struct rb_ring *ring, struct rb_account *account, uint64_t size);
 
 /* Whether it may grow to `capacity` now. What all rings grow by has a limit. */
 bool rb_ring_may_grow(const struct rb_ring *ring, uint64_t capacity);

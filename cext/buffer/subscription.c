@@ -243,10 +243,9 @@ static enum rb_status on_fault(struct rb_subscription *subscription, const uint8
                                size_t size)
 {
     free(subscription->fault);
-    rb_fail_quoting("the broker holds the messages back", body, size);
+    rb_fail_quoting(RB_HELD_BACK, body, size);
     subscription->fault = size ? rb_strdup(rb_failure()) : NULL;
-    rb_link_wake(&subscription->conn->link);
-    return RB_OK;
+    return note_report(subscription);
 }
 
 enum rb_status rb_subscriptions_on_frame(struct rb_conn *conn, const struct rb_frame *frame,

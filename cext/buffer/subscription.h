@@ -29,6 +29,9 @@ struct rb_subscription_ops {
     void (*ended)(void *owner, struct rb_subscription *subscription);
 };
 
+/* How a subscription's `fault` starts, before ": ". */
+#define RB_HELD_BACK "the broker holds the messages back"
+
 struct rb_subscription {
     struct rb_conn *conn;
     uint32_t bid;
@@ -78,7 +81,7 @@ bool rb_subscription_is_stuck(const struct rb_subscription *subscription);
 void rb_subscription_shed(struct rb_subscription *subscription, struct rb_ring *ring,
                           uint64_t position);
 /* For a stream: copies what is queued, or blocked on its way, and so lets go of other rings. */
-void rb_subscription_set_aside(struct rb_subscription *subscription);
+void rb_subscription_set_aside(struct rb_subscription *subscription, struct rb_account *account);
 /* Tells the receiver, ahead of any later data, that more messages were left out. */
 void rb_subscription_skip(struct rb_subscription *subscription, uint64_t messages);
 /* Ends it at once, and lets go of every ring. The producer's `ended` is called. */

@@ -14,7 +14,9 @@ void rb_seat_outlet(struct search *search, struct rb_outlet *outlet, bool in_lin
     if (outlet->stamp == search->router->stamp)
         return;
     outlet->stamp = outlet->met = search->router->stamp;
-    uint64_t room = in_line ? rb_outlet_room_in_line(outlet) : rb_outlet_room(outlet);
+    uint64_t room = in_line                                  ? rb_outlet_room_in_line(outlet)
+                    : outlet->terms.policy == RB_DROP_OLDEST ? rb_newest_run(outlet)
+                                                             : rb_outlet_room_to_copy(outlet);
     enum rb_way way = in_line                                ? RB_IN_LINE
                       : rb_outlet_fits(outlet, search->size) ? RB_SET_ASIDE
                                                              : RB_OVERFLOW;
@@ -29,6 +31,24 @@ void rb_seat_outlet(struct search *search, struct rb_outlet *outlet, bool in_lin
     else
         reach->overflow = rb_max(reach->overflow, room);
     add_seat(search, (struct rb_seat){.outlet = outlet, .way = way});
+}
+
+/* The outlet itself, or its other one if the record is urgent. */
+static struct rb_outlet *lane_of(const struct search *search, struct rb_outlet *outlet)
+{
+    uint64_t id = search->is_urgent ? outlet->terms.express : 0;
+    struct rb_outlet *express = id ? rb_map_get(&search->router->outlets, id) : NULL;
+    return express && !express->over ? express : outlet;
+}
+
+static void seat_subscriber(struct search *search, struct rb_outlet *outlet)
+{
+    if (!search->has_expired || outlet->terms.drops_expired) {
+        rb_seat_outlet(search, lane_of(search, outlet), outlet->terms.policy == RB_BLOCK);
+    } else if (outlet->stamp != search->router->stamp) {
+        outlet->stamp = search->router->stamp;
+        add_seat(search, (struct rb_seat){outlet, .way = RB_EXPIRED});
+    }
 }
 
 static bool is_echo(const struct search *search, uint64_t deaf_to)
@@ -152,6 +172,34 @@ static bool has_overlap(const struct rb_cohort *cohort)
     return false;
 }
 
+/* An urgent record goes past the backlog, to the idlest member. Fails if none has a lane for it. */
+static bool seat_express(struct search *search, struct rb_cohort *cohort)
+{
+    struct rb_outlet *best = NULL, *its_lane = NULL;
+    enum rank rank = DESERTED;
+    RB_EACH (node, &cohort->members) {
+        struct rb_outlet *member = rb_member_at(node)->outlet, *lane = lane_of(search, member);
+        bool is_new = !lane->size && !lane->end; /* Its client attaches it once it has a record. */
+        enum rank own = rank_of_member(member, is_new || rb_outlet_fits(lane, search->size));
+        if (member->over || lane == member || own < rank ||
+            (own == rank && !rb_member_is_needier(member, best)))
+            continue;
+        best = member, its_lane = lane, rank = own;
+    }
+    if (!best)
+        return false;
+    search->reach.copied = 0; /* the next record is for the next member */
+    if (rank == WORTH_WAITING_FOR) {
+        wait_for(search, its_lane);
+        return true;
+    }
+    best->hand.served = search->router->stamp;
+    rb_seat_outlet(search, its_lane, !its_lane->size);
+    if (rank == HAS_ROOM && best->terms.policy != RB_DROP_OLDEST)
+        add_seat(search, (struct rb_seat){its_lane, cohort, .way = RB_OWED});
+    return true;
+}
+
 /* A record goes straight to a member if none can be dealt to, or if a later deal could bring it to
  * one of them twice. */
 static void seat_cohort(struct search *search, struct rb_cohort *cohort, bool may_overlap)
@@ -163,6 +211,12 @@ static void seat_cohort(struct search *search, struct rb_cohort *cohort, bool ma
         rb_seat_abroad(search, cohort);
         return;
     }
+    if (search->has_expired && cohort->members.first && !cohort->resuming) {
+        add_seat(search, (struct rb_seat){.way = RB_EXPIRED});
+        return;
+    }
+    if (search->is_urgent && seat_express(search, cohort))
+        return;
     if (!is_direct && rb_cohort_fits(cohort, search->size)) {
         search->reach.copied = rb_min(search->reach.copied, rb_cohort_room(cohort));
         add_seat(search, (struct rb_seat){.cohort = cohort, .way = RB_IN_BACKLOG});
@@ -183,9 +237,11 @@ static void seat_cohort(struct search *search, struct rb_cohort *cohort, bool ma
     member->hand.served = search->router->stamp;
     if (is_direct)
         rb_seat_outlet(search, member, false);
+    else if (member->terms.policy == RB_DROP_OLDEST && cohort->parcels.first)
+        add_seat(search, (struct rb_seat){member, cohort, .way = RB_DISPLACING});
     else
         add_seat(search, (struct rb_seat){.outlet = member, .way = RB_OVERFLOW});
-    if (rank == HAS_ROOM && member->terms.resumes)
+    if (rank == HAS_ROOM && member->terms.resumes && member->terms.policy != RB_DROP_OLDEST)
         add_seat(search, (struct rb_seat){member, cohort, .way = RB_OWED});
 }
 
@@ -215,7 +271,7 @@ static void invite(struct search *search, struct rb_interest *interest)
     else if (interest->peer && search->inlet)
         rb_meet_peer(search, interest->peer, interest->blocks);
     else if (outlet && !outlet->over && !is_echo(search, outlet->terms.deaf_to))
-        rb_seat_outlet(search, outlet, outlet->terms.policy == RB_BLOCK);
+        seat_subscriber(search, outlet);
 }
 
 static void invite_matches(struct search *search)
@@ -290,7 +346,7 @@ struct rb_reach rb_audience_of_returned(struct rb_router *router, const struct r
     struct rb_cohort *cohort = search.only->choice;
     enum rank rank;
     /* A broker has accepted it once, perhaps for more members than are back, or will stay. */
-    if (router->in_groups + record->size <= router->budget ||
+    if (rb_memory_allows_one(router, cohort->group->allowance.used) ||
         rb_cohort_fits(cohort, record->size)) {
         add_seat(&search, (struct rb_seat){.cohort = cohort, .way = RB_IN_BACKLOG});
     } else {
@@ -300,16 +356,19 @@ struct rb_reach rb_audience_of_returned(struct rb_router *router, const struct r
     return search.reach;
 }
 
-/* Sets the router's `matches` and `passed`. A publisher that shares its ring can spoil a record. */
-static bool match_again(struct rb_router *router, const uint8_t *bytes, uint64_t size,
-                        struct rb_record *record)
+/* Sets the router's `matches` and `passed`, for a group or an outlet. A publisher that shares its
+ * ring can spoil a record. */
+static bool match_again(const struct rb_group *group, const struct rb_outlet *outlet,
+                        struct rb_range range, uint64_t at, struct rb_record *record)
 {
-    if (!rb_record_read(bytes, size, record) || rb_topic_fault(record->topic, false) ||
-        !rb_headers_are_valid(record->headers))
+    struct rb_router *router = group ? group->router : outlet->router;
+    if (!rb_record_read(rb_range_bytes(range) + at, range.size - at, record) ||
+        rb_topic_fault(record->topic, false) || !rb_headers_are_valid(record->headers))
         return false;
     rb_trie_match(&router->trie, record->topic, &router->matches);
     rb_filter_sets_find(router, &router->matches, &router->matched_filter_sets);
-    rb_filter_sets_match(router, &router->matched_filter_sets, record, &router->passed);
+    rb_filter_sets_match_now(router, &router->matched_filter_sets, record, group, outlet,
+                             &router->passed);
     return true;
 }
 
@@ -318,7 +377,7 @@ static struct rb_cohort *heir_of(const struct rb_parcel *parcel, uint64_t *at, b
     struct rb_group *group = parcel->cohort->group;
     struct rb_range range = parcel->load.range;
     struct rb_record record;
-    if (!match_again(group->router, rb_range_bytes(range) + *at, range.size - *at, &record))
+    if (!match_again(group, NULL, range, *at, &record))
         return NULL;
     *at += record.size;
     struct search search = start_search(group->router, &record);
@@ -345,9 +404,10 @@ bool rb_outlet_wants_any(struct rb_outlet *outlet, struct rb_range records)
     struct rb_router *router = outlet->router;
     struct rb_record record;
     for (uint64_t at = 0; outlet->interests.first && !outlet->over; at += record.size) {
-        if (!match_again(router, rb_range_bytes(records) + at, records.size - at, &record))
+        if (!match_again(NULL, outlet, records, at, &record))
             break;
         struct search search = start_search(router, &record);
+        search.is_urgent = false;
         invite_matches(&search);
         if (outlet->stamp == router->stamp)
             return true;

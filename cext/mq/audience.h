@@ -7,9 +7,11 @@
 enum rb_way {
     RB_IN_LINE,    /* it may hold the publisher back */
     RB_SET_ASIDE,  /* it may not */
-    RB_AS_ANSWER,  /* the same, at the cost of the budget for replies */
+    RB_AS_ANSWER,  /* the same, and it may go as far as a reply may */
     RB_OVERFLOW,   /* of an outlet, or with none of a deserted cohort */
+    RB_EXPIRED,    /* for a client that would not know */
     RB_IN_BACKLOG, /* of a cohort */
+    RB_DISPLACING, /* the same, in place of the oldest, which the outlet counts as dropped */
     RB_OWED,       /* the outlet, which has a seat before this, takes it for the cohort */
     RB_ACROSS,     /* the outlet is a trunk */
     RB_ABROAD,     /* the cohort is a peer's, whose trunk has a seat after this */

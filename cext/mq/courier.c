@@ -8,13 +8,35 @@
 #define SPLICE_FROM (16 << 10)
 #define RING_SIZE (512 << 10)
 
+static void tell_fault(struct rb_courier *courier)
+{
+    const struct rb_list *lists[] = {&courier->sent, &courier->waiting};
+    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
+        RB_EACH (node, lists[i])
+            rb_source_tell_fault(rb_append_at(node)->source, courier, courier->fault);
+}
+
+static void set_fault(struct rb_courier *courier, const char *fault)
+{
+    if (!fault == !courier->fault)
+        return;
+    free(courier->fault);
+    courier->fault = fault ? rb_strdup(fault) : NULL;
+    tell_fault(courier);
+}
+
 static void confirm(struct rb_courier *courier, uint64_t size)
 {
     if (!courier->sent.first || rb_append_at(courier->sent.first)->end > size)
         return;
     courier->stirred_at = rb_now();
-    while (courier->sent.first && rb_append_at(courier->sent.first)->end <= size)
-        rb_append_finish(rb_append_at(courier->sent.first));
+    while (courier->sent.first && rb_append_at(courier->sent.first)->end <= size) {
+        struct rb_append *append = rb_append_at(courier->sent.first);
+        rb_source_tell_fault(append->source, courier, NULL); /* It may have no other here. */
+        rb_append_finish(append);
+    }
+    if (courier->fault)
+        tell_fault(courier);
 }
 
 static void note_sent(struct rb_courier *courier, struct rb_append *append, uint64_t size)
@@ -96,8 +118,11 @@ static void on_changed(struct rb_writer *writer)
         memcpy(&receipt, subscription->want.more, sizeof receipt);
         pass_on(courier, receipt);
     }
-    if (subscription)
+    if (subscription) {
+        const char *fault = subscription->fault;
+        set_fault(courier, fault ? fault + strlen(RB_HELD_BACK ": ") : NULL);
         confirm(courier, subscription->credit.consumed);
+    }
     on_freed(courier);
 }
 
@@ -106,10 +131,11 @@ static void on_committed(struct rb_source *source)
     confirm(RB_CONTAINER(source, struct rb_courier, source), source->committed);
 }
 
-/* The next leader may yet commit the records, so their publishers are told of no failure. */
+/* The next leader may yet commit the records, so their publishers hear only of a quota. */
 static void on_fault(struct rb_source *source, const char *fault)
 {
-    (void)source, (void)fault;
+    struct rb_courier *courier = RB_CONTAINER(source, struct rb_courier, source);
+    set_fault(courier, courier->log->is_over_quota ? fault : NULL);
 }
 
 void rb_courier_append(struct rb_courier *courier, struct rb_source *source, struct rb_run run)
@@ -119,12 +145,14 @@ void rb_courier_append(struct rb_courier *courier, struct rb_source *source, str
     if (!courier->waiting.first && !courier->sent.first)
         courier->stirred_at = rb_now();
     rb_appends_add(&courier->waiting, source, run);
+    rb_source_tell_fault(source, courier, courier->fault);
     rb_task_defer(&courier->task);
 }
 
 static void detach(struct rb_courier *courier)
 {
     struct rb_writer *writer = &courier->writer;
+    set_fault(courier, NULL);
     writer->changed = NULL;
     if (writer->subscription)
         rb_subscription_abandon(writer->subscription, RB_END_PRODUCER_CLOSED);

@@ -23,6 +23,7 @@ struct rb_courier {
     struct rb_list waiting, sent; /* appends */
     uint64_t sent_size;           /* where the last of `sent` ends, for the present leader */
     uint64_t stirred_at;          /* when one was last committed, or came while it had none */
+    char *fault;                  /* the leader has reached its quota; or NULL */
     bool closed;
     struct rb_task task;
     struct rb_log *log; /* if this broker leads */

@@ -35,15 +35,14 @@ static void charge(struct rb_cohort *cohort, uint64_t size)
 {
     cohort->allowance.used += size;
     cohort->group->allowance.used += cohort->peer ? 0 : size;
-    cohort->group->router->in_groups += size;
 }
 
 static void refund(struct rb_cohort *cohort, uint64_t size)
 {
     struct rb_group *group = cohort->group;
+    rb_idler_stir(group->router, &group->idler);
     cohort->allowance.used -= size;
     group->allowance.used -= cohort->peer ? 0 : size;
-    group->router->in_groups -= size;
     if (group->awaited)
         rb_router_resume(group->router);
     group->awaited = false;
@@ -71,7 +70,8 @@ void rb_parcel_move(struct rb_parcel *parcel, struct rb_cohort *cohort)
 struct rb_range rb_cohort_claim(struct rb_cohort *cohort, uint64_t size)
 {
     uint64_t buffer_size = cohort->allowance.capacity / rb_max(cohort->members.count, 1);
-    return rb_shelf_claim(&cohort->group->shelf, size, buffer_size);
+    rb_idler_stir(cohort->group->router, &cohort->group->idler);
+    return rb_shelf_claim(&cohort->group->shelf, cohort->group->router->memory, size, buffer_size);
 }
 
 static bool continues(const struct rb_parcel *last, struct rb_load load, struct rb_origin origin)
@@ -105,8 +105,9 @@ void rb_cohort_add(struct rb_cohort *cohort, struct rb_load load, struct rb_traf
     *parcel = (struct rb_parcel){
         .cohort = cohort, .load = load, .traffic = traffic, .made_at = rb_now(), .origin = origin};
     rb_load_ref(&load);
-    rb_list_append(&router->undeposited, &parcel->in_vault);
-    if (!load.pledge)
+    if (load.pledge || !rb_cohort_keeps_newest(cohort))
+        rb_list_append(&router->undeposited, &parcel->in_vault);
+    if (!load.pledge && parcel->in_vault.list)
         rb_router_review_soon(router);
     insert(parcel, last);
 }
@@ -149,7 +150,8 @@ struct rb_parcel *rb_parcel_split(struct rb_parcel *parcel, uint64_t messages, u
     front->load.range.size = size;
     front->traffic = traffic;
     rb_load_ref(&front->load);
-    rb_list_insert_after(parcel->in_vault.list, parcel->in_vault.previous, &front->in_vault);
+    if (parcel->in_vault.list)
+        rb_list_insert_after(parcel->in_vault.list, parcel->in_vault.previous, &front->in_vault);
     parcel->load.range.start += size;
     parcel->load.range.size -= size;
     parcel->offset += size;

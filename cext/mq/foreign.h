@@ -1,5 +1,5 @@
-/* What a record carries for the sake of NATS. Each is a header that comes first, so the record has
- * the same form as any other. Needs no lock.
+/* What a record carries for the sake of NATS. Each is a header that comes first, after any
+ * handling, so the record has the same form as any other. Needs no lock.
  *
  * A request whose address is RB_BY_SUBJECT starts with its *reply subject*. A reply with that
  * address is an *answer*: its topic is such a subject, and it reaches only those who subscribe to
@@ -11,6 +11,7 @@
 #ifndef RB_FOREIGN_H
 #define RB_FOREIGN_H
 
+#include "mq/handling.h"
 #include "mq/topic.h"
 
 enum {
@@ -35,10 +36,11 @@ static inline bool rb_is_answer(const struct rb_record *record)
     return record->kind == RB_REPLY && record->envelope.address == RB_BY_SUBJECT;
 }
 
-/* Takes it off the record's headers. It is empty if the record has none. */
+/* Takes it off the record's headers, with the handling. It is empty if the record has none. */
 static inline struct rb_bytes rb_take_reply_subject(struct rb_record *record)
 {
     struct rb_header header;
+    record->headers = rb_after_handling(record->headers);
     bool has_one = rb_has_reply_subject(record) && rb_header_next(&record->headers, &header);
     return has_one ? header.value : (struct rb_bytes){0};
 }

@@ -10,11 +10,17 @@ static uint64_t room_in(struct rb_allowance allowance)
     return allowance.capacity - rb_min(allowance.capacity, allowance.used);
 }
 
+static uint64_t held_for(const struct rb_cohort *cohort)
+{
+    return rb_max(cohort->allowance.used, cohort->group->allowance.used);
+}
+
 uint64_t rb_cohort_room(const struct rb_cohort *cohort)
 {
     if (cohort->group->router->closing)
         return UINT64_MAX;
-    uint64_t room = room_in(cohort->allowance);
+    uint64_t room = rb_min(room_in(cohort->allowance),
+                           rb_memory_room_to_copy(cohort->group->router, held_for(cohort)));
     /* A member's buffer counts once, however many patterns it has. */
     return cohort->members.first ? rb_min(room, room_in(cohort->group->allowance)) : room;
 }
@@ -23,6 +29,10 @@ bool rb_cohort_fits(const struct rb_cohort *cohort, uint64_t size)
 {
     struct rb_allowance own = cohort->allowance, all = cohort->group->allowance;
     if (size <= rb_cohort_room(cohort))
+        return true;
+    if (!rb_memory_allows_one(cohort->group->router, held_for(cohort)))
+        return false;
+    if (size <= rb_min(room_in(own), cohort->members.first ? room_in(all) : UINT64_MAX))
         return true;
     if (cohort->members.first && own.used < own.capacity / 2 && all.used < all.capacity / 2)
         return true;
@@ -87,6 +97,7 @@ void rb_cohort_settle(struct rb_cohort *cohort)
     rb_map_remove(&router->groups, group->id);
     rb_task_cancel(&group->dealing);
     rb_shelf_free(&group->shelf);
+    rb_list_remove(&group->idler.node);
     free(group->name);
     free(group);
 }
@@ -189,6 +200,11 @@ struct rb_group_stats *rb_groups_read_stats(struct rb_router *router, size_t *co
 
 /* ---- Joining and leaving ---- */
 
+static void trim(struct rb_idler *idler)
+{
+    rb_shelf_trim(&RB_CONTAINER(idler, struct rb_group, idler)->shelf);
+}
+
 static struct rb_group *group_for(struct rb_router *router, struct rb_membership membership)
 {
     struct rb_group *group = rb_map_get(&router->groups, membership.group);
@@ -203,6 +219,7 @@ static struct rb_group *group_for(struct rb_router *router, struct rb_membership
     group->router = router;
     group->name = rb_strdup(membership.name);
     group->dealing.run = rb_group_deal;
+    group->idler.trim = trim;
     rb_map_put(&router->groups, group->id = membership.group, group);
     return group;
 }
@@ -279,6 +296,7 @@ struct rb_interest *rb_outlet_join(struct rb_outlet *outlet, struct rb_membershi
         group->allowance.capacity += outlet->share;
     }
     cohort->resuming += outlet->terms.resumes;
+    cohort->displacing += outlet->terms.policy == RB_DROP_OLDEST;
     interest->outlet = outlet;
     interest->cohort = cohort;
     rb_list_append(&cohort->members, &interest->in_trie);
@@ -301,6 +319,7 @@ void rb_cohort_leave(struct rb_interest *membership)
     struct rb_cohort *cohort = membership->cohort;
     rb_list_remove(&membership->in_trie);
     cohort->resuming -= outlet->terms.resumes;
+    cohort->displacing -= outlet->terms.policy == RB_DROP_OLDEST;
     cohort->blocks = outlet->terms.policy == RB_BLOCK && !outlet->eviction;
     if (count_membership(outlet, cohort->group->id, -1) == 1) {
         cohort->group->members--;

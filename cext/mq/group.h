@@ -24,6 +24,7 @@ struct rb_group {
     struct rb_list backlogged; /* those with members and parcels, by the stamp of their first */
     struct rb_allowance allowance;
     struct rb_shelf shelf;
+    struct rb_idler idler;
     struct rb_task dealing;
     bool awaited; /* an inlet waits for room in it */
     /* For the record at `stamp`: the best cohort so far. */
@@ -43,6 +44,7 @@ struct rb_cohort {
     struct rb_node in_group, backlogged, deserted;
     struct rb_list members, parcels;
     size_t resuming;               /* members that can be dealt to on demand */
+    size_t displacing;             /* and those with RB_DROP_OLDEST */
     struct rb_allowance allowance; /* a deserted one keeps its last member's capacity */
     uint64_t deserted_at;
     bool blocks;         /* while it is deserted: its last member could hold publishers back */
@@ -55,6 +57,12 @@ struct rb_cohort {
     bool is_orphan;    /* it has no pattern, and only keeps parcels until another takes them */
     struct rb_node unasked;
 };
+
+/* Its backlog then gets no pledges or deposits: a flood would pass through them without end. */
+static inline bool rb_cohort_keeps_newest(const struct rb_cohort *cohort)
+{
+    return cohort->displacing && cohort->displacing == cohort->members.count;
+}
 
 /* The client that brought a parcel. */
 struct rb_origin {
@@ -131,6 +139,8 @@ void rb_member_settle_owed(struct rb_outlet *member);
 struct rb_parcel *rb_parcel_split(struct rb_parcel *parcel, uint64_t messages, uint64_t most_bytes);
 /* Puts a parcel that is in no backlog or hand at the end of the cohort's backlog. */
 void rb_parcel_move(struct rb_parcel *parcel, struct rb_cohort *cohort);
+/* Drops the oldest of its backlog until it has room, in the name of a member. */
+void rb_newest_make_room(struct rb_cohort *cohort, struct rb_outlet *member, uint64_t size);
 void rb_parcel_copy_lent(struct rb_parcel *parcel);
 void rb_parcel_free(struct rb_parcel *parcel);
 /* How many more messages it has asked for, and has room for. These two serve workers as well. */

@@ -15,6 +15,7 @@ static void finish(struct rb_inlet *inlet)
     inlet->overdraft = NULL;
     rb_large_drop(inlet);
     rb_list_remove(&inlet->pressed);
+    rb_list_remove(&inlet->idler.node);
     rb_task_cancel(&inlet->task);
     rb_ring_disown(&inlet->ring);
 }
@@ -48,6 +49,7 @@ static void retire(struct rb_inlet *inlet)
     inlet->cursor = NULL;
     inlet->replaying = false;
     rb_list_remove(&inlet->waiting);
+    rb_trial_end(&inlet->trial);
     if (!inlet->overdraft) {
         rb_large_drop(inlet);
         rb_inlet_note_caught_up(inlet);
@@ -65,17 +67,28 @@ static void route(struct rb_inlet *inlet)
 {
     rb_fifo_clear(&inlet->debts);
     rb_list_remove(&inlet->waiting);
+    rb_idler_stir(inlet->router, &inlet->idler);
+    rb_pace_note_work(&inlet->router->pace, inlet->router);
+    inlet->rests = false;
     enum rb_step step;
     while ((step = rb_inlet_route_stretch(inlet)) == RB_LARGE && !inlet->overdraft)
         continue;
+    rb_inlet_note_arrival(inlet);
     rb_inlet_tell_taken(inlet);
     rb_inlet_press(inlet);
     if (step == RB_MALFORMED) {
         if (inlet->input)
             rb_link_reject(&inlet->input->conn->link);
         retire(inlet);
+    } else if (step == RB_WAITING && !inlet->overdraft && inlet->rests) {
+        rb_inlet_note_caught_up(inlet);
+        rb_inlet_rest(inlet);
     } else if (step == RB_WAITING && !inlet->overdraft) {
         rb_list_append(&inlet->router->waiting, &inlet->waiting);
+        if (rb_memory_is_short(inlet->router)) {
+            inlet->router->looks_again = true;
+            rb_router_review_soon(inlet->router);
+        }
         rb_inlet_note_held(inlet);
     } else if (!inlet->overdraft) {
         rb_inlet_note_caught_up(inlet);
@@ -102,6 +115,8 @@ static void on_task(struct rb_task *task)
 static void on_arrived(void *owner)
 {
     struct rb_inlet *inlet = owner;
+    if (inlet->ring && (rb_inlet_is_stopped(inlet) || inlet->paused))
+        rb_inlet_note_arrival(inlet);
     if (inlet->ring && !rb_inlet_is_stopped(inlet))
         rb_task_defer(&inlet->task);
 }
@@ -111,12 +126,23 @@ static void on_asked(void *owner)
     rb_inlet_press(owner);
 }
 
+/* Its ring will use no more pages than it has. */
+static void note_end_of_bytes(struct rb_inlet *inlet)
+{
+    struct rb_ring *ring = inlet->ring;
+    if (ring && !ring->region->is_pinned) {
+        uint64_t used = rb_max(rb_ring_head(ring), RB_LEAST_RING);
+        rb_ring_charge(ring, inlet->router->memory, rb_min(used, ring->capacity));
+    }
+    on_arrived(inlet);
+}
+
 static void on_ended(void *owner, enum rb_status status)
 {
     (void)status;
     struct rb_inlet *inlet = owner;
     inlet->input = NULL;
-    on_arrived(inlet);
+    note_end_of_bytes(inlet);
 }
 
 static const struct rb_input_ops input_ops = {on_arrived, on_asked, on_ended};
@@ -170,7 +196,7 @@ void rb_inlet_end_supply(struct rb_supplier *supplier)
     struct rb_inlet *inlet = supplier->inlet;
     supplier->inlet = NULL;
     inlet->supplier = NULL;
-    on_arrived(inlet);
+    note_end_of_bytes(inlet);
 }
 
 static void on_repaid(struct rb_hold *hold)
@@ -215,6 +241,18 @@ static uint64_t received(const struct rb_inlet *inlet)
                     : rb_inlet_accepted(inlet);
 }
 
+static void trim(struct rb_idler *idler)
+{
+    struct rb_inlet *inlet = RB_CONTAINER(idler, struct rb_inlet, idler);
+    struct rb_ring *ring = inlet->ring;
+    if (rb_ring_tail(ring) != rb_ring_head(ring))
+        rb_idler_stir(inlet->router, idler); /* Nothing else would tell it of the last holds. */
+    else if (inlet->input)
+        rb_input_trim(inlet->input);
+    else if (inlet->supplier)
+        inlet->supplier->ops->trim(inlet->supplier);
+}
+
 static struct rb_inlet *make(struct rb_router *router)
 {
     struct rb_inlet *inlet = rb_alloc(sizeof *inlet);
@@ -224,6 +262,7 @@ static struct rb_inlet *make(struct rb_router *router)
         .made_at = rb_now(),
         .limit = UINT64_MAX,
         .task.run = on_task,
+        .idler.trim = trim,
     };
     return inlet;
 }
@@ -236,15 +275,20 @@ enum rb_status rb_inlet_create(struct rb_router *router, struct rb_conn *conn, u
     inlet->terms = terms;
     inlet->resumption = resumption;
     inlet->paused = true;
-    struct rb_input_terms input = {size,
-                                   terms.resumes ? RB_INPUT_TAKEN_FIRST : RB_INPUT_ACKNOWLEDGED,
-                                   terms.sizing, terms.of_replies ? RB_NO_LOANS : RB_PASSES_LOANS};
+    struct rb_input_terms input = {
+        size, terms.resumes ? RB_INPUT_TAKEN_FIRST : RB_INPUT_ACKNOWLEDGED, terms.sizing,
+        terms.of_replies ? RB_NO_LOANS : RB_PASSES_LOANS, terms.is_guarded};
     rb_lock();
-    enum rb_status status = rb_input_open(conn, bid, input, &input_ops, inlet, &inlet->input);
+    input.size = rb_memory_grant(router, size);
+    if (!input.size && terms.is_owed_memory)
+        input.size = RB_LEAST_RING;
+    enum rb_status status =
+        input.size ? rb_input_open(conn, bid, input, &input_ops, inlet, &inlet->input) : RB_LOST;
     if (status) {
         free(inlet);
     } else {
         inlet->ring = rb_ring_ref(inlet->input->ring);
+        rb_ring_charge(inlet->ring, router->memory, input.size << inlet->input->is_guarded);
         inlet->input->window.passes_on = true;
         router->inlets++;
         rb_router_start_timers(router, conn->link.watch.worker);
@@ -257,9 +301,12 @@ enum rb_status rb_inlet_create_supplied(struct rb_router *router, struct rb_supp
                                         struct rb_worker *worker, uint64_t size, uint64_t key,
                                         struct rb_inlet **result)
 {
+    if (!(size = rb_memory_grant(router, size)))
+        return RB_LOST;
     struct rb_ring *ring = rb_ring_create(size);
     if (!ring)
         return RB_SYSTEM;
+    rb_ring_charge(ring, router->memory, size);
     struct rb_inlet *inlet = *result = make(router);
     inlet->terms.is_checked = inlet->paused = true;
     inlet->resumption.key = key;
@@ -283,6 +330,7 @@ enum rb_status rb_inlet_create_replay(struct rb_router *router, struct rb_log *s
     inlet->resumption.key = key;
     inlet->replaying = true;
     inlet->ring = ring;
+    rb_ring_charge(ring, router->memory, REPLAY_RING_SIZE);
     rb_lock();
     struct rb_span all = {.until = stage->next_offset};
     enum rb_status status = rb_cursor_create(stage, all, ring, &replay_ops, inlet, &inlet->cursor);
@@ -318,6 +366,7 @@ struct rb_inlet_stats rb_inlet_read_stats(struct rb_inlet *inlet, bool watch)
         stats.busy |= inlet->input && inlet->routed < inlet->resumption.repeats;
         stats.busy |= inlet->supplier && inlet->routed < end;
         stats.backlog = end - rb_min(rb_inlet_taken(inlet), end);
+        stats.memory = ring->charged + (large ? large->charged : 0);
         if (large && (inlet->input || inlet->supplier) && rb_ring_room(ring) &&
             inlet->assembly == RB_ASSEMBLING)
             stats.starved_at = inlet->large_start + rb_ring_head(large);
@@ -330,6 +379,15 @@ struct rb_inlet_stats rb_inlet_read_stats(struct rb_inlet *inlet, bool watch)
         inlet->watched = inlet->held_since;
     rb_unlock();
     return stats;
+}
+
+void rb_inlet_set_permits(struct rb_inlet *inlet, struct rb_permit *permit,
+                          struct rb_permit *publishing)
+{
+    rb_lock();
+    inlet->terms.permit = permit;
+    inlet->terms.publishing = publishing;
+    rb_unlock();
 }
 
 void rb_inlet_stop(struct rb_inlet *inlet)
@@ -386,6 +444,7 @@ void rb_inlet_destroy(struct rb_inlet *inlet)
     rb_trunks_forget(inlet);
     rb_arrival_end(inlet);
     rb_fifo_free(&inlet->debts);
+    rb_fifo_free(&inlet->arrivals);
     rb_notice_unbind(&inlet->notice);
     inlet->router->inlets--;
     rb_router_stop_timers_if_idle(inlet->router);

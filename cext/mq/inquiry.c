@@ -13,7 +13,7 @@ void rb_say_no_responders(struct rb_router *router, struct rb_envelope envelope,
         return;
     uint8_t record[sizeof(struct rb_prefix) + sizeof envelope + RB_MAX_TOPIC + 1];
     rb_record_write_as(record, RB_NO_RESPONDERS, envelope, topic, nothing, nothing);
-    rb_outlet_set_aside(outlet, (struct rb_bytes){record, size}, NULL, NULL, RB_REPLIES);
+    rb_outlet_set_aside(outlet, (struct rb_bytes){record, size}, NULL, NULL);
 }
 
 struct rb_inquiry *rb_inquiry_create(struct rb_router *router, struct rb_envelope envelope,

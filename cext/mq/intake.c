@@ -118,10 +118,12 @@ static void on_receipt(struct rb_source *source, struct rb_bytes bytes, struct r
                     (struct rb_frame){RB_FRAME_WANT, 0, sizeof body, input->bid, 0}, &body);
 }
 
-/* The control plane hears of it from the log, and has another copy lead. */
+/* For any other fault than its quota, the control plane has another copy lead. */
 static void on_fault(struct rb_source *source, const char *fault)
 {
-    (void)source, (void)fault;
+    struct rb_intake *intake = RB_CONTAINER(source, struct rb_intake, source);
+    if (intake->input)
+        rb_input_tell_fault(intake->input, intake->log->is_over_quota ? fault : NULL);
 }
 
 enum rb_status rb_intake_create(struct rb_log *log, struct rb_conn *conn, uint32_t bid,

@@ -6,6 +6,13 @@
 /* A record's prefix, envelope, topic and headers are within this. */
 #define MOST_LABEL rb_largest_record(0)
 
+/* Senders are told of a lower limit, but a reload can overtake one. Another broker would send the
+ * record for ever, so that is let in, once it is the only one. */
+static bool is_beyond_limit(const struct rb_router *router, uint64_t size)
+{
+    return size > rb_account_most(router->memory) / 2;
+}
+
 enum rb_step rb_large_start(struct rb_inlet *inlet)
 {
     struct rb_record record;
@@ -13,6 +20,10 @@ enum rb_step rb_large_start(struct rb_inlet *inlet)
     if (record.size > rb_largest_record(inlet->router->max_payload) + sizeof record.envelope ||
         record.size <= inlet->ring->capacity) {
         rb_fail(RB_LOST, "protocol error: a record is larger than max_message_size");
+        return RB_MALFORMED;
+    }
+    if (is_beyond_limit(inlet->router, record.size) && !inlet->arrival.is_trunk) {
+        rb_fail(RB_LOST, "a message is larger than half of max_memory");
         return RB_MALFORMED;
     }
     if (!(inlet->large = rb_ring_create(record.size)))
@@ -23,30 +34,22 @@ enum rb_step rb_large_start(struct rb_inlet *inlet)
     return RB_LARGE;
 }
 
-/* The budget is for records that are on their way in. One that waits for a subscriber must not keep
- * those for others out, and no more are assembled for that subscriber until it has gone. */
-static void end_assembly(struct rb_inlet *inlet)
-{
-    if (inlet->assembly != RB_ASSEMBLING)
-        return;
-    inlet->assembly = RB_ASSEMBLED;
-    inlet->router->assembling[inlet->terms.of_replies] -= inlet->large->capacity;
-    rb_router_resume(inlet->router);
-}
-
 void rb_large_drop(struct rb_inlet *inlet)
 {
     if (!inlet->large)
         return;
-    end_assembly(inlet);
+    inlet->router->in_large -= inlet->large->charged;
     rb_ring_disown(&inlet->large);
+    rb_router_resume(inlet->router);
 }
 
-struct rb_ring *rb_large_copy(const struct rb_loan *loan)
+struct rb_ring *rb_large_copy(struct rb_router *router, struct rb_bytes records)
 {
-    struct rb_ring *ring = rb_ring_create(loan->size);
-    if (ring)
-        memcpy(rb_ring_at(ring, 0), loan->bytes, loan->size);
+    struct rb_ring *ring = rb_ring_create(records.size);
+    if (ring) {
+        memcpy(rb_ring_at(ring, 0), records.data, records.size);
+        rb_ring_charge(ring, router->memory, records.size);
+    }
     return ring;
 }
 
@@ -64,19 +67,24 @@ static bool assemble(struct rb_inlet *inlet, uint64_t size)
     return have + more == size;
 }
 
-/* RB_LARGE once the record may take up memory: its subscribers have room, and so has the budget. */
+/* RB_LARGE once the record may take up memory: its subscribers have room, and so has its tenant.
+ * Messages leave some to replies, since their subscribers may be waiting to send those. */
 static enum rb_step await_turn(struct rb_inlet *inlet)
 {
     uint64_t size = inlet->large->capacity;
-    uint64_t *charged = &inlet->router->assembling[inlet->terms.of_replies];
+    struct rb_router *router = inlet->router;
     if (!assemble(inlet, rb_min(size, MOST_LABEL)))
         return RB_INCOMPLETE;
     enum rb_step step = rb_router_preview(inlet);
     if (step != RB_LARGE)
         return step;
-    if (*charged + size > inlet->router->budget)
+    uint64_t kept =
+        inlet->terms.of_replies ? 0 : rb_min(router->in_large, rb_account_most(router->memory) / 4);
+    if (is_beyond_limit(router, size) ? router->in_large
+                                      : size + kept > rb_account_room(router->memory))
         return RB_WAITING;
-    *charged += size;
+    rb_ring_charge(inlet->large, router->memory, size);
+    router->in_large += size;
     inlet->assembly = RB_ASSEMBLING;
     return RB_LARGE;
 }
@@ -90,7 +98,7 @@ enum rb_step rb_large_route(struct rb_inlet *inlet)
     if (!assemble(inlet, size))
         return RB_INCOMPLETE;
     step = rb_router_pass(inlet, inlet->large, NULL, &position, size);
-    end_assembly(inlet);
+    inlet->assembly = RB_ASSEMBLED;
     if (step == RB_WAITING || step == RB_MALFORMED || (step == RB_INCOMPLETE && !position))
         return step;
     if (position != size) {

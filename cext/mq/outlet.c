@@ -7,6 +7,8 @@
 void rb_outlet_note_room(struct rb_outlet *outlet)
 {
     if (!outlet->trunk) {
+        if (outlet->terms.policy == RB_DROP_OLDEST)
+            rb_outlet_release_deferred(outlet);
         /* Otherwise a gap would be told only by the next message, which may never come. */
         if (outlet->consumed == outlet->end)
             rb_outlet_tell_drops(outlet);
@@ -48,6 +50,7 @@ enum rb_status rb_outlet_create(struct rb_router *router, uint64_t id, uint64_t 
     outlet->id = id;
     outlet->size = size;
     outlet->terms = terms;
+    outlet->idler.trim = rb_stream_trim;
     rb_map_put(&router->outlets, id, *result = outlet);
     return rb_leave(RB_OK);
 }
@@ -62,6 +65,13 @@ enum rb_status rb_outlet_attach(struct rb_outlet *outlet, struct rb_conn *conn, 
     else if (!status)
         rb_outlet_on_changed(&outlet->writer);
     return rb_leave(status);
+}
+
+void rb_outlet_set_permit(struct rb_outlet *outlet, struct rb_permit *permit)
+{
+    rb_lock();
+    outlet->terms.permit = permit;
+    rb_unlock();
 }
 
 void rb_outlet_set_ration(struct rb_outlet *outlet, uint64_t messages)
@@ -176,7 +186,7 @@ void rb_outlet_tell_absence(struct rb_outlet *outlet)
 void rb_outlet_evict(struct rb_outlet *outlet)
 {
     rb_lock();
-    rb_outlet_cut_off(outlet, RB_END_STALLED);
+    rb_outlet_cut_off(outlet, outlet->terms.policy == RB_BLOCK ? RB_END_STALLED : RB_END_TOO_SLOW);
     rb_leave(RB_OK);
 }
 
@@ -205,6 +215,8 @@ void rb_outlet_destroy(struct rb_outlet *outlet)
     rb_fifo_free(&outlet->last_filter_sets);
     rb_map_free(&outlet->memberships);
     rb_shelf_free(&outlet->shelf);
+    rb_list_remove(&outlet->idler.node);
+    rb_trial_end(&outlet->trial);
     free(outlet);
     rb_router_resume(router);
     rb_router_stop_timers_if_idle(router);

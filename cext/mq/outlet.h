@@ -45,6 +45,8 @@ struct rb_sink_ops {
     void (*queued)(struct rb_sink *, uint64_t size);
     /* The outlet is about to give up what it keeps: it is evicted, or else being destroyed. */
     void (*ended)(struct rb_sink *, bool is_evicted);
+    /* The bytes that are kept for all the sinks of its client. */
+    uint64_t (*pending)(const struct rb_sink *);
 };
 
 /* Who the client is, and what it can do. */
@@ -53,8 +55,10 @@ struct rb_outlet_terms {
     bool resumes, hears_gaps;
     uint64_t vault; /* the id of the client's, or 0 */
     struct rb_permit
-        *permit;      /* a requester's, outside which it gets no replies. It outlives this */
-    uint64_t deaf_to; /* the key of a stream whose records it does not get, or 0 */
+        *permit;        /* a requester's, outside which it gets no replies. It outlives this */
+    uint64_t deaf_to;   /* the key of a stream whose records it does not get, or 0 */
+    uint64_t express;   /* the id of the outlet that takes its urgent records, or 0 */
+    bool drops_expired; /* its client passes over what has expired, and so may be sent it */
 };
 
 struct rb_outlet {
@@ -81,6 +85,8 @@ struct rb_outlet {
     bool laggard;        /* its pledges have lapsed since it last caught up */
     struct rb_node keeping, unpolled;
     struct rb_shelf shelf;
+    struct rb_idler idler;
+    uint64_t trimmed_at; /* the head of its writer's ring */
 
     struct rb_list interests;
     struct rb_map memberships; /* by the id of a group, how many it has in that */
@@ -104,6 +110,8 @@ struct rb_outlet {
     struct rb_fifo last_topic;
     struct rb_fifo last_filter_sets;
     bool last_matched; /* a pattern without a filter */
+    struct rb_trial trial;
+    uint64_t rests_until;
 
     uint64_t stamp;          /* of the last record for which it was seated */
     uint64_t met, met_twice; /* and of those that it matched in some way, and in two */
@@ -216,12 +224,13 @@ static inline struct rb_bytes rb_stream_front(const struct rb_outlet *outlet)
 }
 /* For a sink: it has taken so many of those. */
 void rb_stream_pass(struct rb_outlet *outlet, uint64_t size);
+void rb_stream_trim(struct rb_idler *idler);
 /* Takes in what the subscriber has reported. */
 void rb_stream_hear(struct rb_outlet *outlet);
 /* Whether bytes that it has yet to deliver lie in `ring`. */
 bool rb_stream_holds(const struct rb_outlet *outlet, const struct rb_ring *ring);
 /* Copies what it has yet to deliver of any inlet's ring, except the ranges that `stays` picks. With
- * NULL for that, it copies all and lets its pledges go too. */
+ * NULL for that, it copies all and lets its pledges go too. Without the memory, it does nothing. */
 void rb_stream_set_aside(struct rb_outlet *outlet, rb_range_test *stays);
 void rb_stream_set_deferred_aside(struct rb_outlet *outlet);
 /* Gives up all that has not arrived. */
@@ -232,6 +241,12 @@ bool rb_streams_review(struct rb_router *router);
 
 /* Whether so much is queued beyond its credit that no inlet may add to that. */
 bool rb_outlet_is_overdrawn(const struct rb_outlet *outlet);
+/* The lesser of its room and the memory that there is for it. */
+uint64_t rb_outlet_room_to_copy(const struct rb_outlet *outlet);
+/* Whether there is memory to copy all that it has yet to deliver. */
+bool rb_outlet_may_copy_all(const struct rb_outlet *outlet);
+/* Whether there is memory for another record of any size. */
+bool rb_outlet_may_have_one(const struct rb_outlet *outlet);
 /* Whether a record can be set aside for it: it has room, or is too small for it and keeps up. */
 bool rb_outlet_fits_as(const struct rb_outlet *outlet, uint64_t size, enum rb_policy policy);
 
@@ -243,10 +258,9 @@ static inline bool rb_outlet_fits(const struct rb_outlet *outlet, uint64_t size)
 bool rb_outlet_keeps_up(const struct rb_outlet *outlet);
 /* Queues whole records that were routed to it, as rb_stream_append does, but in their turn. */
 void rb_outlet_queue(struct rb_outlet *outlet, struct rb_load load, bool pins);
-/* `large`, if not NULL, is a one-off ring that holds just these bytes, and is shared. `policy` says
- * whose budget it is. */
+/* `large`, if not NULL, is a one-off ring that holds just these bytes, and may be shared. */
 void rb_outlet_set_aside(struct rb_outlet *outlet, struct rb_bytes records, struct rb_ring *large,
-                         struct rb_hold *pledge, enum rb_policy policy);
+                         struct rb_hold *pledge);
 /* Applies its policy to messages that it has no room for. */
 void rb_outlet_overflow(struct rb_outlet *outlet, uint64_t messages);
 void rb_outlet_queue_gap(struct rb_outlet *outlet, uint64_t messages, const char *reason);
@@ -256,8 +270,13 @@ void rb_outlet_tell_drops(struct rb_outlet *outlet);
 void rb_outlet_release_deferred(struct rb_outlet *outlet);
 /* With RB_END_TOO_SLOW it still delivers what it has. */
 void rb_outlet_cut_off(struct rb_outlet *outlet, enum rb_end_reason reason);
+/* These three are for the policy RB_DROP_OLDEST. The first is the longest run that it takes. */
+uint64_t rb_newest_run(const struct rb_outlet *outlet);
+bool rb_newest_may_send(const struct rb_outlet *outlet, uint64_t size);
+void rb_newest_trim(struct rb_outlet *outlet);
 /* For the policy RB_READS_LOG. */
-bool rb_outlet_matches(struct rb_outlet *outlet, const struct rb_record *record);
+enum rb_finding rb_outlet_judge(struct rb_outlet *outlet, const struct rb_record *record,
+                                struct rb_trial *trial, uint64_t key);
 void rb_outlet_on_changed(struct rb_writer *writer);
 /* It may have more room. */
 void rb_outlet_note_room(struct rb_outlet *outlet);
@@ -272,6 +291,7 @@ enum rb_status rb_outlet_attach(struct rb_outlet *outlet, struct rb_conn *conn, 
                                 uint64_t position);
 /* It is over once it has had so many messages in all, as it may have already. */
 void rb_outlet_set_ration(struct rb_outlet *outlet, uint64_t messages);
+void rb_outlet_set_permit(struct rb_outlet *outlet, struct rb_permit *permit);
 /* Ends its subscription at once, if it has one. */
 void rb_outlet_detach(struct rb_outlet *outlet);
 /* `pattern` is well-formed, and `filter` may be NULL. The result lasts until it is removed or the

@@ -4,10 +4,10 @@
 
 /* All inlets together may go this far, and one record, beyond an outlet's credit. */
 #define MOST_OVERDRAWN (8 << 20)
-/* Copies for an outlet count against the budget once they are this far beyond its credit. */
-#define UNCHARGED (512 << 10)
-/* A one-off ring counts for this much at least, which bounds how many mappings they take. */
-#define LEAST_CHARGE (64 << 10)
+/* This far beyond its credit, an outlet shares a large record, and gets no copy. */
+#define SHARE_FROM (512 << 10)
+/* Replies may go this far, and one record, beyond it. */
+#define MOST_REPLIES (256 << 20)
 
 bool rb_outlet_is_overdrawn(const struct rb_outlet *outlet)
 {
@@ -21,21 +21,60 @@ bool rb_outlet_keeps_up(const struct rb_outlet *outlet)
     return rb_outlet_backlog(outlet) < outlet->size / 2;
 }
 
-static uint64_t charge(uint64_t size)
+/* The bytes that this broker has for it. */
+static uint64_t held(const struct rb_outlet *outlet)
 {
-    return rb_max(size, LEAST_CHARGE);
+    const struct rb_subscription *subscription = outlet->writer.subscription;
+    if (rb_outlet_keeps_bytes(outlet))
+        return outlet->deferred_size + outlet->end - outlet->arrived;
+    return outlet->deferred_size +
+           (subscription ? rb_writer_end(&outlet->writer) - subscription->dequeued : 0);
+}
+
+/* Outside groups, a client's sinks are charged too little for each to be sure of some copies. */
+uint64_t rb_outlet_room_to_copy(const struct rb_outlet *outlet)
+{
+    const struct rb_sink *sink = outlet->memberships.count ? NULL : outlet->sink;
+    uint64_t has = sink ? sink->ops->pending(sink) : held(outlet);
+    return rb_min(rb_outlet_room(outlet), rb_memory_room_to_copy(outlet->router, has));
+}
+
+/* Twice, since its connection has ranges of its own. */
+bool rb_outlet_may_copy_all(const struct rb_outlet *outlet)
+{
+    return 2 * held(outlet) <= rb_memory_room_to_copy(outlet->router, 0);
+}
+
+bool rb_outlet_may_have_one(const struct rb_outlet *outlet)
+{
+    return rb_memory_allows_one(outlet->router, held(outlet));
 }
 
 bool rb_outlet_fits_as(const struct rb_outlet *outlet, uint64_t size, enum rb_policy policy)
 {
-    const struct rb_router *router = outlet->router;
-    if (size <= rb_outlet_room(outlet))
+    if (size <= rb_outlet_room_to_copy(outlet))
         return true;
-    return (rb_outlet_keeps_up(outlet) || policy == RB_REPLIES) &&
-           router->aside[policy].bytes + charge(size) <= router->budget;
+    if (policy == RB_DROP_OLDEST)
+        return size <= rb_newest_run(outlet) || rb_memory_allows_one(outlet->router, 0);
+    bool is_welcome = policy == RB_REPLIES
+                          ? held(outlet) < MOST_REPLIES
+                          : size <= rb_outlet_room(outlet) || rb_outlet_keeps_up(outlet);
+    return is_welcome && rb_outlet_may_have_one(outlet);
 }
 
-/* ---- In turn with a group's backlog ---- */
+/* ---- In turn ---- */
+
+static bool must_wait(const struct rb_outlet *outlet, struct rb_load load, uint64_t stamp)
+{
+    return rb_member_has_backlog(outlet, stamp) ||
+           (outlet->terms.policy == RB_DROP_OLDEST && !rb_newest_may_send(outlet, load.range.size));
+}
+
+static void tell_drops_of_oldest(struct rb_outlet *outlet)
+{
+    if (outlet->terms.policy == RB_DROP_OLDEST)
+        rb_outlet_tell_drops(outlet);
+}
 
 void rb_outlet_queue(struct rb_outlet *outlet, struct rb_load load, bool pins)
 {
@@ -44,7 +83,8 @@ void rb_outlet_queue(struct rb_outlet *outlet, struct rb_load load, bool pins)
         router->barrier = router->stamp;
     /* A sink has one pattern, and so nothing outside its group. */
     if (outlet->over || outlet->sink ||
-        !(outlet->deferred_size || rb_member_has_backlog(outlet, UINT64_MAX))) {
+        !(outlet->deferred_size || must_wait(outlet, load, UINT64_MAX))) {
+        tell_drops_of_oldest(outlet);
         rb_stream_append(outlet, load, pins);
         return;
     }
@@ -53,15 +93,19 @@ void rb_outlet_queue(struct rb_outlet *outlet, struct rb_load load, bool pins)
     rb_load_ref(&load);
     *RB_PUSH(&outlet->deferred, struct rb_load) = load;
     outlet->deferred_size += load.range.size;
-    rb_list_append(&router->deferring, &outlet->deferring);
+    if (outlet->terms.policy == RB_DROP_OLDEST)
+        rb_newest_trim(outlet);
+    if (outlet->memberships.count)
+        rb_list_append(&router->deferring, &outlet->deferring);
 }
 
 static void release_before(struct rb_outlet *outlet, bool all)
 {
     while (outlet->deferred_size) {
         struct rb_load load = *RB_ITEMS(&outlet->deferred, struct rb_load);
-        if (!all && rb_member_has_backlog(outlet, load.stamp))
+        if (!all && must_wait(outlet, load, load.stamp))
             return;
+        tell_drops_of_oldest(outlet);
         rb_fifo_drop(&outlet->deferred, sizeof load);
         outlet->deferred_size -= load.range.size;
         rb_stream_append(outlet, load, load.lent && !rb_outlet_room(outlet));
@@ -77,50 +121,15 @@ void rb_outlet_release_deferred(struct rb_outlet *outlet)
 
 /* ---- Setting aside ---- */
 
-static void on_one_off_gone(struct rb_hold *hold)
-{
-    struct rb_account *account = hold->owner;
-    account->bytes -= charge(hold->ring->capacity);
-    rb_router_resume(account->router);
-    rb_router_unref(account->router);
-}
-
-/* Outlets that share a ring share a hold on it, so that it is charged once. */
-static struct rb_hold *hold_on_account(struct rb_account *account, struct rb_ring *ring)
-{
-    RB_EACH (node, &ring->holds)
-        if (RB_CONTAINER(node, struct rb_hold, node)->owner == account)
-            return rb_hold_ref(RB_CONTAINER(node, struct rb_hold, node));
-    struct rb_hold *hold = rb_hold_create(ring, 0);
-    hold->ended = on_one_off_gone;
-    hold->owner = account;
-    account->router->references++;
-    account->bytes += charge(ring->capacity);
-    return hold;
-}
-
-static struct rb_range make_one_off(struct rb_outlet *outlet, struct rb_bytes records,
-                                    struct rb_ring *large, enum rb_policy policy)
-{
-    struct rb_ring *ring = large ? rb_ring_ref(large) : rb_ring_create(records.size);
-    if (!ring) {
-        rb_outlet_cut_off(outlet, RB_END_TOO_SLOW);
-        return (struct rb_range){0};
-    }
-    if (!large)
-        memcpy(rb_ring_at(ring, 0), records.data, records.size);
-    struct rb_hold *hold = hold_on_account(&outlet->router->aside[policy], ring);
-    rb_ring_unref(ring);
-    return (struct rb_range){hold, 0, records.size};
-}
-
 void rb_outlet_set_aside(struct rb_outlet *outlet, struct rb_bytes records, struct rb_ring *large,
-                         struct rb_hold *pledge, enum rb_policy policy)
+                         struct rb_hold *pledge)
 {
     struct rb_load load = {.pledge = pledge};
-    rb_outlet_tell_drops(outlet);
-    if (rb_outlet_backlog(outlet) + records.size > outlet->size + UNCHARGED)
-        load.range = make_one_off(outlet, records, large, policy);
+    if (outlet->terms.policy != RB_DROP_OLDEST)
+        rb_outlet_tell_drops(outlet);
+    if (large && (rb_outlet_backlog(outlet) + records.size > outlet->size + SHARE_FROM ||
+                  rb_memory_is_short(outlet->router)))
+        load.range = (struct rb_range){rb_hold_create(large, 0), 0, records.size};
     else if ((load.range = rb_stream_claim(outlet, records.size)).hold)
         memcpy(rb_range_bytes(load.range), records.data, records.size);
     if (load.range.hold)
@@ -146,7 +155,11 @@ void rb_outlet_tell_drops(struct rb_outlet *outlet)
     if (!messages || !outlet->terms.hears_gaps)
         return;
     outlet->dropped_told = outlet->dropped;
-    rb_outlet_queue_gap(outlet, messages, "dropped");
+    if (outlet->terms.policy == RB_DROP_OLDEST) /* They came before all that is deferred. */
+        rb_stream_note(outlet, RB_GAP, (struct rb_envelope){.token = messages}, RB_TEXT("dropped"),
+                       0);
+    else
+        rb_outlet_queue_gap(outlet, messages, "dropped");
 }
 
 void rb_outlet_cut_off(struct rb_outlet *outlet, enum rb_end_reason reason)

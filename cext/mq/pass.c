@@ -57,7 +57,12 @@ static enum rb_step match_topic(struct pass *pass, struct rb_permit *permit)
 static enum rb_step match_filters(struct pass *pass, enum rb_step by_topic)
 {
     struct rb_router *router = pass->router;
-    rb_filter_sets_match(router, &router->matched_filter_sets, &pass->record, &router->next_passed);
+    struct rb_inlet *inlet = pass->inlet;
+    if (!rb_filter_sets_match(router, &router->matched_filter_sets, &pass->record, &inlet->trial,
+                              pass->origin + pass->position, &router->next_passed)) {
+        inlet->rests = true;
+        return RB_WAITING;
+    }
     return take_if_other(&router->passed, &router->next_passed) ? RB_OTHER_MATCHES : by_topic;
 }
 
@@ -101,6 +106,22 @@ static bool is_note(const struct rb_inlet *inlet, uint8_t kind)
            kind == (inlet->arrival.has_parcels ? RB_HANDED : RB_FOR_GROUP);
 }
 
+/* For a record that has a handling or an envelope, or that follows one whose handling counted. */
+static enum rb_step heed_particulars(struct pass *pass, enum rb_step step)
+{
+    const struct rb_record *record = &pass->record;
+    const struct rb_terms *terms = &pass->inlet->terms;
+    struct rb_handling handling = rb_handling_of(record->headers);
+    bool is_unaddressed =
+        record->kind == RB_REQUEST && terms->address && record->envelope.address != terms->address;
+    if ((handling.expiry < 0 && !rb_pass_stamp_expiry(pass, handling)) ||
+        (is_unaddressed && !rb_pass_stamp_address(pass)))
+        return malformed("a record", "is lent, though it is a request or has a time to live");
+    uint8_t before = pass->manner;
+    pass->manner = (uint8_t)(2 * handling.is_urgent + rb_has_expired(record, 0));
+    return pass->manner == before ? step : RB_OTHER_MATCHES;
+}
+
 /* Reads and checks the record at `next`, and leaves its matches in the router. */
 static inline enum rb_step look(struct pass *pass)
 {
@@ -123,6 +144,8 @@ static inline enum rb_step look(struct pass *pass)
         step = match_reply(pass);
     else if (!last.size || !rb_bytes_equal(record->topic, last))
         step = match_topic(pass, pass->inlet->terms.permit);
+    if (((record->kind | pass->manner) || rb_has_handling(record->headers)) && step != RB_MALFORMED)
+        step = heed_particulars(pass, step);
     return pass->has_filters && step != RB_MALFORMED ? match_filters(pass, step) : step;
 }
 
@@ -142,6 +165,7 @@ static enum rb_step take_run(struct pass *pass, uint64_t room, uint64_t least,
     const struct rb_record *record = &pass->record;
     struct rb_traffic traffic = {0};
     enum rb_step step;
+    room = rb_min(room, pass->stop - pass->position);
     do {
         room -= rb_min(room, record->size);
         pass->next += record->size;
@@ -150,6 +174,7 @@ static enum rb_step take_run(struct pass *pass, uint64_t room, uint64_t least,
     } while ((step = look(pass)) == RB_SAME_MATCHES && record->size <= room &&
              record->size > least && record->kind == RB_PLAIN);
     *total = traffic;
+    pass->payloads += traffic.bytes;
     return step;
 }
 
@@ -235,7 +260,7 @@ static enum rb_step route_returned(struct pass *pass)
     if (!rb_fifo_size(&router->audience) && router->closing)
         return RB_INCOMPLETE; /* Its client keeps it for the next broker. */
     if (!rb_fifo_size(&router->audience) && is_early) {
-        router->has_early_returns = true;
+        router->looks_again = true;
         rb_router_review_soon(router);
         return RB_WAITING;
     }
@@ -261,6 +286,14 @@ static enum rb_step route_returned(struct pass *pass)
     return step;
 }
 
+/* Each receiver counts against deliver_rate. */
+static void share_allowance(struct pass *pass)
+{
+    size_t seats = RB_COUNT(&pass->router->audience, struct rb_seat);
+    uint64_t share = rb_inlet_allowance(pass->inlet) / rb_max(seats, 1);
+    pass->stop = pass->position + rb_min(share, pass->stop - pass->position);
+}
+
 static enum rb_step route_to_all(struct pass *pass)
 {
     struct rb_router *router = pass->router;
@@ -277,6 +310,8 @@ static enum rb_step route_to_all(struct pass *pass)
     bool overdraws = record->size > reach.in_line;
     uint64_t room = overdraws ? OVERDRAFT_BYTES - pass->overdrawn_bytes : reach.in_line;
     struct rb_traffic traffic;
+    if (router->pace.deliver.cost)
+        share_allowance(pass);
     enum rb_step step = take_run(pass, record->kind == RB_PLAIN ? rb_min(room, reach.copied) : 0,
                                  reach.overflow, &traffic);
     rb_pass_queue_run(pass, pass->position - start, traffic);
@@ -326,8 +361,9 @@ enum rb_step rb_router_preview(struct rb_inlet *inlet)
     struct pass pass = {
         .router = inlet->router, .inlet = inlet, .ring = ring, .end = ring->capacity};
     pass.next = rb_ring_at(ring, 0);
+    pass.origin = inlet->routed;
     enum rb_step step = look(&pass);
-    if (step == RB_MALFORMED)
+    if (step == RB_MALFORMED || step == RB_WAITING)
         return step;
     /* If it has changed its size, the pass will say so. */
     if (step >= RB_INCOMPLETE || pass.record.kind == RB_PADDING || inlet->terms.stage ||
@@ -345,14 +381,15 @@ enum rb_step rb_router_pass(struct rb_inlet *inlet, struct rb_ring *ring, struct
     pass.position = *position;
     pass.origin = inlet->routed - *position;
     pass.next = rb_bytes_at(ring, loan, pass.position);
+    pass.stop = pass.position + rb_min(rb_inlet_allowance(inlet), end - pass.position);
     inlet->passes++;
     enum rb_step step = look(&pass);
     while (step < RB_INCOMPLETE && pass.overdrawn_bytes < OVERDRAFT_BYTES &&
            pass.overdrawn_runs < OVERDRAFT_RUNS && !inlet->inquiry)
-        step = route_next(&pass);
+        step = (inlet->rests = pass.position >= pass.stop) ? RB_WAITING : route_next(&pass);
+    rb_inlet_pay(inlet, rb_weight_of(pass.payloads, pass.position - *position));
     if (pass.overdraft)
         rb_inlet_park(inlet, pass.overdraft);
-    rb_ring_unref(pass.copy);
     rb_hold_unref(pass.hold);
     rb_hold_unref(pass.overdraft);
     *position = pass.position;

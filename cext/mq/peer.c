@@ -34,6 +34,13 @@ struct rb_peer *rb_peer_create(struct rb_router *router, struct rb_outlet **trun
     return peer;
 }
 
+void rb_peer_set_max_payload(struct rb_peer *peer, uint64_t max_payload)
+{
+    rb_lock();
+    peer->max_payload = max_payload;
+    rb_unlock();
+}
+
 void rb_peer_set_state(struct rb_peer *peer, enum rb_peer_state state)
 {
     rb_lock();
@@ -159,7 +166,7 @@ static void forward_reply(struct rb_router *router, const struct rb_record *reco
     for (size_t i = 0; i < RB_COUNT(&router->audience, struct rb_seat); i++) {
         struct rb_seat seat = RB_ITEMS(&router->audience, struct rb_seat)[i];
         if (seat.way == RB_SET_ASIDE)
-            rb_outlet_set_aside(seat.outlet, bytes, NULL, NULL, RB_REPLIES);
+            rb_outlet_set_aside(seat.outlet, bytes, NULL, NULL);
     }
 }
 

@@ -148,6 +148,7 @@ void rb_say_no_responders(struct rb_router *router, struct rb_envelope envelope,
 /* It is cut off at first. Its RB_TRUNKS outlets resume, and outlive it. */
 struct rb_peer *rb_peer_create(struct rb_router *router, struct rb_outlet **trunks,
                                uint64_t max_payload);
+void rb_peer_set_max_payload(struct rb_peer *peer, uint64_t max_payload);
 void rb_peer_set_state(struct rb_peer *peer, enum rb_peer_state state);
 /* As rb_outlet_add_interest, or with a `membership` as rb_outlet_join. */
 struct rb_interest *rb_peer_add_interest(struct rb_peer *peer, struct rb_bytes pattern,

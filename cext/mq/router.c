@@ -1,14 +1,23 @@
 /* The router's life, and its timers. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "mq/group.h"
 
-#define LEAST_BUDGET (UINT64_C(256) << 20)
+void rb_inlets_wake(struct rb_list *inlets)
+{
+    /* The first goes last, so that each in turn has the first pick of whatever is free. */
+    struct rb_node *node = rb_list_pop(inlets);
+    if (node)
+        rb_list_append(inlets, node);
+    while ((node = rb_list_pop(inlets)))
+        rb_task_defer(&RB_CONTAINER(node, struct rb_inlet, waiting)->task);
+}
 
 void rb_router_resume(struct rb_router *router)
 {
-    /* Assembled records have left the budget, so they take any room first. Otherwise more would
-     * see that room and be assembled behind them, without limit. */
+    /* Assembled records take any room first. Otherwise more would see that room, and be assembled
+     * behind them. */
     RB_EACH (node, &router->waiting) {
         struct rb_inlet *inlet = RB_CONTAINER(node, struct rb_inlet, waiting);
         if (inlet->large && inlet->assembly == RB_ASSEMBLED) {
@@ -16,12 +25,7 @@ void rb_router_resume(struct rb_router *router)
             rb_task_defer(&inlet->task);
         }
     }
-    /* The first goes last, so that each in turn has the first pick of whatever is free. */
-    struct rb_node *node = rb_list_pop(&router->waiting);
-    if (node)
-        rb_list_append(&router->waiting, node);
-    while ((node = rb_list_pop(&router->waiting)))
-        rb_task_defer(&RB_CONTAINER(node, struct rb_inlet, waiting)->task);
+    rb_inlets_wake(&router->waiting);
 }
 
 static void on_poll(struct rb_timer *timer)
@@ -32,9 +36,9 @@ static void on_poll(struct rb_timer *timer)
 static void on_review(struct rb_timer *timer)
 {
     struct rb_router *router = RB_CONTAINER(timer, struct rb_router, review);
-    if (router->has_early_returns)
+    if (router->looks_again)
         rb_router_resume(router);
-    router->has_early_returns = false;
+    router->looks_again = false;
     bool again = rb_deposits_review(router);
     again |= rb_streams_review(router);
     RB_EACH (node, &router->pressed)
@@ -56,35 +60,118 @@ void rb_router_start_timers(struct rb_router *router, struct rb_worker *worker)
     rb_worker_share(worker);
     router->poll = (struct rb_timer){.worker = worker, .expired = on_poll};
     router->review = (struct rb_timer){.worker = worker, .expired = on_review};
+    router->trimming = (struct rb_timer){.worker = worker, .expired = rb_idlers_review};
+    router->pace.alarm = (struct rb_timer){.worker = worker, .expired = rb_pace_wake};
+    if (router->idlers.first)
+        rb_timer_set(&router->trimming, 0);
 }
 
 void rb_router_stop_timers_if_idle(struct rb_router *router)
 {
     if (!router->poll.worker || router->inlets || router->outlets.count)
         return;
-    rb_timer_cancel(&router->poll);
-    rb_timer_cancel(&router->review);
-    rb_worker_release(router->poll.worker);
-    router->poll.worker = router->review.worker = NULL;
+    struct rb_worker *worker = router->poll.worker;
+    struct rb_timer *timers[] = {&router->poll, &router->review, &router->trimming,
+                                 &router->pace.alarm};
+    for (size_t i = 0; i < sizeof timers / sizeof *timers; i++) {
+        rb_timer_cancel(timers[i]);
+        timers[i]->worker = NULL;
+    }
+    rb_worker_release(worker);
 }
 
-struct rb_router *rb_router_create(uint64_t max_payload, uint64_t max_staged, uint64_t patience)
+static struct rb_router *make(uint64_t max_payload, uint64_t patience, struct rb_account *whole,
+                              struct rb_activity *activity)
 {
     struct rb_router *router = rb_alloc(sizeof *router);
-    router->references = 1;
     router->max_payload = max_payload;
     router->patience = patience;
-    router->staged.limit = max_staged;
-    for (int policy = 0; policy <= RB_REPLIES; policy++)
-        router->aside[policy].router = router;
-    router->budget = rb_max(LEAST_BUDGET, 2 * max_payload);
+    router->memory = rb_account_create(whole);
+    router->staged = (struct rb_quota){0, UINT64_MAX, .what = "rows that wait for a commit"};
+    router->disk = (struct rb_quota){0, UINT64_MAX, "the tenant's logs on this broker",
+                                     "delete or shorten one, or raise max_disk", router->table};
+    rb_lock();
+    router->pace.activity = activity;
+    activity->references++;
+    rb_pace_begin_turn(&router->pace);
+    rb_unlock();
     return router;
+}
+
+struct rb_router *rb_router_create(uint64_t max_payload, uint64_t patience)
+{
+    struct rb_account *whole = rb_account_create(NULL);
+    struct rb_router *router =
+        make(max_payload, patience, whole, rb_alloc(sizeof(struct rb_activity)));
+    rb_account_unref(whole);
+    router->trunks = RB_URGENT_TRUNK;
+    return router;
+}
+
+struct rb_router *rb_router_create_beside(const struct rb_router *first, const char *tenant)
+{
+    struct rb_router *router =
+        make(first->max_payload, first->patience, first->memory->whole, first->pace.activity);
+    snprintf(router->table, sizeof router->table, "broker.tenants.%s", tenant);
+    router->trunks = RB_TENANT_TRUNKS;
+    return router;
+}
+
+static uint64_t or_endless(uint64_t limit)
+{
+    return limit ? limit : RB_NO_LIMIT;
+}
+
+static void set_rate(struct rb_rate *rate, uint64_t per_second)
+{
+    double cost = per_second ? (double)RB_SECOND / (double)per_second : 0;
+    if (cost != rate->cost)
+        *rate = (struct rb_rate){.cost = cost};
+}
+
+void rb_router_set_limits(struct rb_router *router, struct rb_limits limits)
+{
+    rb_lock();
+    set_rate(&router->pace.publish, limits.publish_rate);
+    set_rate(&router->pace.deliver, limits.deliver_rate);
+    router->memory->limit = or_endless(limits.memory);
+    router->memory->whole->limit = or_endless(limits.whole_memory);
+    router->disk.limit = or_endless(limits.disk);
+    bool is_own = limits.disk && limits.disk < limits.staged;
+    router->staged.limit = or_endless(is_own ? limits.disk : limits.staged);
+    router->staged.way_out = is_own ? "make the batches smaller, or raise max_disk"
+                                    : "make the batches smaller, or raise max_staged";
+    router->staged.table = is_own ? router->table : "broker";
+    rb_inlets_wake(&router->pace.resting);
+    rb_router_resume(router);
+    rb_leave(RB_OK);
+}
+
+enum rb_status rb_router_check_room(const struct rb_router *router, uint64_t size, bool in_reserve)
+{
+    uint64_t room = in_reserve ? rb_memory_room_for_clients(router) : rb_memory_spare(router);
+    return size <= room ? RB_OK : rb_memory_refuse(router);
+}
+
+void rb_router_charge(struct rb_router *router, uint64_t *charged, uint64_t size)
+{
+    rb_account_set(router->memory, charged, size);
+}
+
+void rb_router_note_passed(struct rb_router *router, uint64_t expired, uint64_t dropped)
+{
+    rb_lock();
+    router->stats.dropped += dropped;
+    router->stats.expired += expired;
+    rb_unlock();
 }
 
 struct rb_router_stats rb_router_read_stats(struct rb_router *router)
 {
     rb_lock();
     struct rb_router_stats stats = router->stats;
+    stats.memory = router->memory->used;
+    stats.disk = router->disk.used;
     stats.held += router->inlets_held * rb_now() - router->held_since;
     rb_unlock();
     return stats;
@@ -113,14 +200,16 @@ void rb_router_begin_closing(struct rb_router *router)
 {
     rb_lock();
     router->closing = true;
+    rb_inlets_wake(&router->pace.resting);
     rb_router_resume(router);
     rb_leave(RB_OK);
 }
 
-void rb_router_unref(struct rb_router *router)
+static void free_router(struct rb_router *router)
 {
-    if (--router->references)
-        return;
+    rb_account_unref(router->memory);
+    if (!--router->pace.activity->references)
+        free(router->pace.activity);
     rb_map_free(&router->outlets);
     rb_map_free(&router->groups);
     rb_map_free(&router->cohorts);
@@ -143,6 +232,6 @@ void rb_router_destroy(struct rb_router *router)
         free(expiry.group);
     rb_lock();
     rb_notice_unbind(&router->notice);
-    rb_router_unref(router);
+    free_router(router);
     rb_unlock();
 }

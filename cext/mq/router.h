@@ -11,6 +11,8 @@
  * send them to the next broker. A *pledge* is such a hold for records that have been copied. It
  * lapses when it has kept the client waiting for RB_PLEDGE_TIME.
  *
+ * Each tenant has a router of its own, so nothing in one can name anything of another's.
+ *
  * Python owns the router, its inlets and its outlets, and destroys the router last. */
 #ifndef RB_ROUTER_H
 #define RB_ROUTER_H
@@ -21,13 +23,18 @@
 #include "mq/foreign.h"
 #include "mq/keeper.h"
 #include "mq/log/cursor.h"
+#include "mq/memory.h"
+#include "mq/pace.h"
 #include "mq/permit.h"
+#include "mq/trial.h"
 
 #define RB_PLEDGE_TIME (50 * RB_MILLISECOND)
 
-/* To each other broker; see peer.h. With the other two, as many as a connection may have. */
+/* To each other broker; see peer.h. A named tenant uses only the first few, and the last. */
 enum {
-    RB_PUBLISHER_TRUNKS = 14
+    RB_TENANT_TRUNKS = 4,
+    RB_URGENT_TRUNK = 14,
+    RB_PUBLISHER_TRUNKS,
 };
 
 struct rb_traffic {
@@ -40,10 +47,13 @@ static inline void rb_traffic_add(struct rb_traffic *total, struct rb_traffic mo
     total->bytes += more.bytes;
 }
 
+struct rb_group;
+
 struct rb_router_stats {
     struct rb_traffic in, out; /* from clients, and to them */
     struct rb_traffic crossed; /* to other brokers */
-    uint64_t unmatched, dropped;
+    uint64_t unmatched, dropped, expired;
+    uint64_t memory, disk;
     uint64_t held; /* nanoseconds, summed over the inlets */
 };
 
@@ -52,52 +62,58 @@ enum rb_policy {
     RB_BLOCK,
     RB_DROP,
     RB_DISCONNECT,
-    RB_REPLIES,   /* set aside while the budget lasts, and then dropped */
+    RB_DROP_OLDEST,
+    RB_REPLIES,   /* set aside while there is memory, and then dropped */
     RB_READS_LOG, /* it gets nothing from the router, and its cursor waits for room */
     RB_VAULT,     /* it gets only deposits */
 };
 
-struct rb_account {
-    struct rb_router *router;
-    uint64_t bytes;
+/* In bytes, and bytes a second. 0 is no limit. */
+struct rb_limits {
+    uint64_t publish_rate, deliver_rate;
+    uint64_t memory, disk, staged;
+    uint64_t whole_memory; /* of all the broker's routers */
 };
 
 struct rb_router {
-    size_t references; /* Python's, and one for each one-off that it has set aside */
+    char table[96]; /* that has its limits in the config */
     uint64_t max_payload;
     uint64_t patience; /* how long messages wait for a group that has no member for them */
-    /* Bytes in one-off rings. Each account stays within `budget`, and they are kept apart so that
-     * stalled clients of one kind cannot take what those of another need. */
-    uint64_t budget;
-    uint64_t assembling[2];                  /* by whether they are replies */
-    struct rb_account aside[RB_REPLIES + 1]; /* by the outlet's policy */
-    struct rb_list waiting; /* inlets: for the budget, or for room at an outlet or in a group */
+    struct rb_account *memory;
+    uint64_t in_large; /* bytes that are charged for its inlets' large records */
+    struct rb_list idlers;
+    struct rb_pace pace;
+    struct rb_list waiting; /* inlets: for memory, or for room at an outlet or in a group */
     struct rb_list pressed; /* inlets whose clients may be waiting for their holds to end */
     size_t inlets;
     struct rb_trie trie;
-    struct rb_map outlets;         /* by id */
-    struct rb_list keeping;        /* outlets with bytes that are not known to have arrived */
-    struct rb_list unpolled;       /* those of them that have not been asked about all of those */
-    struct rb_list deferring;      /* outlets with records that wait behind a group's backlog */
-    struct rb_timer poll, review;  /* they have a worker while there are inlets or outlets */
+    struct rb_map outlets;    /* by id */
+    struct rb_list keeping;   /* outlets with bytes that are not known to have arrived */
+    struct rb_list unpolled;  /* those of them that have not been asked about all of those */
+    struct rb_list deferring; /* outlets with records that wait behind a group's backlog */
+    /* These have a worker while there are inlets or outlets. */
+    struct rb_timer poll, review, trimming;
     struct rb_map groups, cohorts; /* by id, and by key */
     struct rb_list deserted;    /* cohorts without members, in the order in which they lost them */
     struct rb_list undeposited; /* parcels */
     struct rb_list retiring;    /* vaults whose clients are leaving */
-    uint64_t in_groups;         /* bytes of parcels */
     uint64_t tickets;           /* deposits so far */
     uint64_t barrier;           /* the stamp of the last record for a member, outside its group */
-    uint64_t strays;           /* messages for a group that it could not keep, since Python asked */
-    bool has_early_returns;    /* an inlet waits for a member to return messages to */
-    struct rb_notice notice;   /* there are strays, or a cohort has been deserted */
-    bool closing;              /* groups take all that has been accepted */
+    uint64_t strays;         /* messages for a group that it could not keep, since Python asked */
+    bool looks_again;        /* an inlet waits for memory, or for a member to return messages to */
+    struct rb_notice notice; /* there are strays, or a cohort has been deserted */
+    bool closing;            /* groups take all that has been accepted */
     struct rb_map filter_sets; /* by the list of members, in any trie, that each is in */
     struct rb_names names;
+    uint64_t rules_made;
+    struct rb_list trials;
+    struct rb_fifo removed_rules; /* since there was last no trial */
+    uint64_t rushed_until;
     struct rb_router_stats stats;
     uint64_t inlets_held, held_since; /* how many are now, and the sum of their `held_since` */
-    struct rb_quota staged;
-    uint64_t spilled; /* bytes that suppliers have, and their rings have no room for */
+    struct rb_quota staged, disk;
     struct rb_list peers;
+    uint32_t trunks;                           /* how many its publishers share */
     struct rb_map requesters;                  /* the peer that has each, by its address */
     uint64_t trunk_loads[RB_PUBLISHER_TRUNKS]; /* how many passages each has, to all peers */
     struct rb_list parcel_trunks;              /* inlets: one from each peer */
@@ -152,9 +168,13 @@ struct rb_terms {
     struct rb_keeper *stage;      /* or NULL. It takes all the records. */
     unsigned sizing;              /* of its window: enum rb_sizing */
     bool is_checked;              /* by a supplier */
+    bool is_guarded;              /* as an input may be */
+    bool is_urgent;
+    bool is_owed_memory; /* it gets a ring even if there is no room for one */
+    uint64_t address;    /* that its requests get, whichever they name; or 0 */
 };
 
-/* A large record counts against the budget only while it is in the second of these. */
+/* A large record is charged from the second of these on. */
 enum rb_assembly {
     RB_AWAITING_TURN,
     RB_ASSEMBLING,
@@ -183,6 +203,8 @@ struct rb_supplier_ops {
     uint64_t (*received)(struct rb_supplier *);
     /* The ring may have more room, or more may have been routed or taken. */
     void (*progressed)(struct rb_supplier *);
+    /* The inlet has long been idle, and nothing holds its ring. */
+    void (*trim)(struct rb_supplier *);
     /* The inlet takes no more. */
     void (*retired)(struct rb_supplier *);
     /* These three are for a request with a reply subject. The first two are called in a pass. */
@@ -218,7 +240,11 @@ struct rb_inlet {
     struct rb_task task;
     struct rb_hold *overdraft; /* without a reference; set while it is parked */
     struct rb_node waiting, pressed;
+    bool rests; /* its last pass ended for its tenant's pace, and not for room */
+    struct rb_trial trial;
+    struct rb_idler idler;
     struct rb_fifo debts;
+    struct rb_fifo arrivals; /* when the bytes came that it could not route at once */
     uint64_t held_since;     /* when it parked or waited, if it has not caught up since; else 0 */
     struct rb_notice notice; /* it is held and not `watched`, or it is done */
     bool watched;
@@ -234,7 +260,7 @@ struct rb_inlet {
 
 struct rb_inlet_stats {
     struct rb_traffic traffic;
-    uint64_t backlog, held_for, held_by;
+    uint64_t backlog, memory, held_for, held_by;
     uint64_t starved_at; /* its position within a large record whose sender could send more; or 0 */
     bool busy;           /* it has whole records that are not yet delivered, or synced */
     bool done, is_recalled;
@@ -262,17 +288,20 @@ enum rb_step rb_inlet_route_stretch(struct rb_inlet *inlet);
 /* RB_LARGE if the inlet's large record, of which the topic and headers have come, could be routed.
  */
 enum rb_step rb_router_preview(struct rb_inlet *inlet);
-/* There may be room or budget for the inlets that wait. */
+/* There may be room or memory for the inlets that wait. */
 void rb_router_resume(struct rb_router *router);
+/* Empties a list of inlets by their `waiting`. */
+void rb_inlets_wake(struct rb_list *inlets);
 /* Has pledges and undeposited parcels looked at, in a while. */
 void rb_router_review_soon(struct rb_router *router);
 /* An inlet or an outlet has a connection, which that worker serves. */
 void rb_router_start_timers(struct rb_router *router, struct rb_worker *worker);
 /* One has been destroyed, perhaps the last. */
 void rb_router_stop_timers_if_idle(struct rb_router *router);
-void rb_router_unref(struct rb_router *router);
 
 void rb_inlet_note_debt(struct rb_inlet *inlet, uint64_t outlet, uint64_t end);
+/* For bytes that will not be routed at once. */
+void rb_inlet_note_arrival(struct rb_inlet *inlet);
 void rb_inlet_note_held(struct rb_inlet *inlet);
 void rb_inlet_note_caught_up(struct rb_inlet *inlet);
 /* Hurries whatever holds the part of the ring that its client needs, or will soon. */
@@ -317,8 +346,8 @@ enum rb_step rb_large_start(struct rb_inlet *inlet);
 /* RB_LARGE once it is routed. */
 enum rb_step rb_large_route(struct rb_inlet *inlet);
 void rb_large_drop(struct rb_inlet *inlet);
-/* A new ring that has the loan's bytes, or NULL. */
-struct rb_ring *rb_large_copy(const struct rb_loan *loan);
+/* A new ring that has just those, or NULL. */
+struct rb_ring *rb_large_copy(struct rb_router *router, struct rb_bytes records);
 
 static inline bool rb_hold_is_pressed(const struct rb_hold *hold)
 {
@@ -334,13 +363,29 @@ void rb_interest_withdraw(struct rb_router *router, struct rb_trie *trie,
  */
 bool rb_filter_sets_find(const struct rb_router *router, const struct rb_fifo *matches,
                          struct rb_fifo *filter_sets);
-/* Sets `passed` to the interests in `filter_sets` whose filter holds for the record. */
-void rb_filter_sets_match(struct rb_router *router, const struct rb_fifo *filter_sets,
-                          const struct rb_record *record, struct rb_fifo *passed);
+/* Sets `passed` to the interests in `filter_sets` whose filter holds for the record, which `key`
+ * stands for. Returns false if the turn is over first, and is then to be called again. */
+bool rb_filter_sets_match(struct rb_router *router, const struct rb_fifo *filter_sets,
+                          const struct rb_record *record, struct rb_trial *trial, uint64_t key,
+                          struct rb_fifo *passed);
+/* The same for one who cannot wait, and cares only for a group or for an outlet. Filters that would
+ * take too long do not hold. */
+void rb_filter_sets_match_now(struct rb_router *router, const struct rb_fifo *filter_sets,
+                              const struct rb_record *record, const struct rb_group *group,
+                              const struct rb_outlet *outlet, struct rb_fifo *passed);
 
 /* ---- Entries ---- */
 
-struct rb_router *rb_router_create(uint64_t max_payload, uint64_t max_staged, uint64_t patience);
+/* The default tenant's. Like the next, it has no limits. */
+struct rb_router *rb_router_create(uint64_t max_payload, uint64_t patience);
+/* That of a named tenant, in the same broker as the default one's. */
+struct rb_router *rb_router_create_beside(const struct rb_router *first, const char *tenant);
+void rb_router_set_limits(struct rb_router *router, struct rb_limits limits);
+/* These two are for memory that the control plane uses, and need no lock. */
+enum rb_status rb_router_check_room(const struct rb_router *router, uint64_t size, bool in_reserve);
+void rb_router_charge(struct rb_router *router, uint64_t *charged, uint64_t size);
+/* A client has passed over so many messages. */
+void rb_router_note_passed(struct rb_router *router, uint64_t expired, uint64_t dropped);
 struct rb_router_stats rb_router_read_stats(struct rb_router *router);
 void rb_router_begin_closing(struct rb_router *router);
 void rb_router_destroy(struct rb_router *router);
@@ -359,6 +404,8 @@ enum rb_status rb_inlet_create_replay(struct rb_router *router, struct rb_log *s
 void rb_inlet_pause(struct rb_inlet *inlet, bool paused);
 /* Reading them while it is held sets `watched`, and otherwise clears it, if `watch` is set. */
 struct rb_inlet_stats rb_inlet_read_stats(struct rb_inlet *inlet, bool watch);
+void rb_inlet_set_permits(struct rb_inlet *inlet, struct rb_permit *permit,
+                          struct rb_permit *publishing);
 /* Accepts nothing more than has arrived. */
 void rb_inlet_stop(struct rb_inlet *inlet);
 /* Routes nothing more, and tells its client how far it came. */

@@ -35,12 +35,22 @@ static void queue_in_line(struct pass *pass, struct rb_outlet *outlet, uint64_t 
         rb_inlet_note_debt(pass->inlet, outlet->id, outlet->end + outlet->deferred_size);
 }
 
-/* For a record that is larger than the inlet's ring: one with just that, for all who copy it. */
+/* Each seat was found to have room by itself. This is whether all together lack that much each. */
+static bool is_crowded(const struct pass *pass, uint64_t size)
+{
+    size_t seats = RB_COUNT(&pass->router->audience, struct rb_seat);
+    return seats > 1 && size > rb_memory_spare(pass->router) / 2 / seats;
+}
+
+/* One with just the run, for all who copy it, if it is too large for a copy each; or NULL. */
 static struct rb_ring *own_ring(struct pass *pass, uint64_t size)
 {
-    if (pass->loan && !pass->copy && size == pass->loan->size && size > pass->ring->capacity)
-        pass->copy = rb_large_copy(pass->loan);
-    return is_large(pass) ? pass->ring : pass->copy;
+    if (is_large(pass))
+        return pass->ring;
+    if (!pass->copy &&
+        (size > pass->ring->capacity || (size > RB_LEAST_COPIES && is_crowded(pass, size))))
+        pass->copy = rb_large_copy(pass->router, (struct rb_bytes){pass->next - size, size});
+    return pass->copy;
 }
 
 static void set_aside(struct pass *pass, struct rb_outlet *outlet, uint64_t size,
@@ -50,7 +60,7 @@ static void set_aside(struct pass *pass, struct rb_outlet *outlet, uint64_t size
     bool is_pledged =
         outlet->terms.resumes && !outlet->laggard && (policy == RB_REPLIES || policy == RB_BLOCK);
     rb_outlet_set_aside(outlet, (struct rb_bytes){pass->next - size, size}, own_ring(pass, size),
-                        is_pledged ? hold_on(pass, size, false) : NULL, policy);
+                        is_pledged ? hold_on(pass, size, false) : NULL);
 }
 
 static void note_strays(struct rb_router *router, uint64_t messages)
@@ -67,16 +77,21 @@ static struct rb_origin origin_of(const struct rb_inlet *inlet)
                               inlet->arrival.has_parcels};
 }
 
+/* A flush by a client that does not resume would wait for the pledge. */
+static bool is_pledged_to(const struct pass *pass, const struct rb_cohort *cohort)
+{
+    return pass->inlet->terms.resumes && !rb_cohort_keeps_newest(cohort);
+}
+
 void rb_pass_add_to_backlog(struct pass *pass, struct rb_cohort *cohort, struct rb_range copy,
                             uint64_t size, struct rb_traffic traffic)
 {
-    const struct rb_terms *terms = &pass->inlet->terms;
     if (!copy.hold) {
         note_strays(pass->router, traffic.messages);
         return;
     }
-    /* A flush by a client that does not resume would wait for the pledge. */
-    struct rb_load load = {copy, .pledge = terms->resumes ? hold_on(pass, size, false) : NULL};
+    struct rb_load load = {copy, .pledge = is_pledged_to(pass, cohort) ? hold_on(pass, size, false)
+                                                                       : NULL};
     rb_cohort_add(cohort, load, traffic, origin_of(pass->inlet));
     rb_hold_unref(copy.hold);
 }
@@ -91,12 +106,13 @@ static struct rb_range copy_for(struct pass *pass, struct rb_cohort *cohort, uin
     return copy;
 }
 
-/* Big records that are pledged anyway are dealt from where they lie. */
+/* Big records that are pledged anyway are dealt from where they lie. When the pledges lapse, each
+ * group copies all that it has of every inlet, so there has to be room for that. */
 static void queue_in_backlog(struct pass *pass, struct rb_cohort *cohort, uint64_t size,
                              struct rb_traffic traffic)
 {
-    const struct rb_terms *terms = &pass->inlet->terms;
-    if (!terms->resumes || is_large(pass) || size < traffic.messages * LEND_FROM) {
+    if (!is_pledged_to(pass, cohort) || is_large(pass) || size < traffic.messages * LEND_FROM ||
+        is_crowded(pass, pass->router->memory->used)) {
         rb_pass_add_to_backlog(pass, cohort, copy_for(pass, cohort, size), size, traffic);
         return;
     }
@@ -150,8 +166,13 @@ void rb_pass_queue_run(struct pass *pass, uint64_t size, struct rb_traffic traff
             note_strays(router, traffic.messages);
         } else if (seat.way == RB_OVERFLOW) {
             rb_outlet_overflow(seat.outlet, traffic.messages);
-        } else if (seat.way == RB_IN_BACKLOG) {
+        } else if (seat.way == RB_EXPIRED) {
+            router->stats.expired += traffic.messages;
+        } else if (seat.way == RB_IN_BACKLOG || seat.way == RB_DISPLACING) {
+            if (seat.way == RB_DISPLACING)
+                rb_newest_make_room(seat.cohort, seat.outlet, size);
             queue_in_backlog(pass, seat.cohort, size, traffic);
+            rb_rate_spend(&router->pace.deliver, rb_weight_of(traffic.bytes, size));
         } else if (seat.way == RB_OWED) {
             struct rb_range copy = copy_for(pass, seat.cohort, size);
             if (copy.hold)
@@ -165,8 +186,12 @@ void rb_pass_queue_run(struct pass *pass, uint64_t size, struct rb_traffic traff
                 set_aside(pass, seat.outlet, size,
                           seat.way == RB_AS_ANSWER ? RB_REPLIES : seat.outlet->terms.policy);
             rb_outlet_count(seat.outlet, traffic);
+            if (!seat.outlet->trunk)
+                rb_rate_spend(&router->pace.deliver, rb_weight_of(traffic.bytes, size));
             rb_traffic_add(seat.outlet->trunk ? &router->stats.crossed : &router->stats.out,
                            traffic);
         }
     }
+    rb_ring_unref(pass->copy);
+    pass->copy = NULL;
 }

@@ -25,21 +25,26 @@ struct search {
     struct rb_reach reach;
     uint64_t size, payload_size;
     struct rb_inlet *inlet; /* or NULL, if the record is not to cross in its trunk */
+    bool is_urgent, has_expired;
     bool needs_members, needs_appetite, needs_naming;
     const struct rb_group *only; /* or NULL for everybody */
     const uint64_t *user;        /* or NULL for any */
 };
 
+/* An expired record goes alone: it may have been alive when it was found to be like the next. */
 static inline struct search start_search(struct rb_router *router, const struct rb_record *record)
 {
+    bool has_expired = rb_has_expired(record, 0);
     router->stamp++;
     rb_fifo_clear(&router->audience);
     rb_fifo_clear(&router->choices);
     rb_fifo_clear(&router->peers_met);
     return (struct search){router,
-                           {.in_line = UINT64_MAX, .copied = UINT64_MAX},
+                           {.in_line = UINT64_MAX, .copied = has_expired ? 0 : UINT64_MAX},
                            .size = record->size,
-                           .payload_size = record->payload.size};
+                           .payload_size = record->payload.size,
+                           .is_urgent = rb_handling_of(record->headers).is_urgent,
+                           .has_expired = has_expired};
 }
 
 static inline void add_seat(struct search *search, struct rb_seat seat)

@@ -11,8 +11,11 @@ struct rb_shelf {
 };
 
 /* `size` bytes to fill, with a reference to their hold, which is NULL if there is no memory. They
- * are for a receiver's buffer of `buffer_size`. */
-struct rb_range rb_shelf_claim(struct rb_shelf *shelf, uint64_t size, uint64_t buffer_size);
+ * are for a receiver's buffer of `buffer_size`. A block is charged as far as it has been filled. */
+struct rb_range rb_shelf_claim(struct rb_shelf *shelf, struct rb_account *account, uint64_t size,
+                               uint64_t buffer_size);
+/* Frees the blocks of which nothing is held. */
+void rb_shelf_trim(struct rb_shelf *shelf);
 /* Ranges that are held stay valid. */
 void rb_shelf_free(struct rb_shelf *shelf);
 

@@ -16,10 +16,24 @@
 
 /* ---- Sending ---- */
 
+/* Its own ring only saves time, so that is charged as it is used, and left alone in a shortage. */
+static bool may_copy(struct rb_outlet *outlet, uint64_t size)
+{
+    struct rb_ring *ring = outlet->writer.ring;
+    uint64_t used = rb_min(rb_ring_head(ring) + size - outlet->trimmed_at, ring->capacity);
+    if (used <= ring->charged)
+        return true;
+    if (rb_account_room(outlet->router->memory) < rb_account_most(outlet->router->memory) / 2)
+        return false;
+    rb_ring_charge(ring, outlet->router->memory, rb_min(2 * used, ring->capacity));
+    return true;
+}
+
 static void send(struct rb_outlet *outlet, struct rb_range range, bool pins)
 {
     struct rb_writer *writer = &outlet->writer;
-    uint8_t *copy = !pins && range.size < SPLICE_FROM ? rb_writer_claim(writer, range.size) : NULL;
+    bool copies = !pins && range.size < SPLICE_FROM && may_copy(outlet, range.size);
+    uint8_t *copy = copies ? rb_writer_claim(writer, range.size) : NULL;
     if (copy) {
         memcpy(copy, rb_range_bytes(range), range.size);
         rb_ring_advance(writer->ring, range.size);
@@ -72,6 +86,7 @@ void rb_stream_append(struct rb_outlet *outlet, struct rb_load load, bool pins)
     if (!outlet->writer.subscription && !outlet->sink && outlet->end == outlet->arrived)
         rb_notice_post(&outlet->notice);
     outlet->end += load.range.size;
+    rb_idler_stir(outlet->router, &outlet->idler);
     if (rb_outlet_keeps_bytes(outlet))
         keep(outlet, load);
     if (outlet->sink)
@@ -85,7 +100,8 @@ void rb_stream_append(struct rb_outlet *outlet, struct rb_load load, bool pins)
 
 struct rb_range rb_stream_claim(struct rb_outlet *outlet, uint64_t size)
 {
-    struct rb_range range = rb_shelf_claim(&outlet->shelf, size, outlet->size);
+    struct rb_range range =
+        rb_shelf_claim(&outlet->shelf, outlet->router->memory, size, outlet->size);
     if (!range.hold)
         rb_outlet_cut_off(outlet, RB_END_TOO_SLOW);
     return range;
@@ -124,6 +140,7 @@ static void note_arrived(struct rb_outlet *outlet, uint64_t position)
         return;
     uint64_t size = position - outlet->arrived;
     outlet->arrived = position;
+    rb_idler_stir(outlet->router, &outlet->idler);
     for (struct rb_load *load; size && rb_fifo_size(&outlet->kept);) {
         load = rb_fifo_front(&outlet->kept);
         uint64_t part = rb_min(size, load->range.size);
@@ -191,6 +208,24 @@ void rb_stream_clear(struct rb_outlet *outlet)
     rb_list_remove(&outlet->deferring);
 }
 
+void rb_stream_trim(struct rb_idler *idler)
+{
+    struct rb_outlet *outlet = RB_CONTAINER(idler, struct rb_outlet, idler);
+    struct rb_ring *ring = outlet->writer.ring;
+    const struct rb_subscription *subscription = outlet->writer.subscription;
+    rb_shelf_trim(&outlet->shelf);
+    if (subscription && subscription->remote.region)
+        rb_region_trim(subscription->remote.region);
+    if (!ring || rb_ring_tail(ring) != rb_ring_head(ring) ||
+        (outlet->cursor && outlet->cursor->reading))
+        return;
+    rb_region_trim(ring->region);
+    if (outlet->terms.policy != RB_READS_LOG && !ring->region->is_pinned) {
+        outlet->trimmed_at = rb_ring_head(ring);
+        rb_ring_charge(ring, outlet->router->memory, 0);
+    }
+}
+
 /* ---- Connections ---- */
 
 enum rb_status rb_stream_attach(struct rb_outlet *outlet, struct rb_conn *conn, uint32_t bid,
@@ -200,10 +235,16 @@ enum rb_status rb_stream_attach(struct rb_outlet *outlet, struct rb_conn *conn, 
         return rb_fail(RB_MISUSE, "the stream has a buffer already");
     if (!outlet->over && (position < outlet->arrived || position > outlet->end))
         return rb_fail(RB_LOST, "the client wants to resume at a position that is not kept");
-    uint64_t ring_size = outlet->terms.policy == RB_READS_LOG ? READING_RING_SIZE : COPY_RING_SIZE;
-    enum rb_status status = rb_writer_open(&outlet->writer, conn, bid, ring_size, false);
+    bool reads = outlet->terms.policy == RB_READS_LOG;
+    uint64_t ring_size =
+        reads ? rb_memory_grant(outlet->router, READING_RING_SIZE) : COPY_RING_SIZE;
+    enum rb_status status =
+        ring_size ? rb_writer_open(&outlet->writer, conn, bid, ring_size, false) : RB_LOST;
     if (status)
         return status;
+    if (reads)
+        rb_ring_charge(outlet->writer.ring, outlet->router->memory, ring_size);
+    outlet->trimmed_at = 0;
     rb_router_start_timers(outlet->router, conn->link.watch.worker);
     outlet->writer.changed = rb_outlet_on_changed;
     outlet->size = outlet->writer.subscription->credit.capacity;
@@ -251,7 +292,8 @@ static void drop_pledge(struct rb_load *load)
 
 static void copy_to_shelf(struct rb_outlet *outlet, struct rb_load *load)
 {
-    rb_load_move(load, rb_shelf_claim(&outlet->shelf, load->range.size, outlet->size));
+    rb_load_move(load, rb_shelf_claim(&outlet->shelf, outlet->router->memory, load->range.size,
+                                      outlet->size));
 }
 
 /* Returns whether it has copied any. */
@@ -278,10 +320,12 @@ void rb_stream_set_deferred_aside(struct rb_outlet *outlet)
 
 void rb_stream_set_aside(struct rb_outlet *outlet, rb_range_test *stays)
 {
+    if (!rb_outlet_may_copy_all(outlet))
+        return;
     copy_lent(outlet, &outlet->deferred, stays);
     bool has_lent = copy_lent(outlet, &outlet->kept, stays) || !outlet->terms.resumes;
     if (has_lent && outlet->writer.subscription)
-        rb_subscription_set_aside(outlet->writer.subscription);
+        rb_subscription_set_aside(outlet->writer.subscription, outlet->router->memory);
 }
 
 static bool has_pressed_pledge(const struct rb_outlet *outlet)
@@ -303,7 +347,7 @@ static void let_pledges_lapse(struct rb_outlet *outlet)
         drop_pledge(load);
     }
     if (copied && outlet->writer.subscription)
-        rb_subscription_set_aside(outlet->writer.subscription);
+        rb_subscription_set_aside(outlet->writer.subscription, outlet->router->memory);
 }
 
 bool rb_streams_review(struct rb_router *router)

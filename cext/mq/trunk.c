@@ -55,9 +55,11 @@ struct rb_trunk *rb_trunk_for(struct rb_peer *peer, struct rb_inlet *inlet)
 {
     if (!inlet->has_succeeded)
         succeed(inlet);
+    if (inlet->terms.is_urgent)
+        return &peer->trunks[inlet->trunk = RB_URGENT_TRUNK];
     const uint64_t *loads = peer->router->trunk_loads;
     /* With nothing on its way, it can change trunks and not overtake itself. */
-    for (uint32_t i = 0; !inlet->passages && loads[inlet->trunk] && i < RB_PUBLISHER_TRUNKS; i++)
+    for (uint32_t i = 0; !inlet->passages && loads[inlet->trunk] && i < peer->router->trunks; i++)
         if (loads[i] < loads[inlet->trunk])
             inlet->trunk = i;
     return &peer->trunks[inlet->trunk];

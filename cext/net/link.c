@@ -45,6 +45,7 @@ void rb_link_unref(struct rb_link *link)
     if (--link->references)
         return;
     free(link->reason);
+    free(link->credentials);
     link->ops->destroy(link);
 }
 

@@ -75,6 +75,7 @@ struct rb_link {
     enum rb_status verdict;        /* RB_OK until it is over, then why */
     char *reason;
     char peer[96];
+    char *credentials; /* see net/tls/credentials.c; or NULL. It is set before the link opens. */
     struct rb_greeting peer_greeting;
     uint16_t version; /* that it speaks */
     struct rb_watch watch;

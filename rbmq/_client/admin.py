@@ -21,10 +21,7 @@ from rbmq._client.job import Job, dead_job
 from rbmq._client.reading import Starts, request_for
 from rbmq._client.shards import check_shard
 from rbmq._wire import protocol
-from rbmq._wire.encoding import check_pattern
-from rbmq._wire.errors import LogError
-from rbmq._wire.log_settings import LogSettings
-from rbmq._wire.protocol import (
+from rbmq._wire.admin_requests import (
     CreateLog,
     DeadJobs,
     DeleteConsumer,
@@ -32,16 +29,18 @@ from rbmq._wire.protocol import (
     DeleteLog,
     Document,
     Grave,
-    Ok,
     PurgeDead,
     Query,
     Redrive,
     RemoveBroker,
-    Request,
     ResetConsumer,
     UpdateLog,
-    check_name,
 )
+from rbmq._wire.control import Request
+from rbmq._wire.encoding import check_pattern
+from rbmq._wire.errors import LogError
+from rbmq._wire.log_settings import LogSettings
+from rbmq._wire.protocol import Ok, check_name
 from rocketbufs import ConnectionLost
 from rocketnet._core import (
     PATIENCE,

@@ -11,16 +11,16 @@ from pathlib import Path
 import msgspec
 
 from rbmq._client.channel import Channel
+from rbmq._wire.admin_requests import Backup
 from rbmq._wire.errors import LogError
 from rbmq._wire.files import UNFINISHED, explained, make_folder, sync
 from rbmq._wire.pieces import STREAM_SIZE, Heading
-from rbmq._wire.protocol import Backup
 from rocketbufs import Closed, ConnectionLost
 from rocketbufs._streams import ON_SKIPS, Reader
 from rocketnet._core import quote
 
 # No part starts with a dot, so none leads out of the folder.
-_PATH = re.compile(r"[a-z]+(/[A-Za-z0-9_][A-Za-z0-9_.@-]*){1,8}")
+_PATH = re.compile(r"[a-z]+(/[A-Za-z0-9_][A-Za-z0-9_.:@-]*){1,8}")
 # A disk of its own is empty with this on it.
 _LOST_AND_FOUND = "lost+found"
 

@@ -16,13 +16,15 @@ from rbmq._client.stream import Stream
 from rbmq._wire import protocol
 from rbmq._wire.errors import LogError
 from rbmq._wire.permit import Permit
-from rbmq._wire.protocol import Hello, Ok, Open, Role
+from rbmq._wire.protocol import Hello, Ok, Open, Permitted, Role
 from rbmq._wire.token import token_of
 from rocketbufs import Closed, Config, ConnectionLost
 from rocketbufs._streams import GROWS, SHRINKS
 from rocketnet._core import Deadline, Doorbell, Mailbox, Resource, Timeout, fit_to_transport
 
 _log = logging.getLogger("rbmq")
+URGENT = FIRST_RETURNS - 1
+"""The id of a publisher's buffer for urgent messages."""
 # How long a close waits for its session's thread, which may be in the middle of dialling.
 GOODBYE_TIME = 0.5
 # What ends the wait of a close, which then goes on without the broker.
@@ -84,7 +86,7 @@ class Client(Resource):
         self._session = Session(self, brokers, config, label, doorbell)
         self._streams: list[Stream] = []
         self._standing = Standing(self._session, self._hello, self._streams)
-        self._max_message_size = 0
+        self._max_message_size = self._largest_incoming = 0
 
     def _start(self, timeout: float | None) -> None:
         self._session.start(timeout)
@@ -136,11 +138,23 @@ class Client(Resource):
     def _greet(self, channel: Channel) -> Ok:
         """Say hello, and carry on with each stream where the broker left off."""
         self._standing.prepare_hello()
-        streams = self._streams.copy()
+        streams = [each for each in self._streams.copy() if not each.is_dormant]
         welcome, *answers = channel.call([self._hello, *map(_open, streams)])
-        self._permit = Permit(channel.fetch(welcome)) if welcome.size else None
+        self._take_permission(channel, welcome)
         self._resume(channel, streams, answers)
         return welcome
+
+    def _take_permission(self, channel: Channel, announcement: Ok) -> None:
+        self._permit = Permit(channel.fetch(announcement)) if announcement.size else None
+        for stream in self._streams.copy():
+            stream.permit = self._permit
+
+    @property
+    def _way_out(self) -> str:
+        """For a message that is too large."""
+        if self._max_message_size < self._largest_incoming:
+            return "split it, or raise max_memory, of which one may take a quarter"
+        return "split it, or raise max_message_size under [broker]"
 
     def _open_streams(self, channel: Channel, streams: list[Stream]) -> None:
         self._resume(channel, streams, channel.call(map(_open, streams)))
@@ -148,10 +162,14 @@ class Client(Resource):
     def _resume(self, channel: Channel, streams: list[Stream], answers: list[Ok]) -> None:
         polls = "resume" in channel.capabilities
         for stream, answer in zip(streams, answers, strict=True):
-            most = self._max_message_size = answer.max_message_size
+            self._largest_incoming = answer.max_message_size
+            most = self._max_message_size = answer.size or answer.max_message_size
+            stream.way_out = self._way_out
+            stream.is_handled = "handling" in channel.capabilities
             if lost := stream.resume(channel.link, answer.position, most, self._permit, polls):
                 _log.error(
-                    "%s dropped %d unsent messages: the broker's max_message_size is now %d",
+                    "%s dropped %d unsent messages: the broker's max_message_size, or a quarter of "
+                    "its max_memory, is now %d",
                     self._session.label,
                     lost,
                     most,
@@ -162,6 +180,15 @@ class Client(Resource):
 
     def _tend(self, channel: Channel) -> float | None:
         self._standing.tend(channel)
+        if channel.is_reloaded:
+            channel.is_reloaded = False
+            (answer,) = channel.call([Permitted()])
+            self._take_permission(channel, answer)
+            self._max_message_size = answer.max_message_size
+            for stream in self._streams.copy():
+                if stream.has_been_opened():
+                    stream.set_max_payload(answer.max_message_size)
+                    stream.way_out = self._way_out
         if held := channel.held:
             channel.held = None
             for stream in self._streams.copy():
@@ -293,4 +320,5 @@ def _open(stream: Stream) -> Open:
         returns=stream.bid >= FIRST_RETURNS,
         grows=bool(stream.sizing & GROWS),
         shrinks=bool(stream.sizing & SHRINKS),
+        urgent=stream.bid == URGENT,
     )

@@ -3,12 +3,14 @@
 import contextlib
 import itertools
 import logging
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
 
 from rbmq._wire import protocol
+from rbmq._wire.control import Request
 from rbmq._wire.protocol import (
     INBOX,
     PART_SIZE,
@@ -19,7 +21,7 @@ from rbmq._wire.protocol import (
     More,
     Ok,
     Refused,
-    Request,
+    Reloaded,
     Roster,
     Waiting,
     Way,
@@ -65,11 +67,13 @@ class Channel:
         self.bids = itertools.count(INBOX + 1)
         """For the subscriptions after its first."""
         self.has_vault = False
+        self.skew = 0
+        """By how many microseconds the broker's clock is surely ahead of this machine's."""
         # What the broker has said unasked.
         self.roster: Roster | None = None
         self.held: Held | None = None
         self.waiting: set[Way] = set()
-        self.is_closing = self.said_goodbye = False
+        self.is_closing = self.is_reloaded = self.said_goodbye = False
         self.turned_away: ConnectionLost | None = None
         """The last refusal that another try, or another broker, may not repeat."""
         self._label = label
@@ -83,11 +87,14 @@ class Channel:
         for batch in _batches(requests):
             for request in batch:
                 self.check_understood(request)
+            sent_at = time.time_ns() // 1000
             for request, answer in zip(batch, self._exchange(batch), strict=False):
                 if isinstance(answer, Refused):
                     raise self._error_for(answer)
                 if isinstance(request, Hello):
                     self.capabilities, self.addresses = answer.capabilities, answer.addresses
+                    then = min(max(answer.time, sent_at), time.time_ns() // 1000)
+                    self.skew = answer.time and answer.time - then
                 answers.append(answer)
         return answers
 
@@ -121,7 +128,9 @@ class Channel:
         self._answers = []
         try:
             self._send(requests)
-            return self._await_answers(len(requests))
+            answers = self._await_answers(len(requests))
+            self.mailbox.post(0)  # The wait may have taken a poke that was for the session.
+            return answers
         except ConnectionLost:
             # A broker that refuses a hello hangs up, and leaves the rest unanswered.
             if any(isinstance(answer, Refused) for answer in self._answers):
@@ -176,4 +185,6 @@ class Channel:
                 self.addresses = answer.addresses
             case Closing():
                 self.is_closing = True
+            case Reloaded():
+                self.is_reloaded = True
         self.mailbox.post(0)  # It may have come during a call, after the client last looked.

@@ -7,7 +7,14 @@ from rbmq._wire.arguments import Headers
 @final
 class Claim:
     def __new__(
-        cls, stream: Stream, topic: str, size: int, headers: Headers, timeout: float | None
+        cls,
+        stream: Stream,
+        topic: str,
+        size: int,
+        headers: Headers,
+        timeout: float | None,
+        ttl: float | None,
+        urgent: bool,
     ) -> Self: ...
     def __enter__(self) -> memoryview: ...
     def __exit__(

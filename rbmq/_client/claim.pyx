@@ -7,8 +7,9 @@ from libc.stdlib cimport calloc, free
 
 from c_base cimport RB_NEVER
 from c_buffer cimport rb_loan, rb_loan_let_go
-from c_mq cimport RB_MAX_HEADERS, rb_bytes, rb_record_write_label
-from rbmq._client.stream cimport Label, Stream, check_permit, plain
+from c_mq cimport RB_MAX_HEADERS, rb_bytes, rb_handling, rb_record_write_label
+from rbmq._client.label cimport Label, handling_for, plain
+from rbmq._client.stream cimport Stream, check_permit
 from rbmq._wire.encoding cimport copy_of, encode_headers, encode_topic, view_of
 from rocketnet._core.calls cimport Handle, bounded, deadline_after, is_ours
 
@@ -44,22 +45,23 @@ cdef class Claim:
 
     cdef Stream stream
     cdef bytes topic, headers
+    cdef rb_handling handling
     cdef size_t size
     cdef object timeout
     cdef Room room
     cdef object view
     cdef bint is_used
 
-    def __cinit__(self, Stream stream not None, topic, size, headers, timeout):
+    def __cinit__(self, Stream stream not None, topic, size, headers, timeout, ttl, urgent):
         cdef uint8_t space[RB_MAX_HEADERS]
         self.topic = copy_of(encode_topic(topic, False))
         self.headers = copy_of(encode_headers(headers, space))
         self.size = bounded(size, "the size to claim", 0, RB_NEVER // 2)
-        self.stream, self.timeout = stream, timeout
+        self.stream, self.timeout, self.handling = stream, timeout, handling_for(ttl, urgent)
 
     cdef Label label(self) noexcept:
         cdef Label label = plain(view_of(self.topic))
-        label.headers = view_of(self.headers)
+        label.headers, label.handling = view_of(self.headers), self.handling
         return label
 
     def _open(self, timeout):

@@ -4,11 +4,14 @@ import inspect
 import logging
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from rbmq._client.channel import Channel
 from rbmq._client.session import Session
+from rbmq._wire.protocol import Passed
 
 _log = logging.getLogger("rbmq")
 # Losses that follow each other this closely share a warning.
@@ -49,10 +52,28 @@ class Gaps:
 
     def __init__(self, session: Session) -> None:
         self.callback: OnGap | None = None
+        self.passed = Counter[str]()
+        """By reason, the messages that it had, and has passed over."""
+        self._reported = Counter[str]()
         self._session = session
         self._lock = threading.RLock()
         self._unlogged: dict[str, int | None] = {}
         self._logged_at = -_WARNING_INTERVAL
+
+    def note_passed(self, gap: Gap) -> None:
+        """In place of `tell`, for messages that it had. Its program has asked for such losses."""
+        is_first = self.passed == self._reported
+        self.passed[gap.reason] += gap.count or 0
+        if is_first:
+            self._session.poke()
+        if self.callback is not None:
+            self.tell(gap)
+
+    def report(self, channel: Channel) -> None:
+        """On the session's thread, for the broker's statistics."""
+        if "handling" in channel.capabilities and (news := self.passed.copy() - self._reported):
+            self._reported += news
+            channel.call([Passed(news["expired"], news["dropped"])])
 
     def tell(self, gap: Gap) -> None:
         """For the receiving call, once it is past the gap and before it takes the next message.

@@ -1,4 +1,4 @@
-from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 from c_base cimport rb_coarse_now
 from c_buffer cimport rb_want_body
@@ -58,5 +58,6 @@ cdef inline bint count_dealt(Hand hand, uint64_t size) noexcept:
     return is_report_due(hand)
 
 
+cdef size_t count_runs(rb_bytes, uint64_t most, uint32_t round, int64_t now, Run *run) noexcept
 cdef int append_returned(bytearray into, uint64_t group, const rb_record *record) except -1
 cdef bytes dealt_among(bytearray records, Run run, uint32_t round)

@@ -11,6 +11,8 @@ from c_mq cimport (
     RB_REQUEST,
     RB_RETURNED,
     rb_envelope,
+    rb_expires_by,
+    rb_record_read,
     rb_record_size,
     rb_record_write_as,
 )
@@ -111,6 +113,30 @@ cdef class Hand:
         self.round += self.is_member
         self.inbox, self.keeps = None, False
         self.received = self.reported = self.allowed = self.due = 0
+
+
+cdef size_t count_runs(
+    rb_bytes records, uint64_t most, uint32_t round, int64_t now, Run *run
+) noexcept:
+    """Returns the size of the next `most` messages, short of any given back, or expired `now`.
+
+    It moves `run` past those, and sets its `passed` to how many of them were dealt.
+    """
+    cdef rb_record record
+    cdef size_t size = 0
+    cdef uint64_t dealt = 0
+    while most and rb_record_read(records.data + size, records.size - size, &record):
+        if record.kind == RB_DEALT and run_of(&record).round == round:
+            run[0] = run_of(&record)
+        elif record.kind >= RB_PLACE or (size and rb_expires_by(&record, now)):
+            break
+        else:
+            most -= 1
+            dealt += run.left > 0
+            run.left -= run.left > 0
+        size += record.size
+    run.passed = dealt
+    return size
 
 
 cdef int append_returned(bytearray into, uint64_t group, const rb_record *record) except -1:

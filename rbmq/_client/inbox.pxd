@@ -2,8 +2,8 @@ cimport cython
 from libc.stdint cimport uint8_t, uint64_t
 
 from c_buffer cimport RB_LEAST_LOAN, rb_loan, rb_reader_pass_loans
-from c_mq cimport rb_record, rb_record_read
-from rbmq._client.payloads cimport Payloads
+from c_mq cimport rb_fetch_ahead, rb_record, rb_record_read
+from rbmq._client.payloads cimport Payloads, copy_payload
 from rocketbufs._streams.reader cimport Reader, release, unread
 
 
@@ -60,3 +60,16 @@ cdef inline void pass_over(Inbox inbox, const rb_record *record) noexcept:
 cdef inline uint64_t most_pinned(Inbox inbox) noexcept:
     """How much one call may pin, so that keeping it while making the next call always works."""
     return inbox.capacity // (4 if inbox.skips else 2)
+
+
+cdef inline object take_payload(
+    Inbox inbox, const rb_record *record, Payloads *payloads, bint copies
+):
+    if may_be_lent(inbox, record):
+        data = inbox.take_lent(record, payloads if copies else NULL)
+        if data is not None:
+            return data
+    if copies or inbox.large is not None or record.size > most_pinned(inbox):
+        rb_fetch_ahead(record.payload.data, record.size, False)
+        return copy_payload(payloads, record.payload)
+    return inbox.pin(record.payload.data, record.payload.size)

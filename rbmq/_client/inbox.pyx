@@ -12,7 +12,6 @@ from libc.string cimport memcpy
 from c_buffer cimport rb_reader_copy, rb_reader_find_loan, rb_reader_need
 from c_mq cimport rb_bytes, rb_largest_record, rb_record_size
 from c_net cimport RB_MAX_BUFFER_SIZE
-from rbmq._client.payloads cimport copy_payload
 from rocketbufs._streams.reader cimport arrived, catch_up, release
 
 from rocketbufs import BufferFull, ConnectionLost

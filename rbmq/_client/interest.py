@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from rbmq._wire.control import Request
 from rbmq._wire.encoding import check_pattern
-from rbmq._wire.protocol import Request, Subscribe, Where
+from rbmq._wire.protocol import Subscribe, Where
 
 # JSON may take six bytes for a character, and a request has room for the pattern and the group too.
 _LAST_PIECE, _PIECE = 128, 640

@@ -1,8 +1,8 @@
 from types import TracebackType
 from typing import Self, final
 
+from rbmq._wire.admin_requests import Grave
 from rbmq._wire.message import Message
-from rbmq._wire.protocol import Grave
 
 @final
 class Job(Message):

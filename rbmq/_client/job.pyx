@@ -1,7 +1,7 @@
 cimport cython
 from libc.math cimport ceil
 
-from c_mq cimport RB_PLAIN, rb_bytes, rb_record, rb_record_read
+from c_mq cimport RB_PLAIN, rb_after_handling, rb_bytes, rb_record, rb_record_read
 from c_queue cimport RB_ACK, RB_MOST_REASON, RB_REJECT, RB_RETRY, rb_answer
 from rbmq._wire.encoding cimport copy_of, decode_text, view_of
 
@@ -102,7 +102,7 @@ def dead_job(grave, shard):
         raise ConnectionLost("the broker sent a dead job that is malformed")
     cdef Job job = Job.__new__(Job)
     job.topic, job.data = decode_text(record.topic), copy_of(record.payload)
-    job.stored_headers, job.is_made = copy_of(record.headers), True
+    job.stored_headers, job.is_made = copy_of(rb_after_handling(record.headers)), True
     job.shard_number, job.place, job.time = shard, grave.offset, grave.time
     job.attempt, job.reason = grave.attempt, grave.reason
     return job

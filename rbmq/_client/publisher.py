@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING
 
-from rbmq._client.base import Client
+from rbmq._client.base import URGENT, Client
 from rbmq._client.channel import Channel
 from rbmq._client.claim import Claim
 from rbmq._client.inbox import Inbox
@@ -16,7 +16,14 @@ from rbmq._client.session import Job
 from rbmq._client.stream import REQUEST, Stream
 from rbmq._wire.encoding import check_topic
 from rbmq._wire.message import Message
-from rbmq._wire.protocol import INBOX, REPLY_ADDRESSES, REPLY_BUFFER_SIZE, Ready
+from rbmq._wire.protocol import (
+    INBOX,
+    REPLY_ADDRESSES,
+    REPLY_BUFFER_SIZE,
+    URGENT_BUFFER_SIZE,
+    Ok,
+    Ready,
+)
 from rocketbufs import Closed, Config, MessageTooLarge, NotAuthorized
 from rocketbufs._streams import GROWS, ON_REQUESTS, sizing_of
 from rocketnet._core import (
@@ -61,14 +68,21 @@ class Publisher(Publishing, Client):
         self._connect(timeout)
 
     def claim(
-        self, topic: str, size: int, headers: "Headers" = None, *, timeout: float | None = None
+        self,
+        topic: str,
+        size: int,
+        headers: "Headers" = None,
+        *,
+        timeout: float | None = None,
+        ttl: float | None = None,
+        urgent: bool = False,
     ) -> AbstractContextManager[memoryview]:
         """For `with`: gives a writable `memoryview` of `size` bytes, aligned for NumPy.
 
         Leaving the block publishes them, unless an exception ends it. Entering it and leaving it
         may each wait for room, for up to `timeout`.
         """
-        return self._claim(topic, size, headers, timeout)
+        return self._claim(topic, size, headers, timeout, ttl, urgent)
 
     def publish_arrow(
         self,
@@ -77,6 +91,8 @@ class Publisher(Publishing, Client):
         topic: str | None = None,
         header_columns: Iterable[str] = (),
         timeout: float | None = None,
+        ttl: float | None = None,
+        urgent: bool = False,
     ) -> None:
         """Publish each row: its `value`, on `topic` or else on the row's own, with those headers
         and those of its `headers` and `key`.
@@ -84,9 +100,9 @@ class Publisher(Publishing, Client):
         A bad row raises before any is sent. After a timeout, the error's `sent` is how many were.
         """
         deadline, sent = Deadline(timeout), 0
-        for rows in self._checked_rows(batch, topic, header_columns):
+        for rows in self._checked_rows(batch, topic, header_columns, ttl, urgent):
             try:
-                self._put_rows(rows, topic, 0, rows.count, deadline.left(), False)
+                self._put_rows(rows, topic, 0, rows.count, deadline.left(), False, ttl, urgent)
             except BaseException as error:
                 vars(error)["sent"] = sent + getattr(error, "sent", 0)
                 raise
@@ -99,6 +115,8 @@ class Publisher(Publishing, Client):
         headers: "Headers" = None,
         *,
         timeout: float | None = 10,
+        ttl: float | None = None,
+        urgent: bool = False,
     ) -> Message:
         """Publish a message that expects a reply, and return the first one.
 
@@ -106,7 +124,7 @@ class Publisher(Publishing, Client):
         """
         deadline, token = Deadline(timeout), self._replies.expect(topic)
         try:
-            self._send_request(token, topic, data, headers, timeout)
+            self._send_request(token, topic, data, headers, timeout, ttl, urgent)
             return self._replies.collect(token, deadline.left())
         finally:
             self._replies.forget(token)
@@ -154,25 +172,42 @@ class Publisher(Publishing, Client):
         self._replies._prepare(self._session, None, True)
         self._topics: dict[str, Stream] = {}
         self._hello.buffer_size = REPLY_BUFFER_SIZE
-        self._streams.append(self._make_stream(0, None))
+        self._express = Stream(
+            self._session, URGENT, min(self._config.buffer_size, URGENT_BUFFER_SIZE)
+        )
+        self._express.is_dormant, self._express.withdrawn = True, self._replies.unheard
+        self._streams += self._make_stream(0, None), self._express
         self._share(self._streams[0])
 
     def _make_stream(self, bid: int, size: int | None) -> Stream:
         stream = Stream(self._session, bid, size or self._config.buffer_size)
         stream.sizing = sizing_of(self._config) & ~(GROWS if size else 0)
-        stream.withdrawn = self._replies.unheard
+        stream.withdrawn, stream.express = self._replies.unheard, self._express
         return stream
 
-    def _claim(self, topic: str, size: int, headers: "Headers", timeout: float | None) -> Claim:
+    def _claim(
+        self,
+        topic: str,
+        size: int,
+        headers: "Headers",
+        timeout: float | None,
+        ttl: float | None,
+        urgent: bool,
+    ) -> Claim:
         check_topic(topic)
-        return Claim(self._stream_for(topic), topic, size, headers, timeout)
+        return Claim(self._stream_for(topic), topic, size, headers, timeout, ttl, urgent)
 
     def _check_open(self) -> None:
         if not self._is_open():
             raise Closed("the publisher is closed, or belongs to the process that forked this one")
 
     def _checked_rows(
-        self, batch: object, topic: str | None, header_columns: Iterable[str]
+        self,
+        batch: object,
+        topic: str | None,
+        header_columns: Iterable[str],
+        ttl: float | None,
+        urgent: bool,
     ) -> "list[Rows]":
         from rbmq._wire.arrow import rows_of
 
@@ -181,7 +216,7 @@ class Publisher(Publishing, Client):
             check_topic(topic)
         parts = rows_of(batch, topic is None, header_columns)
         for rows in parts:
-            self._put_rows(rows, topic, 0, rows.count, None, True)
+            self._put_rows(rows, topic, 0, rows.count, None, True, ttl, urgent)
         return parts
 
     def _send_request(
@@ -191,10 +226,14 @@ class Publisher(Publishing, Client):
         data: "BytesLike | str",
         headers: "Headers",
         timeout: float | None,
+        ttl: float | None,
+        urgent: bool,
     ) -> None:
         check_topic(topic)
         self._check_payload(data)
-        self._stream_for(topic).send(REQUEST, self._address, token, topic, data, headers, timeout)
+        self._stream_for(topic).send(
+            REQUEST, self._address, token, topic, data, headers, timeout, ttl, urgent
+        )
 
     def _job_for_topic(self, topic: str, buffer_size: int | str | None) -> Job:
         check_topic(topic)
@@ -220,7 +259,7 @@ class Publisher(Publishing, Client):
         meeting = self._standing.meet(channel, welcome)
         self._forget_topic()
         if inbox is not None:
-            inbox.max_payload = self._max_message_size
+            inbox.max_payload = self._largest_incoming
             self._standing.place(inbox, self._replies)
             self._replies._add_inbox(inbox)
             self._standing.attach(channel, inbox, INBOX, self._replies)
@@ -238,7 +277,7 @@ class Publisher(Publishing, Client):
         if too_large := self._take_count("too_large"):
             raise MessageTooLarge(
                 f"{self._session.label} gave up {too_large} unconfirmed messages: the broker's "
-                f"max_message_size is now {self._max_message_size}"
+                f"limit is now {self._max_message_size} bytes; {self._way_out}"
             )
 
     def _take_count(self, cause: str) -> int:
@@ -254,7 +293,14 @@ class Publisher(Publishing, Client):
         self._replies.sort()
         if self._replies.arrived:
             self._session.ring()
+        if not (self._express.is_dormant or self._express.has_been_opened()):
+            self._open_streams(channel, [self._express])
+            self._session.stir()
         return super()._tend(channel)
+
+    def _take_permission(self, channel: Channel, announcement: Ok) -> None:
+        super()._take_permission(channel, announcement)
+        self._forget_topic()
 
     def _begin_close(self) -> None:
         super()._begin_close()

@@ -13,6 +13,8 @@ class Publishing(Handle):
         headers: Headers = None,
         *,
         timeout: float | None = None,
+        ttl: float | None = None,
+        urgent: bool = False,
     ) -> None: ...
     def publish_many(
         self,
@@ -21,14 +23,31 @@ class Publishing(Handle):
         headers: Headers = None,
         *,
         timeout: float | None = None,
+        ttl: float | None = None,
+        urgent: bool = False,
     ) -> None: ...
     def publish_batch(
-        self, messages: Iterable[BatchItem], *, timeout: float | None = None
+        self,
+        messages: Iterable[BatchItem],
+        *,
+        timeout: float | None = None,
+        ttl: float | None = None,
+        urgent: bool = False,
     ) -> None: ...
-    def _publish_now(self, topic: str, data: BytesLike | str, headers: Headers) -> None: ...
+    def _publish_now(
+        self, topic: str, data: BytesLike | str, headers: Headers, ttl: float | None, urgent: bool
+    ) -> None: ...
     def _check_payload(self, data: object) -> None: ...
     def _put_rows(
-        self, rows: Rows, topic: str | None, start: int, stop: int, timeout: float | None, dry: bool
+        self,
+        rows: Rows,
+        topic: str | None,
+        start: int,
+        stop: int,
+        timeout: float | None,
+        dry: bool,
+        ttl: float | None,
+        urgent: bool,
     ) -> None: ...
     def _stream_for(self, topic: str) -> Stream: ...
     def _share(self, stream: Stream) -> None: ...

@@ -5,6 +5,7 @@ from libc.stdint cimport uint8_t, uint64_t
 
 from c_base cimport RB_NEVER, rb_generation
 from c_mq cimport (
+    RB_HANDLING_SIZE,
     RB_MAX_HEADERS,
     rb_bytes,
     rb_bytes_equal,
@@ -12,13 +13,15 @@ from c_mq cimport (
     rb_record_size,
     rb_record_write,
 )
-from rbmq._client.stream cimport Label, Stream, check_permit, plain, put_at_once
+from rbmq._client.label cimport Label, handling_for, needs_handling, plain
+from rbmq._client.stream cimport Stream, check_permit, put_at_once
 from rbmq._wire.encoding cimport (
     check_encoded_topic,
     copy_of,
     decode_text,
     encode_headers,
     encode_topic,
+    refuse_headers,
     view_of,
 )
 from rbmq._wire.rows cimport Rows
@@ -101,34 +104,42 @@ cdef class Publishing(Handle):
         self.encoded_topic, self.stream, self.topic = encoded, stream, topic
         return 0
 
-    cdef inline int put(self, topic, data, headers, uint64_t deadline) except -1:
+    cdef inline int put(self, topic, data, headers, uint64_t deadline, ttl, urgent) except -1:
         if topic is not self.topic:
             self.turn_to(topic)
         cdef Stream stream = self.stream
-        if headers is None and type(data) is bytes:
+        cdef bint is_usual = ttl is None and urgent is False
+        if headers is None and is_usual and type(data) is bytes:
             if put_at_once(stream, self.encoded_topic, view_of(<bytes>data)):
                 return 0
         cdef Label label = plain(self.encoded_topic)
+        if not is_usual:
+            label.handling = handling_for(ttl, urgent)
         refuse_pointers(data)
         if headers is None:
             return stream.put_object(&label, data, deadline)
         return stream.put_with_headers(label, headers, data, deadline)
 
-    def publish(self, topic, data, headers=None, *, timeout=None):
-        """Queue one message. Waits while the buffer is full; it leaves without a `flush`."""
-        self.put(topic, data, headers, RB_NEVER if timeout is None else deadline_after(timeout))
+    def publish(self, topic, data, headers=None, *, timeout=None, ttl=None, urgent=False):
+        """Queue one message. Waits while the buffer is full; it leaves without a `flush`.
 
-    def _publish_now(self, topic, data, headers):
-        self.put(topic, data, headers, 0)
+        Nobody is given it once the broker has had it for `ttl` seconds. If it is `urgent`, it
+        overtakes the waiting messages that are not.
+        """
+        cdef uint64_t deadline = RB_NEVER if timeout is None else deadline_after(timeout)
+        self.put(topic, data, headers, deadline, ttl, urgent)
 
-    def publish_many(self, topic, payloads, headers=None, *, timeout=None):
+    def _publish_now(self, topic, data, headers, ttl, urgent):
+        self.put(topic, data, headers, 0, ttl, urgent)
+
+    def publish_many(self, topic, payloads, headers=None, *, timeout=None, ttl=None, urgent=False):
         """Publish each payload with the same topic and headers.
 
         If it raises, the error's `sent` is how many were published before.
         """
         cdef uint8_t space[RB_MAX_HEADERS]
         cdef Label label = plain(encode_topic(topic, False))
-        label.headers = encode_headers(headers, space)
+        label.headers, label.handling = encode_headers(headers, space), handling_for(ttl, urgent)
         cdef uint64_t deadline = deadline_after(timeout)
         cdef Stream stream = self._stream_for(topic)
         cdef size_t sent = 0
@@ -149,7 +160,7 @@ cdef class Publishing(Handle):
         finally:
             stream.offer_held()
 
-    def publish_batch(self, messages, *, timeout=None):
+    def publish_batch(self, messages, *, timeout=None, ttl=None, urgent=False):
         """Publish each `(topic, data)` or `(topic, data, headers)`. Those of a list leave together.
 
         If it raises, the error's `sent` is how many were published before.
@@ -159,6 +170,7 @@ cdef class Publishing(Handle):
         cdef Stream stream = self._stream_for(None)
         cdef size_t sent = 0
         cdef tuple parts
+        label.handling = handling_for(ttl, urgent)
         stream.check_open()
         label.in_batch = is_at_hand(messages)
         try:
@@ -188,7 +200,9 @@ cdef class Publishing(Handle):
     def _check_payload(self, data):
         refuse_pointers(data)
 
-    def _put_rows(self, Rows rows not None, topic, size_t start, size_t stop, timeout, bint dry):
+    def _put_rows(
+        self, Rows rows not None, topic, size_t start, size_t stop, timeout, bint dry, ttl, urgent
+    ):
         """Publishes those rows as `publish_many` would, or if `dry` checks that it can."""
         cdef uint8_t space[RB_MAX_HEADERS]
         cdef Label label = plain(rb_bytes(NULL, 0))
@@ -196,6 +210,8 @@ cdef class Publishing(Handle):
         cdef Stream stream = self._stream_for(topic)
         cdef rb_bytes cell
         cdef size_t run, row = start
+        label.handling = handling_for(ttl, urgent)
+        cdef bint is_usual = not needs_handling(&label)
         try:
             stream.check_open()
             if not rows.has_topics:
@@ -220,8 +236,10 @@ cdef class Publishing(Handle):
                 if dry:
                     if cell.size > stream.max_payload:
                         stream.check_size(label.topic, cell.size)
+                    if not is_usual and label.headers.size > RB_MAX_HEADERS - RB_HANDLING_SIZE:
+                        refuse_headers()
                     row += 1
-                elif stream.moved is None and (
+                elif is_usual and stream.moved is None and (
                     run := put_run(rows, stream, label.topic, row, stop)
                 ):
                     row += run

@@ -2,7 +2,7 @@
 
 cimport cython
 
-from c_base cimport RB_LOST, RB_NEVER, rb_generation, rb_status
+from c_base cimport RB_LOST, RB_NEVER, rb_generation, rb_status, rb_wall_time
 from c_mq cimport (
     RB_DEALT,
     RB_GAP,
@@ -12,21 +12,14 @@ from c_mq cimport (
     RB_REQUEST,
     RB_REWOUND,
     RB_UNKNOWN_COUNT,
+    rb_after_handling,
     rb_bytes_equal,
-    rb_fetch_ahead,
     rb_has_reply_subject,
     rb_hash_bytes,
-    rb_record_read,
 )
-from rbmq._client.hand cimport count_dealt, dealt_among, run_of
-from rbmq._client.inbox cimport advance, may_be_lent, most_pinned, pass_over, payload_in
-from rbmq._client.payloads cimport (
-    copy_payload,
-    forget_payloads,
-    is_reused,
-    keep_message,
-    spare_message,
-)
+from rbmq._client.hand cimport count_dealt, count_runs, dealt_among
+from rbmq._client.inbox cimport advance, most_pinned, pass_over, payload_in, take_payload
+from rbmq._client.payloads cimport forget_payloads, is_reused, keep_message, spare_message
 from rbmq._wire.encoding cimport copy_of, decode_text, encode_text, view_of
 from rbmq._wire.message cimport new_message, set_reply_subject_aside
 from rocketbufs._streams.reader cimport catch_up, release, see_more, unread
@@ -46,37 +39,25 @@ cdef inline uint64_t limit_of(object max_messages) except 0:
     return RB_NEVER if max_messages is None else bounded(max_messages, "max_messages", 1, RB_NEVER)
 
 
-cdef size_t count_runs(Receiving self, rb_bytes records, uint64_t most, Run *run) noexcept:
-    """Returns the size of the next `most` messages, short of any that were given back.
-
-    It moves `run` past those, and sets its `passed` to how many of them were dealt.
-    """
-    cdef rb_record record
-    cdef size_t size = 0
-    cdef uint64_t dealt = 0
-    while most and rb_record_read(records.data + size, records.size - size, &record):
-        if record.kind == RB_DEALT and run_of(&record).round == self._hand.round:
-            run[0] = run_of(&record)
-        elif record.kind >= RB_PLACE:
-            break
-        else:
-            most -= 1
-            dealt += run.left > 0
-            run.left -= run.left > 0
-        size += record.size
-    run.passed = dealt
-    return size
-
-
-cdef inline object take_payload(Receiving self, Inbox inbox, const rb_record *record):
-    if may_be_lent(inbox, record):
-        data = inbox.take_lent(record, &self.payloads if self.copies else NULL)
-        if data is not None:
-            return data
-    if self.copies or inbox.large is not None or record.size > most_pinned(inbox):
-        rb_fetch_ahead(record.payload.data, record.size, False)
-        return copy_payload(&self.payloads, record.payload)
-    return inbox.pin(record.payload.data, record.payload.size)
+cdef int pass_spent(Receiving self, rb_record *record) except -1:
+    """Passes over the message that was found, and those after it that make one gap with it."""
+    cdef Inbox inbox = self.inbox
+    cdef uint64_t first = self.place.offset, count = 0
+    cdef uint64_t until = inbox.reader.skipped_at if is_outrun(self) else 0
+    if inbox.large is None:
+        see_more(inbox)
+    while not count or (
+        is_next_message(self, record)
+        and self.place.offset == first + count
+        and (inbox.position < until if until else rb_has_expired(record, self._skew))
+    ):
+        self.pass_message(record)
+        count += 1
+    if until and inbox.position >= until:
+        self.spared = self.place.offset
+    offsets = (first, first + count - 1, self.shard) if self.reads_log else ()
+    self._gaps.note_passed(Gap("dropped" if until else "expired", count, *offsets))
+    return check_ours(self)
 
 
 cdef object why_no_more(Receiving self):
@@ -103,10 +84,9 @@ cdef inline Receiving source_of_batch(Receiving self, rb_record *record, object 
 cdef inline Message next_message(Receiving self):
     cdef rb_record record
     cdef Receiving source
-    if self.sources is None:
-        if is_ready(self, &record) or self.wait(&record, RB_NEVER):
-            return self.take(&record)
-    elif (source := self.sources.find(self, &record, RB_NEVER)) is not None:
+    if self.sources is None and is_ready(self, &record):
+        return self.take(&record)
+    if (source := ALONE.find(self, &record, RB_NEVER)) is not None:
         return source.take(&record)
     raise StopIteration
 
@@ -132,7 +112,14 @@ cdef class Sources:
     """These are the ways of a reader that has no others."""
 
     cdef Receiving find(self, Receiving first, rb_record *record, uint64_t deadline):
-        return first if first.wait(record, deadline) else None
+        check_ours(first)
+        while first.sources is None:  # It may get some while it waits.
+            if first.poll(record):
+                return first
+            if not first.readable_in:
+                return None
+            first.sleep(deadline, "a message")
+        return first.sources.find(first, record, deadline)
 
     cdef Receiving find_now(self, Receiving first, rb_record *record):
         return first if first.poll(record, False) else None
@@ -148,7 +135,7 @@ cdef class Receiving(Handle):
     def __cinit__(self):
         self.later = []
         self._hand = Hand()
-        self.topic = ""
+        self.topic, self.spared = "", RB_NEVER
 
     def __dealloc__(self):
         forget_payloads(&self.payloads)
@@ -224,9 +211,17 @@ cdef class Receiving(Handle):
             elif is_given_back(self):
                 self.run.left -= 1
                 pass_over(self.inbox, record)
-            else:
+            elif not is_spent(self, record):
                 return True
+            elif passes_gaps:
+                pass_spent(self, record)
+            else:
+                break
         return False
+
+    cdef int pass_message(self, const rb_record *record) except -1:
+        self.take(record)
+        return 0
 
     cdef int sleep(self, uint64_t deadline, str awaited) except -1:
         """Until more has come than `poll` has just seen."""
@@ -249,19 +244,9 @@ cdef class Receiving(Handle):
     def _is_followed(self, inbox):
         return inbox is not self.inbox or bool(self.later)
 
-    cdef bint wait(self, rb_record *record, uint64_t deadline) except -1:
-        """Finds the next record. False if it is closed, or at its end."""
-        check_ours(self)
-        while not self.poll(record):
-            if not self.readable_in:
-                return False
-            self.sleep(deadline, "a message")
-        return True
-
     cdef Receiving source_of_next(self, rb_record *record, object timeout):
         """Finds the next record, here or on another shard."""
-        cdef Sources sources = ALONE if self.sources is None else self.sources
-        cdef Receiving source = sources.find(self, record, deadline_after(timeout))
+        cdef Receiving source = ALONE.find(self, record, deadline_after(timeout))
         if source is None:
             raise why_no_more(self)
         return source
@@ -279,12 +264,14 @@ cdef class Receiving(Handle):
         cdef Inbox inbox = self.inbox
         if not rb_bytes_equal(record.topic, self.encoded_topic):
             self.turn_to(record.topic)
-        cdef bytes headers = copy_of(record.headers) if record.headers.size else None
+        cdef bytes headers = None
+        if record.headers.size:
+            headers = copy_of(rb_after_handling(record.headers))
         cdef bint is_plain = message is None and self.copies and not (in_batch or record.kind)
         cdef bint is_kept = is_plain and is_reused(record.payload.size)
         if is_kept and (message := spare_message(&self.payloads)) is not None:
             is_kept = message.is_made = False
-        data = take_payload(self, inbox, record)
+        data = take_payload(inbox, record, &self.payloads, self.copies)
         if message is None:
             message = new_message(self.topic, data, headers)
         else:
@@ -374,10 +361,11 @@ cdef class Receiving(Handle):
             records = rb_bytes(unread(inbox), max(inbox.head - inbox.position, first.size))
         else:
             records = view_of(inbox.large)
-        run.passed = 0
+        run.passed, self.spared = 0, RB_NEVER
+        cdef int64_t now = <int64_t>rb_wall_time() + self._skew
         if self._hand.is_member:
-            records.size = count_runs(self, records, most, &run)
-        cdef size_t size = columns.fill(records, most, &self.place, payload_in, <void *>inbox)
+            records.size = count_runs(records, most, self._hand.round, now, &run)
+        cdef size_t size = columns.fill(records, most, now, &self.place, payload_in, <void *>inbox)
         if inbox.large is None:
             advance(inbox, size)
         inbox.large = None

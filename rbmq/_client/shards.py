@@ -12,8 +12,8 @@ from typing import Any, Generic, Self, TypeVar
 from rbmq._client.base import Client
 from rbmq._client.channel import Channel
 from rbmq._client.merge import Merge
+from rbmq._wire.control import Request
 from rbmq._wire.log_settings import MOST_SHARDS
-from rbmq._wire.protocol import Request
 from rocketnet._core import Mailbox, UsageError
 
 _Place = TypeVar("_Place")

@@ -3,40 +3,12 @@ from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
 from c_base cimport rb_generation
 from c_buffer cimport rb_loan
-from c_mq cimport (
-    RB_PLAIN,
-    rb_bytes,
-    rb_envelope,
-    rb_kind,
-    rb_permit_allows,
-    rb_record_size,
-    rb_record_write,
-)
+from c_mq cimport rb_bytes, rb_permit_allows, rb_record_size, rb_record_write
+from rbmq._client.label cimport Label
 from rbmq._wire.permit cimport Permit, core_of
 from rocketbufs._streams.writer cimport Writer, claim, commit, offer
 from rocketnet._core.calls cimport Handle
 from rocketnet._core.link cimport Link
-
-
-# All of a record but its payload.
-cdef struct Label:
-    rb_kind kind
-    rb_envelope envelope
-    rb_bytes topic
-    rb_bytes headers
-    bint in_batch  # more follow at once, and then comes `offer_held`
-    rb_loan *written  # that has the whole record already; or NULL
-
-
-cdef inline Label plain(rb_bytes topic) noexcept:
-    cdef Label label
-    label.kind = RB_PLAIN
-    label.envelope.address = label.envelope.token = 0
-    label.topic = topic
-    label.headers = rb_bytes(NULL, 0)
-    label.in_batch = False
-    label.written = NULL
-    return label
 
 
 @cython.final
@@ -45,8 +17,12 @@ cdef class Stream(Handle):
     cdef readonly uint64_t capacity
     cdef public unsigned sizing  # of its window in the broker
     cdef uint64_t max_payload
+    cdef public str way_out  # for a payload above that
     cdef uint64_t max_in_ring  # a larger payload is lent, or refused
-    cdef Permit permit
+    cdef public Permit permit
+    cdef public bint is_handled  # its broker knows of times to live, and of urgency
+    cdef public Stream express  # that takes its urgent records
+    cdef public bint is_dormant  # it is not to be opened until it has a record
     cdef public size_t forbidden  # records that a resume gave up, for want of permission
     cdef public size_t too_large  # and for a lower limit
     cdef public object withdrawn  # the tokens of requests that are not to be sent again
@@ -71,9 +47,13 @@ cdef class Stream(Handle):
     cdef int check_size(self, rb_bytes topic, size_t size) except -1
     cdef bint try_lend(self, const Label *label, rb_bytes payload, uint8_t *place) noexcept
     cdef uint64_t try_put(self, const Label *label, rb_bytes payload) except? 1
+    cdef int await_writer(self, Link link, uint64_t deadline, bint to_flush) except -1
     cdef int wait_for_room(self, uint64_t size, uint64_t deadline) except -1
     cdef int reserve(self, const Label *label, size_t size, uint64_t deadline, rb_loan **) except -1
     cdef int put_moved(self, Label label, rb_bytes payload, uint64_t deadline) except -1
+    cdef int put_as_is(self, const Label *label, rb_bytes payload, uint64_t deadline) except -1
+    cdef bint keep_for_opening(self, const Label *label, rb_bytes payload) except -1
+    cdef int put_handled(self, Label label, rb_bytes payload, uint64_t deadline) except -1
     cdef int put(self, const Label *label, rb_bytes payload, uint64_t deadline) except -1
     cdef int put_object(self, const Label *label, object data, uint64_t deadline) except -1
     cdef int put_with_headers(

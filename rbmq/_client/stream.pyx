@@ -5,26 +5,31 @@ The GIL is the producer's lock: from the claim to the commit nothing runs that c
 
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_CheckBuffer, PyObject_GetBuffer
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdlib cimport free, malloc
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 
 from c_base cimport RB_LOST, RB_NEVER, rb_status
 from c_buffer cimport rb_leftover, rb_slot_request, rb_writer_progress
 from c_mq cimport (
     RB_BY_SUBJECT,
+    RB_HANDLING_SIZE,
     RB_MAX_HEADERS,
-    RB_PADDING,
     RB_PLAIN,
     RB_REQUEST,
     rb_bytes_equal,
+    rb_envelope,
+    rb_handling_write,
     rb_is_answer,
     rb_is_padding,
+    rb_kind,
     rb_record,
     rb_record_read,
     rb_record_wrapping,
     rb_record_write,
     rb_record_write_as,
 )
+from rbmq._client.label cimport handling_for, may_be_lent, needs_handling, pad, plain, size_of
 from rbmq._wire.encoding cimport (
     copy_of,
     decode_text,
@@ -32,17 +37,18 @@ from rbmq._wire.encoding cimport (
     encode_text,
     encode_topic,
     next_record,
+    refuse_headers,
     view_of,
 )
 from rocketbufs._streams.writer cimport capacity_of, lends, written_at
 from rocketnet._core.calls cimport again, check_ours, deadline_after, is_ours, time_left
 
 from rocketbufs import Closed, ConnectionLost, MessageTooLarge, NotAuthorized
+from rocketnet._core import UsageError
 
 REQUEST = RB_REQUEST
 
 cdef enum:
-    PADDING_SIZE = 2048
     # The first records of a batch wait for the rest, up to this size, so that all go in one send.
     MOST_HELD = 65536
     # For a smaller payload, a loan costs more than the copy that it saves.
@@ -54,27 +60,6 @@ cdef uint8_t *allocate(size_t size) except NULL:
     if not memory:
         raise MemoryError(f"no memory for a message of {size} bytes")
     return memory
-
-
-cdef void pad(uint8_t *place, uint64_t size) noexcept:
-    """Fills the place of a record with some that the broker skips, and that fit any buffer.
-
-    Logs know a resend by its position, so the records after it have to stay where they are.
-    """
-    cdef uint8_t space[2 * PADDING_SIZE]
-    cdef uint8_t *zeros = <uint8_t *>memset(space, 0, sizeof(space))
-    cdef rb_bytes nothing = rb_bytes(zeros, 0)
-    cdef uint64_t part, least = rb_record_size(0, 0, 0) + sizeof(rb_envelope)
-    if size < least:
-        rb_record_write(place, nothing, nothing, rb_bytes(zeros, size - rb_record_size(0, 0, 0)))
-        return
-    while size:
-        part = size if size < 2 * PADDING_SIZE else PADDING_SIZE
-        rb_record_write_as(
-            place, RB_PADDING, rb_envelope(0, 0), nothing, nothing, rb_bytes(zeros, part - least)
-        )
-        place += part
-        size -= part
 
 
 cdef inline rb_loan *take_slot(Writer writer, const Label *label, size_t size) noexcept:
@@ -140,7 +125,7 @@ cdef class Stream(Handle):
         if size > self.max_payload:
             raise MessageTooLarge(
                 f"a message of {size} bytes on {decode_text(topic)!r} is over the broker's "
-                f"limit of {self.max_payload}; split it, or raise max_message_size under [broker]"
+                f"limit of {self.max_payload}; {self.way_out}"
             )
         return 0
 
@@ -158,12 +143,11 @@ cdef class Stream(Handle):
 
     cdef uint64_t try_put(self, const Label *label, rb_bytes payload) except? 1:
         """Returns 0, or else for how many bytes it has to have room."""
-        cdef uint64_t size = rb_record_size(label.topic.size, label.headers.size, payload.size)
+        cdef uint64_t size = size_of(label, payload.size)
         cdef uint8_t *place
-        size += sizeof(rb_envelope) if label.kind else 0
         if self.writable_in != rb_generation or payload.size > self.max_payload:
             return size
-        if label.written or (payload.size > self.max_in_ring and not label.kind):
+        if label.written or (payload.size > self.max_in_ring and may_be_lent(label)):
             place = claim(self.writer, room_to_lend(self.writer, size))
             if not place:
                 return room_to_lend(self.writer, size)
@@ -186,6 +170,19 @@ cdef class Stream(Handle):
             return size
         return 0
 
+    cdef int await_writer(self, Link link, uint64_t deadline, bint to_flush) except -1:
+        """`link` is the last one that it had. Without one, it may yet be opened on the present."""
+        if link is None:
+            self.session.await_connection(
+                self.session.link, time_left(deadline), to_flush, self.has_been_opened
+            )
+        else:
+            self.session.await_connection(link, time_left(deadline), to_flush)
+        return 0
+
+    def has_been_opened(self):
+        return self.link is not None
+
     cdef int wait_for_room(self, uint64_t size, uint64_t deadline) except -1:
         """Or for a connection. There may be neither when it returns."""
         cdef rb_status status = RB_LOST
@@ -195,7 +192,7 @@ cdef class Stream(Handle):
             status = writer.await_room(size, deadline)
             self.check_open()
         if status == RB_LOST:
-            self.session.await_connection(link, time_left(deadline))
+            self.await_writer(link, deadline, False)
         elif status:
             awaited = self.awaited("room in the buffer", "a slow subscriber holds it back")
             again(status, deadline, awaited)
@@ -209,12 +206,15 @@ cdef class Stream(Handle):
         while True:
             self.check_open()
             self.check_size(label.topic, size)
+            if label.handling.is_urgent:
+                break
             if self.writer is not None:
                 room = room_to_lend(self.writer, room)
                 if claim(self.writer, room):
                     break
             self.wait_for_room(room, deadline)
-        loan[0] = take_slot(self.writer, label, size) if size >= LEND_FROM else NULL
+        cdef bint can_lend = size >= LEND_FROM and may_be_lent(label)
+        loan[0] = take_slot(self.writer, label, size) if can_lend else NULL
         return 0
 
     cdef int put_moved(self, Label label, rb_bytes payload, uint64_t deadline) except -1:
@@ -224,10 +224,10 @@ cdef class Stream(Handle):
             return 0
         self.offer_held()
         label.in_batch = False
-        heir.put(&label, payload, deadline)
+        heir.put_as_is(&label, payload, deadline)
         return 1
 
-    cdef int put(self, const Label *label, rb_bytes payload, uint64_t deadline) except -1:
+    cdef int put_as_is(self, const Label *label, rb_bytes payload, uint64_t deadline) except -1:
         cdef uint64_t lacking
         while self.moved is None or not self.put_moved(label[0], payload, deadline):
             lacking = self.try_put(label, payload)
@@ -238,6 +238,45 @@ cdef class Stream(Handle):
             self.check_size(label.topic, payload.size)
             self.wait_for_room(lacking, deadline)
         return 0
+
+    cdef bint keep_for_opening(self, const Label *label, rb_bytes payload) except -1:
+        """Has the session open it, and takes the record for then if there is room."""
+        if self.is_dormant:
+            self.is_dormant = False
+            self.session.poke()
+        self.check_open()
+        if self.link is not None or <uint64_t>len(self.unsent) >= self.capacity:
+            return False
+        cdef bytes record = PyBytes_FromStringAndSize(NULL, size_of(label, payload.size))
+        cdef uint8_t *place = <uint8_t *>PyBytes_AS_STRING(record)
+        rb_record_write_as(place, label.kind, label.envelope, label.topic, label.headers, payload)
+        self.unsent += record
+        return True
+
+    cdef int put_handled(self, Label label, rb_bytes payload, uint64_t deadline) except -1:
+        cdef uint8_t space[RB_MAX_HEADERS]
+        if not self.is_handled and (label.handling.expiry or label.handling.is_urgent):
+            raise UsageError("the broker lacks the capability 'handling'; upgrade it")
+        if label.headers.size > RB_MAX_HEADERS - RB_HANDLING_SIZE:
+            refuse_headers()
+        rb_handling_write(space, label.handling)
+        if label.headers.size:
+            memcpy(space + RB_HANDLING_SIZE, label.headers.data, label.headers.size)
+        label.headers = rb_bytes(&space[0], RB_HANDLING_SIZE + label.headers.size)
+        if not label.handling.is_urgent:
+            return self.put_as_is(&label, payload, deadline)
+        self.check_size(label.topic, payload.size)
+        label.in_batch = False
+        if self.express.link is None:
+            self.express.max_payload, self.express.way_out = self.max_payload, self.way_out
+            if self.express.keep_for_opening(&label, payload):
+                return 0
+        return self.express.put_as_is(&label, payload, deadline)
+
+    cdef int put(self, const Label *label, rb_bytes payload, uint64_t deadline) except -1:
+        if needs_handling(label):
+            return self.put_handled(label[0], payload, deadline)
+        return self.put_as_is(label, payload, deadline)
 
     cdef int put_object(self, const Label *label, object data, uint64_t deadline) except -1:
         cdef Py_buffer view
@@ -262,10 +301,22 @@ cdef class Stream(Handle):
         label.headers = encode_headers(headers, space)
         return self.put_object(&label, data, deadline)
 
-    def send(self, rb_kind kind, uint64_t address, uint64_t token, topic, data, headers, timeout):
+    def send(
+        self,
+        rb_kind kind,
+        uint64_t address,
+        uint64_t token,
+        topic,
+        data,
+        headers,
+        timeout,
+        ttl=None,
+        urgent=False,
+    ):
         """Queues a request or a reply. The broker alone judges a reply to a reply subject."""
         cdef Label label = plain(encode_topic(topic, False))
         label.kind, label.envelope = kind, rb_envelope(address, token)
+        label.handling = handling_for(ttl, urgent)
         if address == RB_BY_SUBJECT:
             self.has_replies = True
         else:
@@ -318,7 +369,7 @@ cdef class Stream(Handle):
                 status = writer.await_taken(ahead, deadline)
                 check_ours(self)
             if status == RB_LOST:
-                self.session.await_connection(link, time_left(deadline), to_flush=True)
+                self.await_writer(link, deadline, True)
             elif not status:
                 return 0
             else:
@@ -383,13 +434,18 @@ cdef class Stream(Handle):
             if size:
                 raise ConnectionLost("the connection ended as it was made")
         self.writer, self.link = writer, link
-        self.base, self.unsent, self.max_payload = position, b"", max_payload
-        self.max_in_ring = min(max_payload, <uint64_t>LEND_FROM - 1 if lends(writer) else RB_NEVER)
+        self.base, self.unsent = position, b""
+        self.set_max_payload(max_payload)
         self.permit = permit
         self.forbidden += forbidden
         self.too_large += too_large
         self.writable_in = 0 if self.stopped else rb_generation
         return too_large
+
+    def set_max_payload(self, uint64_t most):
+        self.max_payload = most
+        is_lent = self.writer is not None and lends(self.writer)
+        self.max_in_ring = min(most, <uint64_t>LEND_FROM - 1 if is_lent else RB_NEVER)
 
     def hurry(self):
         """Asks the broker to let it become empty as soon as that is safe."""

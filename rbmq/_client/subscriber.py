@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, get_args
 
 from rbmq._client.channel import Channel
+from rbmq._client.express import Express
 from rbmq._client.gaps import OnGap, check_on_gap
 from rbmq._client.inbox import Inbox
 from rbmq._client.interest import Interest, Interests
@@ -33,6 +34,7 @@ from rbmq._wire.protocol import (
     CAPABILITIES,
     INBOX,
     REPLY_BUFFER_SIZE,
+    URGENT_BUFFER_SIZE,
     Commit,
     OnSlow,
     Ready,
@@ -40,7 +42,7 @@ from rbmq._wire.protocol import (
     check_name,
 )
 from rocketbufs import ConnectionLost
-from rocketbufs._streams import GROWS, ON_ARRIVALS, ON_SKIPS, SHRINKS, sizing_of
+from rocketbufs._streams import GROWS, NUDGING, ON_ARRIVALS, ON_SKIPS, SHRINKS, sizing_of
 from rocketnet._core import (
     PATIENCE,
     ConfigLike,
@@ -71,8 +73,8 @@ class Subscriber(Receiving, ShardedClient):
     In a pattern, `*` is any one token and a final `>` is one or more. Subscribers with the same
     `group` share the messages out. `where` is a SQL condition on headers, which the broker applies.
     `on_slow` says what happens when its buffer is full: "block" holds the publishers back, "drop"
-    skips messages, and "disconnect" ends it. With `copy=False`, `Message.data` is a view into that
-    buffer. Iterating yields messages until it is closed.
+    skips new messages, "drop_oldest" old ones, and "disconnect" ends it. With `copy=False`,
+    `Message.data` is a view into that buffer. Iterating yields messages until it is closed.
 
     With `log`, it reads that log from `start` on, at its own pace, and then what is appended. A
     named `consumer` starts there only the first time, and later after its last `commit`. With
@@ -86,6 +88,7 @@ class Subscriber(Receiving, ShardedClient):
 
     _stage = Stage.RECEIVER
     _role = "subscriber"
+    _express: Express | None = None
 
     def __init__(
         self,
@@ -113,8 +116,14 @@ class Subscriber(Receiving, ShardedClient):
 
     @property
     def dropped(self) -> int:
-        """How many messages the broker has skipped, under `on_slow="drop"`."""
-        return self._skipped
+        """How many messages it has missed under `on_slow="drop"` or "drop_oldest"."""
+        urgent = self._express._skipped if self._express else 0
+        return self._skipped + urgent + self._gaps.passed["dropped"]
+
+    @property
+    def expired(self) -> int:
+        """How many messages it has passed over because their `ttl` was up."""
+        return sum(each._gaps.passed["expired"] for each in self._all)
 
     def subscribe(
         self, pattern: str, *, group: str | None = None, where: str | None = None
@@ -180,7 +189,8 @@ class Subscriber(Receiving, ShardedClient):
         check_filter(where)
         self._interests = Interests(Interest.checked(pattern, group, where) for pattern in patterns)
         if on_slow not in (None, *get_args(OnSlow)):
-            raise UsageError(f"on_slow is 'block', 'drop', 'disconnect' or None, not {on_slow!r}")
+            choices = ", ".join(map(repr, get_args(OnSlow)))
+            raise UsageError(f"on_slow is {choices} or None, not {on_slow!r}")
         self._make_session(address, resolve_config(config), name, token, doorbell)
         self._hello.on_slow = on_slow or ("block" if self._config.flow_control else "drop")
         self._hello.buffer_size = self._config.buffer_size
@@ -188,6 +198,7 @@ class Subscriber(Receiving, ShardedClient):
         self._streams.append(Stream(self._session, 0, REPLY_BUFFER_SIZE))
         self._responder = Responder(self._session, self._streams[0])
         self._prepare(self._session, self._responder, copy)
+        self._keeps_newest = on_slow == "drop_oldest"
         self._logged_drops, self._logged_at = 0, -_WARNING_GAP
 
     def _choose_log(
@@ -328,7 +339,7 @@ class Subscriber(Receiving, ShardedClient):
             inbox = Inbox(channel.link, INBOX, size, False, ON_ARRIVALS, sizing)
             offset = self._replace_inbox(inbox)
             self._note_shard(self._greet_shard(channel, *self._interests.requests()))
-            reads_on = self._gaps.callback is not None
+            self._skew, reads_on = channel.skew, self._gaps.callback is not None
             self._reading.restore(channel, offset, self._received, reads_on=reads_on)
         else:
             self._restore_live(channel, self._make_inbox(channel, INBOX, size))
@@ -339,11 +350,12 @@ class Subscriber(Receiving, ShardedClient):
         hand.is_mixed = self._interests.has_plain
         meeting = standing.meet(channel, self._greet(channel), self._leave_hand)
         self._is_ready &= meeting.is_resumed
+        self._skew = channel.skew
         if hand.is_member and not meeting.is_resumed:
             self._pass_given_back()
         if self._hello.leaving and not meeting.is_resumed:
             self._close_inboxes()
-        inbox.max_payload = self._max_message_size
+        inbox.max_payload = self._largest_incoming
         inbox.follows_gap = meeting.may_have_missed(blocks=self._hello.on_slow == "block")
         standing.place(inbox, self)
         try:
@@ -377,17 +389,38 @@ class Subscriber(Receiving, ShardedClient):
         if inbox.is_attached:
             bid = next(channel.bids)
             inbox = self._make_inbox(channel, bid, max(size, _SPILL_SIZE))
-            inbox.max_payload = self._max_message_size
+            inbox.max_payload = self._largest_incoming
             self._standing.place(inbox, self)
             self._add_inbox(inbox)
         self._standing.attach(channel, inbox, bid, self)
         self._hand.report_on(inbox)
+
+    def _open_express(self, channel: Channel) -> None:
+        self._express = express = self._express or Express(self)
+        if len(express._inboxes) >= _MOST_INBOXES or not all(
+            each.has_ended for each in express._inboxes
+        ):
+            return
+        bid, skips = next(channel.bids), self._hello.on_slow != "block"
+        inbox = Inbox(channel.link, bid, URGENT_BUFFER_SIZE, skips, NUDGING)
+        inbox.max_payload, express._skew = self._largest_incoming, channel.skew
+        self._standing.place(inbox, express)
+        express._add_inbox(inbox)
+        self._standing.attach(channel, inbox, bid, self, "urgent")
+
+    def _close_inboxes(self) -> None:
+        super()._close_inboxes()
+        if self._express:
+            self._express._close_inboxes()
 
     def _was_evicted(self) -> bool:
         return any(inbox.evicted for inbox in self._inboxes)
 
     def _tend(self, channel: Channel) -> float | None:
         super()._tend(channel)
+        if "urgent" in channel.waiting and not self._is_closed:
+            self._open_express(channel)
+        self._gaps.report(channel)
         if self._standing.has_session and self._inboxes:
             self._make_room(channel)
             if channel.is_closing and not self._is_closed:

@@ -81,6 +81,11 @@ class Worker(Working, ShardedClient):
         self._configure(address, patterns, log, where, start, join, config, name, token, None)
         self._connect(timeout)
 
+    @property
+    def expired(self) -> int:
+        """How many jobs it has acknowledged unseen because their `ttl` was up."""
+        return sum(each._gaps.passed["expired"] for each in self._all)
+
     def flush(self, timeout: float | None = None) -> None:
         """Wait until all its answers so far are on the broker's disk."""
         self._start_flush()(timeout)
@@ -151,6 +156,7 @@ class Worker(Working, ShardedClient):
         self._join.group_id = answer.group_id
         if answer.warning:
             _log.warning("%s", answer.warning)
+        self._skew = channel.skew
         self._work_on(inbox)
         channel.call([Ready()])
         self._confirm_at = 0
@@ -170,6 +176,7 @@ class Worker(Working, ShardedClient):
         if desk := self._desk:
             desk.tend()
         self._drop_given_back()
+        self._gaps.report(channel)
         again = self._jobs.tend()
         if self._is_settled():
             return again

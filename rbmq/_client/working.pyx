@@ -36,6 +36,10 @@ cdef class Working(Receiving):
         hand.watch()
         return job
 
+    cdef int pass_message(self, const rb_record *record) except -1:
+        self.take(record).ack()
+        return 0
+
     def receive_many(self, max_messages=None, *, timeout=None):
         """Wait for one job, then take those that have arrived, as a list. All are of one shard."""
         return Receiving.receive_many(self, max_messages, timeout=timeout)

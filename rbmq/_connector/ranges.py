@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from rbmq._client.admin import Admin
 from rbmq._client.reading import Reading, Start
 from rbmq._client.subscriber import Subscriber
-from rbmq._wire.protocol import Commit, Query
+from rbmq._wire.admin_requests import Query
+from rbmq._wire.protocol import Commit
 from rocketnet._core import ConfigLike
 
 if TYPE_CHECKING:

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from rbmq._client.admin import Admin
 from rbmq._client.channel import Channel
 from rbmq._client.publisher import Publisher
+from rbmq._wire.admin_requests import Apply, Include
 from rbmq._wire.errors import LogError
-from rbmq._wire.protocol import Apply, Include, Ok
+from rbmq._wire.protocol import Ok
 from rocketnet._core import ConfigLike
 
 # Starts the id of an attempt that tells its time. Other clients' ids may be random throughout.

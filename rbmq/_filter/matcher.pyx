@@ -6,7 +6,7 @@ it.
 
 cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
-from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint64_t
 from libc.string cimport memset
 
 from c_base cimport (
@@ -18,6 +18,7 @@ from c_base cimport (
     rb_fifo_size,
 )
 from c_filter cimport (
+    RB_HOLDS,
     rb_index,
     rb_index_add,
     rb_index_match,
@@ -29,7 +30,9 @@ from c_filter cimport (
     rb_names_read,
     rb_names_set,
     rb_rule,
-    rb_rule_holds,
+    rb_rule_destroy,
+    rb_rule_try,
+    rb_search,
     rb_value_of,
 )
 from c_mq cimport RB_MAX_HEADERS, rb_bytes, rb_column, rb_column_cell, rb_column_is_null
@@ -75,18 +78,22 @@ cdef class Matcher:
     cdef void discard(self, size_t number) noexcept:
         cdef rb_rule **rules = <rb_rule **>rb_fifo_front(&self.rules)
         if number < self.added() and rules[number]:
-            rb_index_remove(&self.index, &self.names, rules[number])
+            rb_index_remove(&self.index, rules[number])
+            rb_rule_destroy(&self.names, rules[number])
             rules[number] = NULL
 
     cdef void find(self, bint scan) noexcept:
         cdef rb_rule **rules = <rb_rule **>rb_fifo_front(&self.rules)
-        cdef size_t number
+        cdef rb_rule *rule
+        cdef rb_search search
+        memset(&search, 0, sizeof(search))
+        search.names, search.ids, search.effort = &self.names, &self.found, INT64_MAX
         if not scan:
-            rb_index_match(&self.index, &self.names, &self.found)
+            rb_index_match(&self.index, &search)
             return
-        for number in range(self.added()):
-            if rules[number] and rb_rule_holds(rules[number]):
-                rb_fifo_append(&self.found, &rules[number].id, sizeof(uint64_t))
+        for rule in rules[: self.added()]:
+            if rule and rb_rule_try(rule, rule.start, &search.effort) == RB_HOLDS:
+                rb_fifo_append(&self.found, &rule.id, sizeof(uint64_t))
 
     def __len__(self):
         return self.index.count

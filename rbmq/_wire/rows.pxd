@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport uint8_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 
 from c_mq cimport rb_bytes, rb_bytes_equal, rb_column, rb_header, rb_header_next, rb_record
 from rbmq._wire.place cimport Place
@@ -58,5 +58,5 @@ cdef class Columns:
     cdef readonly uint8_t shard
 
     cdef size_t fill(
-        self, rb_bytes records, uint64_t most, Place *place, PayloadFinder find, void *owner
+        self, rb_bytes records, uint64_t most, int64_t now, Place *, PayloadFinder, void *owner
     ) except? 0

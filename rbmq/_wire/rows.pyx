@@ -4,7 +4,7 @@ cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.math cimport isinf, isnan, signbit
-from libc.stdint cimport INT32_MAX, int32_t, int64_t, uintptr_t
+from libc.stdint cimport INT32_MAX, int32_t, uintptr_t
 from libc.string cimport memcpy
 
 from c_mq cimport (
@@ -17,6 +17,7 @@ from c_mq cimport (
     RB_PLACE,
     rb_column_cell,
     rb_columns_to_headers,
+    rb_expires_by,
     rb_fetch_ahead,
     rb_header_append,
     rb_record,
@@ -317,9 +318,16 @@ cdef class Columns:
         self.topics, self.values, self.headers = Cells(), Cells(), Cells()
 
     cdef size_t fill(
-        self, rb_bytes records, uint64_t most, Place *place, PayloadFinder find, void *owner
+        self,
+        rb_bytes records,
+        uint64_t most,
+        int64_t now,
+        Place *place,
+        PayloadFinder find,
+        void *owner,
     ) except? 0:
-        """Copies up to `most` whole records, and returns their size with that of their notes.
+        """Copies up to `most` whole records, short of one that has expired `now`, and returns their
+        size with that of their notes.
 
         They may lie in a ring. So this makes nothing that could start the collector, and stays
         within bounds even if a peer that shares the ring rewrites it between the two passes.
@@ -328,6 +336,8 @@ cdef class Columns:
         cdef size_t count = 0, size = 0, topics_size = 0, values_size = 0, headers_size = 0
         while count < most and rb_record_read(records.data + size, records.size - size, &record):
             if record.kind > RB_PLACE and record.kind != RB_DEALT:
+                break
+            if count and rb_expires_by(&record, now):
                 break
             count += record.kind < RB_PLACE
             size += record.size

@@ -69,15 +69,19 @@ class Publisher(Driver[blocking.Publisher]):
         headers: "Headers" = None,
         *,
         timeout: float | None = None,
+        ttl: float | None = None,
+        urgent: bool = False,
     ) -> None:
         """Queue one message. Waits while the buffer is full; it leaves without a `flush`."""
         if not self._turn_is_spent():
             try:
-                return self._publish_now(topic, data, headers)
+                return self._publish_now(topic, data, headers, ttl, urgent)
             except Timeout:
                 pass
         return await self._retry(
-            partial(self._publish_now, topic, data, headers), Deadline(timeout), hopeful=True
+            partial(self._publish_now, topic, data, headers, ttl, urgent),
+            Deadline(timeout),
+            hopeful=True,
         )
 
     async def publish_many(
@@ -87,24 +91,40 @@ class Publisher(Driver[blocking.Publisher]):
         headers: "Headers" = None,
         *,
         timeout: float | None = None,
+        ttl: float | None = None,
+        urgent: bool = False,
     ) -> None:
         """Publish each payload. On any error, even a cancellation, `sent` is how many were."""
-        publish = partial(self._core.publish_many, topic, headers=headers, timeout=0)
+        publish = partial(
+            self._core.publish_many, topic, headers=headers, timeout=0, ttl=ttl, urgent=urgent
+        )
         await self._send_chunks(_in_chunks(payloads, publish), Deadline(timeout))
 
     async def publish_batch(
-        self, messages: "Iterable[BatchItem]", *, timeout: float | None = None
+        self,
+        messages: "Iterable[BatchItem]",
+        *,
+        timeout: float | None = None,
+        ttl: float | None = None,
+        urgent: bool = False,
     ) -> None:
         """Publish each `(topic, data)` or `(topic, data, headers)`, as `publish_many` does."""
-        publish = partial(self._core.publish_batch, timeout=0)
+        publish = partial(self._core.publish_batch, timeout=0, ttl=ttl, urgent=urgent)
         await self._send_chunks(_in_chunks(messages, publish), Deadline(timeout))
 
     @contextlib.asynccontextmanager
     async def claim(
-        self, topic: str, size: int, headers: "Headers" = None, *, timeout: float | None = None
+        self,
+        topic: str,
+        size: int,
+        headers: "Headers" = None,
+        *,
+        timeout: float | None = None,
+        ttl: float | None = None,
+        urgent: bool = False,
     ) -> AsyncIterator[memoryview]:
         """For `async with`: a message to write in place, as `rbmq.Publisher.claim` gives."""
-        claim = self._core._claim(topic, size, headers, 0)
+        claim = self._core._claim(topic, size, headers, 0, ttl, urgent)
         try:
             yield await self._retry(partial(claim._open, 0), Deadline(timeout), hopeful=True)
             await self._retry(partial(claim._publish, 0), Deadline(timeout), hopeful=True)
@@ -118,15 +138,17 @@ class Publisher(Driver[blocking.Publisher]):
         topic: str | None = None,
         header_columns: Iterable[str] = (),
         timeout: float | None = None,
+        ttl: float | None = None,
+        urgent: bool = False,
     ) -> None:
         """Publish each row, as `rbmq.Publisher.publish_arrow` does."""
         core = self._core
 
         def put(rows: "Rows", first: int, start: int) -> None:
-            core._put_rows(rows, topic, first + start, first + _ROWS_AT_ONCE, 0, False)
+            core._put_rows(rows, topic, first + start, first + _ROWS_AT_ONCE, 0, False, ttl, urgent)
 
         def chunks() -> Iterator[_Chunk]:
-            for rows in core._checked_rows(batch, topic, header_columns):
+            for rows in core._checked_rows(batch, topic, header_columns, ttl, urgent):
                 for first in range(0, rows.count, _ROWS_AT_ONCE):
                     yield min(_ROWS_AT_ONCE, rows.count - first), partial(put, rows, first)
 
@@ -139,13 +161,16 @@ class Publisher(Driver[blocking.Publisher]):
         headers: "Headers" = None,
         *,
         timeout: float | None = 10,
+        ttl: float | None = None,
+        urgent: bool = False,
     ) -> Message:
         """Publish a message that expects a reply, and return the first one."""
         deadline, replies = Deadline(timeout), self._core._replies
         token = replies.expect(topic)
         try:
             await self._retry(
-                partial(self._core._send_request, token, topic, data, headers, 0), deadline
+                partial(self._core._send_request, token, topic, data, headers, 0, ttl, urgent),
+                deadline,
             )
             waiter = self._requests[token] = self._loop.create_future()
             self._sort_replies()

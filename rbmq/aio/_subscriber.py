@@ -67,8 +67,13 @@ class Subscriber(Driver[blocking.Subscriber]):
 
     @property
     def dropped(self) -> int:
-        """How many messages the broker has skipped, under `on_slow="drop"`."""
+        """How many messages it has missed under `on_slow="drop"` or "drop_oldest"."""
         return self._core.dropped
+
+    @property
+    def expired(self) -> int:
+        """How many messages it has passed over because their `ttl` was up."""
+        return self._core.expired
 
     async def subscribe(
         self, pattern: str, *, group: str | None = None, where: str | None = None

@@ -35,6 +35,11 @@ class Worker(Driver[blocking.Worker]):
         core._configure(address, patterns, log, where, start, join, config, name, token, doorbell)
         super().__init__(core, doorbell, timeout)
 
+    @property
+    def expired(self) -> int:
+        """How many jobs it has acknowledged unseen because their `ttl` was up."""
+        return self._core.expired
+
     async def receive(self, timeout: float | None = None) -> Job:
         """The next job."""
         if not self._turn_is_spent() and (job := self._core._receive_now()) is not None:

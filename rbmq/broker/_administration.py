@@ -5,9 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from msgspec import UNSET
 
-from rbmq._wire.errors import LogError
-from rbmq._wire.log_settings import LogSettings
-from rbmq._wire.protocol import (
+from rbmq._wire.admin_requests import (
     AdminRequest,
     Apply,
     Backup,
@@ -15,16 +13,20 @@ from rbmq._wire.protocol import (
     DeadJobs,
     DeleteLog,
     Include,
-    Ok,
     PlaceRequest,
     Query,
     RemoveBroker,
     UpdateLog,
 )
+from rbmq._wire.errors import LogError
+from rbmq._wire.log_settings import LogSettings
+from rbmq._wire.protocol import Ok
 from rbmq.broker._client import Client
 from rbmq.broker._logs.batches import MOST_STAGES
 from rbmq.broker._logs.logs import Logs
 from rbmq.broker._logs.storage import Storage
+from rbmq.broker._logs.tenant_logs import TenantLogs
+from rbmq.broker._tenants import Tenants, split_name
 from rocketnet._core import UsageError
 
 if TYPE_CHECKING:
@@ -38,20 +40,22 @@ def administer(
     client: Client,
     request: AdminRequest,
     storage: "Storage | Node",
-    stats: Callable[[], dict[str, Any]],
+    tenants: Tenants,
+    stats: Callable[[str], dict[str, Any]],
 ) -> Ok | Later | None:
-    user = client.user
+    user, own = client.user, TenantLogs(storage.logs, client.user.tenant)
+    logs = storage.logs if user.is_operator else own
     match request:
         case Query("extents"):
-            return _announce(client, storage.logs.extents(user, request.log))
+            return _announce(client, own.extents(user, request.log))
         case Query("logs"):
             user.check_admin()
-            return _announce(client, storage.logs.entries())
+            return _announce(client, logs.entries())
         case Query("stats"):
             user.check_admin()
-            return client.announce(stats())
+            return client.announce(stats(user.tenant))
         case Query() | RemoveBroker():
-            user.check_admin()
+            user.check_operator()
             if isinstance(storage, Storage):
                 raise UsageError("this broker is in no cluster: it was started without etcd")
             if isinstance(request, RemoveBroker):
@@ -59,16 +63,18 @@ def administer(
             return _announce(client, storage.status())
         case CreateLog(name):
             user.check_admin()
-            return storage.logs.create(name, LogSettings.read(**_settings_in(request)))
+            if user.is_operator:
+                tenants.check_known(split_name(name)[0])
+            return logs.create(name, LogSettings.read(**_settings_in(request)))
         case UpdateLog(name):
             user.check_admin()
-            return storage.logs.update(name, _settings_in(request))
+            return logs.update(name, _settings_in(request))
         case Backup(bid):
-            user.check_admin()
+            user.check_operator()
             return storage.backups.start(client.link, bid)
         case DeleteLog(name):
             user.check_admin()
-            return storage.logs.delete(name)
+            return logs.delete(name)
         case Include(stage):
             if len(client.included) >= MOST_STAGES:
                 raise LogError(f"a commit has at most {MOST_STAGES:,} stages")
@@ -77,11 +83,11 @@ def administer(
         case Apply():
             stages, client.included = client.included, []
             user.publish.check(request.topic)
-            request.writer = user.own(request.writer)
+            request.writer, request.tenant = user.own(request.writer), user.tenant
             return storage.stages.apply(request, stages)
         case _:
             user.check_admin()
-            return _administer_place(client, storage.logs, request)
+            return _administer_place(client, logs, request)
 
 
 def _settings_in(request: CreateLog | UpdateLog) -> dict[str, object]:

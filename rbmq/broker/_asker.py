@@ -7,7 +7,8 @@ from collections.abc import Callable
 import msgspec
 
 from rbmq._wire import protocol
-from rbmq._wire.protocol import Ok, Refused, Request
+from rbmq._wire.control import Request
+from rbmq._wire.protocol import Ok, Refused
 from rbmq.broker._dispatcher import LoopDispatcher
 from rocketbufs import BufferFull, Closed, Connection, ConnectionLost
 from rocketnet._core import OUT

@@ -1,6 +1,8 @@
 """`Broker`: the handle that a program holds, on a control plane in a thread of its own."""
 
 import contextlib
+import os
+import threading
 from typing import Any
 
 from rbmq.broker._access.listeners import check_exposure, listen_on_all
@@ -22,7 +24,10 @@ class Broker(Resource):
         from rbmq.broker._loop import LoopThread
         from rbmq.broker._server import Server
 
-        settings = resolve_config(config)
+        self._config = settings = resolve_config(config)
+        # The program may change its folder.
+        self._source = os.path.abspath(config) if isinstance(config, str | os.PathLike) else config
+        self._reloading = threading.Lock()
         with contextlib.ExitStack() as undo:
             # Logs are recovered first, so that meanwhile clients are refused and not kept waiting.
             server = Server(settings)
@@ -36,6 +41,7 @@ class Broker(Resource):
                 listeners = [*listeners, server.listen_for_nats(nats, settings)]
                 self._nats_address = str(parse_address(listeners[-1].address))
             check_exposure(listeners, settings)
+            self._listeners = list(listeners)
             self._http = None
             if (metrics := settings_of(settings).metrics) is not None:
                 from rbmq.broker._monitoring.pages import Monitor, listen_for_monitors
@@ -70,13 +76,32 @@ class Broker(Resource):
 
     def stats(self) -> dict[str, Any]:
         """Totals, and an entry for each publisher, subscriber and log, ready for JSON."""
-        if not self._is_open():
-            raise Closed("the broker is closed, or belongs to the process that forked this one")
+        self._check_open()
         return self._thread.stats()
+
+    def reload(self, config: ConfigLike = None) -> None:
+        """Read users, tokens, tenants, certificates and logs' settings again: from `config`, or
+        else from where they came last. Only clients that have lost their right are disconnected.
+        If anything is wrong with a file, it raises `ConfigError` and changes nothing.
+        `LogError` means that all but some logs has been reloaded.
+        """
+        from rbmq.broker._access.reloading import read_again
+
+        self._check_open()
+        with self._reloading:
+            source = self._source if config is None else config
+            self._thread.reload(read_again(self._config, resolve_config(source), self._listeners))
+            self._source = (
+                os.path.abspath(source) if isinstance(source, str | os.PathLike) else source
+            )
 
     def close(self) -> None:
         """Hand subscribers what was accepted, for 10 s at most, log what is left, and stop."""
         self._close(None)
+
+    def _check_open(self) -> None:
+        if not self._is_open():
+            raise Closed("the broker is closed, or belongs to the process that forked this one")
 
     def _close(self, timeout: float | None) -> None:
         if self._is_open():

@@ -11,12 +11,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 from rbmq._wire import protocol
-from rbmq._wire.protocol import PART_SIZE, AnyRequest, Control, Ok, OnSlow, Refused, Role
-from rbmq.broker._access.users import NOBODY, Permission
+from rbmq._wire.control import Control
+from rbmq._wire.protocol import PART_SIZE, AnyRequest, Ok, OnSlow, Refused, Reloaded, Role
+from rbmq.broker._access.users import NOBODY, Credentials, Permission, User
 from rbmq.broker._logs.keeper import Keeper
 from rbmq.broker._monitoring.drops import Drops
+from rbmq.broker._router import Charge
 from rbmq.broker._routing import Inlet, Outlet, Sender
-from rocketbufs import BufferFull, Closed, Connection, ConnectionLost
+from rbmq.broker._tenants import Tenant
+from rocketbufs import BufferFull, Closed, Connection, ConnectionLost, NotAuthorized
 from rocketnet._core import IN, UsageError
 
 if TYPE_CHECKING:
@@ -33,14 +36,19 @@ class OpenStage(NamedTuple):
 
 
 class Guest(abc.ABC):
-    """A connection, in our protocol or in NATS's."""
+    """A connection, in our protocol or in NATS's. It has a `tenant` once it has a user."""
+
+    tenant: Tenant
 
     def __init__(self, id: int) -> None:
         self.id = id
         self.identity = os.urandom(16).hex()
         """What it calls itself on every connection that it makes, if it says."""
         self.name: str | None = None
-        self.user = NOBODY
+        self.user, self.credentials = NOBODY, Credentials()
+        self.is_vouched_for = False
+        """A broker has made the connection, for a client whose certificate it has seen."""
+        self.charge: Charge | None = None
         self.inlets: dict[int, Inlet] = {}
         self.buffer_sizes: dict[int, int] = {}
         """Of those that this connection has opened."""
@@ -60,6 +68,25 @@ class Guest(abc.ABC):
     def blocking_outlets(self) -> Iterable[Outlet]:
         """Those that may hold publishers back."""
 
+    @abc.abstractmethod
+    def check_rights(self, user: User) -> None:
+        """Raises `NotAuthorized` if what it has is more than that version of its user may."""
+
+    @abc.abstractmethod
+    def take_on(self, user: User) -> None:
+        """Goes on with a new version of its user."""
+
+    def revoke(self, reason: str) -> None:
+        """For one that has no user any more."""
+        self.hang_up(reason)
+
+    def _check_outlet(self, outlet: Outlet, patterns: Iterable[str], user: User) -> None:
+        for pattern in patterns:
+            user.subscribe.check(pattern)
+        for membership in outlet.memberships:
+            if membership.group != user.own_group(membership.name):
+                raise NotAuthorized(f"who shares the group {membership.name!r} has changed")
+
 
 class Client(Guest):
     def __init__(self, connection: Connection, id: int, drops: Drops) -> None:
@@ -74,6 +101,10 @@ class Client(Guest):
         """A subscriber's messages, or the replies to a publisher."""
         self.vault: Outlet | None = None
         """It has one if it has a session."""
+        self.express: Outlet | None = None
+        """For a live subscriber's urgent messages."""
+        self.reply_to = 0
+        self.dropped_itself = 0
         self.reads: tuple[str, int] | None = None
         """The log and the shard that a subscriber reads."""
         self.log: ShownLog | None = None
@@ -83,6 +114,10 @@ class Client(Guest):
         self.stream_keys: set[int] = set()
         self.group: str | None = None
         """That of a worker."""
+        self.pulls: Iterable[str] = ()
+        """The patterns of that group, if it has none of its own."""
+        self.needs_admin = False
+        """It has another user's consumer or group."""
         self.where = ""
         """The pieces so far of the filter for its next `Subscribe`."""
         self.included: list[str] = []
@@ -107,7 +142,14 @@ class Client(Guest):
     @property
     def sender(self) -> Sender:
         resumes, user = "resume" in self.capabilities, protocol.number_for(self.user.name)
-        return Sender(self.role != "publisher", resumes, user, self.vault.id if self.vault else 0)
+        return Sender(
+            self.role != "publisher",
+            resumes,
+            user,
+            self.vault.id if self.vault else 0,
+            not self.user.settings.zero_copy,
+            0 if self.user.name is None else self.user.own_address(self.reply_to),
+        )
 
     def key_of_stream(self, bid: int) -> int:
         if self.stage and self.stage.key is not None:
@@ -149,7 +191,29 @@ class Client(Guest):
         self.link.close(reason)
 
     def blocking_outlets(self) -> Iterable[Outlet]:
-        return [self.outlet] if self.outlet and self.on_slow == "block" else []
+        return filter(None, (self.outlet, self.express)) if self.on_slow == "block" else []
+
+    def check_rights(self, user: User) -> None:
+        if self.needs_admin or (self.role == "admin" and self.user.is_admin):
+            user.check_admin()
+        if self.outlet:
+            self._check_outlet(self.outlet, (*self.outlet.patterns, *self.pulls), user)
+        shares_memory = self.connection.transport != "tcp"
+        if shares_memory and self.user.settings.zero_copy > user.settings.zero_copy:
+            raise NotAuthorized(f"the user {user.name!r} no longer has zero_copy")
+
+    def take_on(self, user: User) -> None:
+        before, self.user = self.may_send.patterns, user
+        for inlet in self.inlets.values():
+            inlet.set_permits(self.may_send.permit, user.publish.permit)
+        if self.outlet and self.role == "publisher":
+            self.outlet.set_permit(user.publish.permit)
+        if self.may_send.patterns != before:
+            self.tell(Reloaded())
+
+    def announce_permission(self) -> int:
+        """Returns the document's size, or 0 if it may send on any topic."""
+        return self.announce(self.may_send.patterns).size if self.may_send.permit else 0
 
     def answer(self, request: AnyRequest, answer: Ok | Refused | None) -> None:
         answer = answer or Ok()
@@ -172,8 +236,12 @@ class Client(Guest):
 
     def watch_outlet(self) -> bool:
         """Returns whether that is over, in which case its groups no longer count on it."""
+        if self.outlet and self.express and self.express.stats().evicted and not self.evicted:
+            self.outlet.evict()
         if self.outlet is None or not (stats := self.outlet.stats()).over:
             return False
+        if self.express and not self.express.stats().over:
+            self.express.evict()
         if stats.evicted and not self.evicted:
             self.evicted = True
             cause = "max_stall" if self.on_slow == "block" else 'on_slow="disconnect"'
@@ -197,10 +265,10 @@ class Client(Guest):
 
     def close_outlets(self) -> None:
         if self.outlet and self.on_slow:
-            self._drops.note_last(self.name, self.outlet)
-        for outlet in filter(None, (self.outlet, self.vault)):
+            self._drops.note_last(self.user.tenant, self.name, self.outlet)
+        for outlet in filter(None, (self.outlet, self.vault, self.express)):
             outlet.close()
-        self.outlet = self.vault = None
+        self.outlet = self.vault = self.express = None
 
     def entry(self) -> dict[str, Any]:
         """The start of its entry in the statistics."""
@@ -209,6 +277,7 @@ class Client(Guest):
             "id": self.id,
             "name": self.name,
             "user": self.user.name,
+            "tenant": self.user.tenant or None,
             "peer": self.link.peer,
             "transport": transport,
             "encrypted": transport == "tcp" and self.connection._config.tls is not None,

@@ -10,8 +10,8 @@ from functools import partial
 
 from rbmq.broker._client import Client
 from rbmq.broker._inlets import Inlets
-from rbmq.broker._router import Router
 from rbmq.broker._sessions import Sessions
+from rbmq.broker._tenants import Tenants
 from rocketbufs import Closed, ConnectionLost
 from rocketnet._core import PATIENCE
 
@@ -20,8 +20,8 @@ _POLL = 0.002
 
 
 class Drain:
-    def __init__(self, router: Router, inlets: Inlets, sessions: Sessions) -> None:
-        self._router, self._inlets, self._sessions = router, inlets, sessions
+    def __init__(self, tenants: Tenants, inlets: Inlets, sessions: Sessions) -> None:
+        self._tenants, self._inlets, self._sessions = tenants, inlets, sessions
         self._deadline = time.monotonic() + PATIENCE
 
     async def run(
@@ -37,7 +37,8 @@ class Drain:
         `part` settles all that is between this broker and the others of its cluster.
         """
         self._inlets.stop()
-        self._router.begin_closing()
+        for tenant in self._tenants:
+            tenant.router.begin_closing()
         self._sessions.begin_closing()
         if part:
             await part()
@@ -57,7 +58,7 @@ class Drain:
     def _is_delivered(self, tasks: Collection[object]) -> bool:
         # In the order in which messages move, so that none is missed between two looks.
         is_routed = not tasks and not self._inlets.is_routing()
-        is_dealt = all(each.backlog == each.deserted for each in self._router.groups())
+        is_dealt = self._tenants.have_dealt()
         return self._sessions.deliver() and is_routed and is_dealt
 
     async def until(self, done: Callable[[], bool]) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -13,14 +14,15 @@ from rbmq.broker._dispatcher import LoopDispatcher
 from rbmq.broker._logs.log import Log
 from rbmq.broker._router import Router
 from rbmq.broker._routing import Inlet, InletStats
+from rbmq.broker._tenants import Tenant
 from rocketbufs._streams import GROWS, SHRINKS
 
 _log = logging.getLogger("rbmq.broker")
 _WARN_AFTER = 5.0
 _WARN_AGAIN_AFTER = 60.0
-_MOST_ORPHANED = 256 << 20
-_LEAST_ORPHAN = 64 << 10
-_LEAST_RECORD = 16
+# The inlets of a tenant's clients that have gone keep at most one such part of its memory.
+_ORPHANS_PART = 8
+_MOST_ORPHANS = 4096
 _MOST_REMEMBERED = 65536
 
 
@@ -36,18 +38,31 @@ class _Entry:
     """The token of the stream's last inlet, while subscribers have yet to get some of that."""
 
 
+class _Orphans:
+    """The memory that each of some inlets had when its client went, by token, oldest first."""
+
+    def __init__(self) -> None:
+        self.sizes: dict[int, int] = {}
+        self.total = 0
+
+    def add(self, token: int, size: int) -> None:
+        self.sizes[token] = size
+        self.total += size
+
+    def discard(self, token: int) -> None:
+        self.total -= self.sizes.pop(token, 0)
+
+
 class Inlets:
     """`name_of` names the subscriber with an id, and `on_held` hears that some inlet is held."""
 
     def __init__(
         self,
-        router: Router,
         dispatcher: LoopDispatcher,
         name_of: Callable[[int], str | None],
         on_held: Callable[[], None],
         peer_timeout: float,
     ) -> None:
-        self._router = router
         self._dispatcher = dispatcher
         self._name_of_client = name_of
         self.on_held = on_held
@@ -63,9 +78,7 @@ class Inlets:
         self._next_look = 0.0
         self._entries: dict[int, _Entry] = {}
         self._tokens: dict[tuple[str, int], int] = {}
-        # The memory that each inlet had when its client went, oldest first, and their sum.
-        self._orphans: dict[int, int] = {}
-        self._orphaned = 0
+        self._orphans: defaultdict[Tenant, _Orphans] = defaultdict(_Orphans)
         # How far each stream that has no inlet now was safe, and routed, oldest first.
         self._progress: dict[tuple[str, int], tuple[int, int]] = {}
         self._replays: set[Inlet] = set()
@@ -79,13 +92,16 @@ class Inlets:
         check_buffers(client, request)
         key = client.identity, request.bid
         elder = self._tokens.get(key)
+        if elder is not None and not self._entries[elder].client.user.is_same(client.user):
+            self._remove(elder)  # A reload has changed whose the client is.
+            elder = None
         if elder is not None and self._entries[elder].client is not client:
             safe, routed, elder = self._succeed(elder, client)
         else:
             (safe, routed), elder = self._progress.get(key, (0, 0)), None
         base = max(request.position, safe)
         inlet = Inlet.of_client(
-            self._router,
+            client.tenant.router,
             client.link,
             request.bid,
             request.size,
@@ -95,6 +111,7 @@ class Inlets:
             client.stage and client.stage.keeper,
             client.may_send.permit,
             client.user.publish.permit,
+            request.urgent,
         )
         self._progress.pop(key, None)
         # Returned messages wait for a member by themselves, and a stage has no audience.
@@ -131,7 +148,7 @@ class Inlets:
         else:
             elder = token
         entry = self._entries[elder]
-        self._orphaned -= self._orphans.pop(elder, 0)
+        self._orphans[entry.client.tenant].discard(elder)
         client.inlets[elder] = entry.client.inlets.pop(elder)
         entry.client = client
         return safe, routed, elder
@@ -158,13 +175,13 @@ class Inlets:
     def _is_held(self, entry: _Entry) -> bool:
         return entry.may_be_held and not self._flowing.is_set()
 
-    async def replay(self, stage: Log, key: int = 0) -> None:
+    async def replay(self, router: Router, stage: Log, key: int = 0) -> None:
         """Route all that a stage holds to live subscribers, at their pace.
 
         With a `key`, its logs get it too, as that stream, and this returns once they have it.
         """
         await self._flowing.wait()
-        inlet, done = Inlet.replay(self._router, stage, key), asyncio.Event()
+        inlet, done = Inlet.replay(router, stage, key), asyncio.Event()
 
         def watch(token: int) -> None:
             if inlet.stats().done:
@@ -196,14 +213,14 @@ class Inlets:
         if client.stage:
             for token in list(client.inlets):
                 self._remove(token)
-        for token in client.inlets:
-            stats = self._entries[token].inlet.stats()
-            # It keeps all the pages of its ring that were ever used, however little is left.
-            used = min(self._entries[token].size, stats.bytes + _LEAST_RECORD * stats.messages)
-            self._orphans[token] = max(stats.backlog, used, _LEAST_ORPHAN) if stats.busy else 0
-            self._orphaned += self._orphans[token]
-        while self._orphaned > _MOST_ORPHANED and len(self._orphans) > 1:
-            entry = self._entries[token := next(iter(self._orphans))]
+        if not client.inlets:
+            return
+        orphans, most = self._orphans[client.tenant], client.tenant.max_memory // _ORPHANS_PART
+        for token, inlet in client.inlets.items():
+            stats = inlet.stats()
+            orphans.add(token, max(stats.memory, most // _MOST_ORPHANS) if stats.busy else 0)
+        while orphans.total > most and len(orphans.sizes) > 1:
+            entry = self._entries[token := next(iter(orphans.sizes))]
             stats = entry.inlet.stats()
             if stats.backlog:
                 _log.warning(
@@ -270,7 +287,7 @@ class Inlets:
             del self._progress[next(iter(self._progress))]
         del entry.client.inlets[token]
         entry.client.buffer_sizes.pop(token, None)
-        self._orphaned -= self._orphans.pop(token, 0)
+        self._orphans[entry.client.tenant].discard(token)
         self._dispatcher.remove(token)
         if entry.timer:
             entry.timer.cancel()
@@ -295,7 +312,7 @@ class Inlets:
             entry.timer = asyncio.get_running_loop().call_later(max(pause, 0.1), self._watch, token)
 
     def _cut_off_starvers(self) -> None:
-        """A client that starts a large record and stops has budget that others are waiting for."""
+        """A client that starts a large record and stops has memory that others are waiting for."""
         if (now := asyncio.get_running_loop().time()) < self._next_look:
             return
         self._next_look = now + self._peer_timeout / 10

@@ -7,6 +7,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
 from typing import Any, TypeVar
 
+from rbmq.broker._access.reloading import Revision
 from rbmq.broker._server import Server
 from rbmq.broker._threads import LoopHost
 from rocketbufs import Closed
@@ -63,7 +64,12 @@ class LoopThread:
         return answer
 
     def stats(self) -> dict[str, Any]:
-        answer = self.ask(Server.stats)
+        return self._result_of(self.ask(Server.stats))
+
+    def reload(self, revision: Revision) -> None:
+        self._result_of(self._result_of(self.ask(lambda server: server.reload(revision))))
+
+    def _result_of(self, answer: Future[_Answer]) -> _Answer:
         wait([answer, self._ended], return_when=FIRST_COMPLETED)
         if not answer.done():
             raise Closed("the broker is closed")

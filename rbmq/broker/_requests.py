@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from rbmq._filter import compile_filter
 from rbmq._filter.compiled import Filter
 from rbmq._wire import protocol
+from rbmq._wire.admin_requests import AdminRequest
 from rbmq._wire.protocol import (
-    AdminRequest,
     AnyRequest,
     Attach,
     Commit,
@@ -17,6 +17,8 @@ from rbmq._wire.protocol import (
     More,
     Ok,
     Open,
+    Passed,
+    Permitted,
     Read,
     Ready,
     Subscribe,
@@ -30,9 +32,9 @@ from rbmq.broker._groups import Groups
 from rbmq.broker._inlets import Inlets
 from rbmq.broker._logs.kept_log import KeptLog
 from rbmq.broker._logs.storage import Storage
-from rbmq.broker._router import Router
 from rbmq.broker._routing import Outlet
 from rbmq.broker._sessions import Sessions
+from rbmq.broker._tenants import Tenants
 from rocketnet._core import UsageError
 
 if TYPE_CHECKING:
@@ -42,15 +44,15 @@ if TYPE_CHECKING:
 class Requests:
     def __init__(
         self,
-        router: Router,
+        tenants: Tenants,
         inlets: Inlets,
         sessions: Sessions,
         groups: Groups,
         storage: "Storage | Node",
-        stats: Callable[[], dict[str, Any]],
+        stats: Callable[[str], dict[str, Any]],
     ) -> None:
-        self._router, self._inlets, self._sessions, self._groups = router, inlets, sessions, groups
-        self._storage, self._stats = storage, stats
+        self._inlets, self._sessions, self._groups = inlets, sessions, groups
+        self._tenants, self._storage, self._stats = tenants, storage, stats
         self._node = None if isinstance(storage, Storage) else storage
 
     def carry_out(self, client: Client, request: AnyRequest) -> Ok | Later | None:
@@ -60,9 +62,13 @@ class Requests:
         kept = client.log if isinstance(client.log, KeptLog) else None
         match request:
             case Open() if client.role in ("publisher", "subscriber"):
-                position = self._inlets.open(client, request)
-                client.stream_keys.add(client.key_of_stream(request.bid))
-                return Ok(position=position, max_message_size=self._router.max_payload)
+                return self._open(client, request)
+            case Permitted() if client.role:
+                most = client.tenant.max_payload
+                return Ok(size=client.announce_permission(), max_message_size=most)
+            case Passed(expired, dropped) if client.role == "subscriber":
+                client.tenant.router.note_passed(expired, dropped)
+                client.dropped_itself += dropped
             case Attach() if client.vault:
                 self._sessions.attach(client, request)
             case Ready() if client.vault:
@@ -90,11 +96,19 @@ class Requests:
             case More() if client.role:
                 return client.next_part()
             case _ if client.role == "admin" and isinstance(request, AdminRequest):
-                return administer(client, request, self._storage, self._stats)
+                return administer(client, request, self._storage, self._tenants, self._stats)
             case _:
                 who = f"this {client.role}" if client.role else "a client that has not said hello"
                 raise UsageError(f"{who} cannot ask for {type(request).__name__.lower()!r}")
         return None
+
+    def _open(self, client: Client, request: Open) -> Ok:
+        answer, tenant = Ok(position=self._inlets.open(client, request)), client.tenant
+        client.stream_keys.add(client.key_of_stream(request.bid))
+        answer.max_message_size = tenant.max_payload
+        if "handling" in client.capabilities and tenant.max_payload < tenant.router.max_payload:
+            answer.size, answer.max_message_size = tenant.max_payload, tenant.router.max_payload
+        return answer
 
     def _settled(self, client: Client, answer: Ok) -> Ok | Later:
         return self._node.crossing.settled(client, answer) if self._node else answer
@@ -104,7 +118,8 @@ class Requests:
         client.user.subscribe.check(request.pattern)
         if client.log:
             client.log.check_later_pattern(client, request.pattern)
-        check_subscriptions(outlet, len(request.pattern) + len(start) + len(request.where or ""))
+        where_size = len(start) + len(request.where or "")
+        check_subscriptions(client.tenant, outlet, request.pattern, where_size)
         where = compiled = None
         if request.where is not None:
             compiled = Filter(compile_filter(where := start + request.where))

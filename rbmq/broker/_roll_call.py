@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 
 from rbmq._wire.protocol import Roster, number_for
-from rbmq.broker._router import Router
+from rbmq.broker._tenants import Tenant, Tenants
 
 _log = logging.getLogger("rbmq.broker")
 # A client that has lost its broker tries again at least twice in this time.
@@ -24,8 +24,10 @@ _ABSURD_VERSION = 1 << 52
 class RollCall:
     """`hold` stops routing, or lets it go on."""
 
-    def __init__(self, router: Router, hold: Callable[[bool], None], resume_within: float) -> None:
-        self._router = router
+    def __init__(
+        self, tenants: Tenants, hold: Callable[[bool], None], resume_within: float
+    ) -> None:
+        self._tenants = tenants
         self._hold = hold
         self._resume_within = resume_within
         self.on_change: Callable[[], None] = lambda: None
@@ -88,9 +90,9 @@ class RollCall:
     def leave(self, identity: str) -> None:
         self._count(-number_for(identity))
 
-    def note_ready(self, identity: str) -> bool:
+    def note_ready(self, identity: str, tenant: Tenant) -> bool:
         """One from another broker has all that it had there. Returns whether it was in time."""
-        in_time = not self._router.stats()["messages_in"]
+        in_time = not tenant.router.stats()["messages_in"]
         if self._expected and identity in self._greeted and identity not in self._ready:
             self._ready.add(identity)
             self._ready_sum += number_for(identity)
@@ -105,7 +107,7 @@ class RollCall:
     def _begin(self) -> bool:
         """A straggler must not stop a broker that has long been at work."""
         is_young = time.monotonic() - self._started < self._resume_within
-        if self._has_called or not (is_young or not self._router.stats()["messages_in"]):
+        if self._has_called or not (is_young or not self._tenants.has_routed()):
             return False
         self._has_called = True
         self._deadline = time.monotonic() + self._resume_within

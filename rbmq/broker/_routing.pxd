@@ -29,6 +29,8 @@ cdef class Outlet(Handle):
     cdef public object watcher
     cdef readonly Py_ssize_t subscriptions
     cdef readonly Py_ssize_t characters  # in their patterns and filters
+    cdef uint64_t charged
 
+    cdef int count(self, str pattern, str where, Py_ssize_t cost, Py_ssize_t change) except -1
     cdef void destroy(self) noexcept
     cdef rb_outlet *core(self) except NULL

@@ -11,6 +11,7 @@ class InletStats(NamedTuple):
     messages: int
     bytes: int
     backlog: int
+    memory: int
     held_for: float
     held_by: int
     starved_at: int
@@ -36,6 +37,10 @@ class Sender(NamedTuple):
     resumes: bool
     user: int
     vault: int
+    is_guarded: bool
+    address: int
+
+def cost_of(pattern: str, characters: int) -> int: ...
 
 class Membership(NamedTuple):
     name: str
@@ -64,11 +69,14 @@ class Inlet(Handle):
         stage: Keeper | None,
         permit: Permit | None,
         publishing: Permit | None,
+        is_urgent: bool = False,
+        is_owed_memory: bool = False,
     ) -> Inlet: ...
     @staticmethod
     def of_peer(
         router: Router,
         link: Link,
+        bid: int,
         trunk: int,
         size: int,
         base: int,
@@ -79,6 +87,7 @@ class Inlet(Handle):
     def replay(router: Router, stage: Log, key: int) -> Inlet: ...
     def bind(self, mailbox: Mailbox, token: int) -> None: ...
     def stats(self, watch: bool = False) -> InletStats: ...
+    def set_permits(self, permit: Permit | None, publishing: Permit | None) -> None: ...
     def stop(self) -> None: ...
     def pause(self, paused: bool) -> None: ...
     def retire(self) -> tuple[int, int]: ...
@@ -102,12 +111,17 @@ class Outlet(Handle):
         vault: int = 0,
         permit: Permit | None = None,
         deaf_to: int = 0,
+        express: int = 0,
+        drops_expired: bool = False,
     ) -> Self: ...
     @property
     def patterns(self) -> list[str]: ...
     @property
     def selection(self) -> list[tuple[str, str | None]]: ...
     def bind(self, mailbox: Mailbox, token: int) -> None: ...
+    @property
+    def memberships(self) -> set[Membership]: ...
+    def set_permit(self, permit: Permit | None) -> None: ...
     def attach(self, link: Link, bid: int, position: int) -> None: ...
     def retire_vault(self) -> None: ...
     def set_ration(self, messages: int) -> None: ...

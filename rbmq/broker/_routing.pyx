@@ -9,6 +9,7 @@ from c_mq cimport (
     RB_BLOCK,
     RB_DISCONNECT,
     RB_DROP,
+    RB_DROP_OLDEST,
     RB_READS_LOG,
     RB_REPLIES,
     RB_REPLY_TRUNK,
@@ -22,6 +23,7 @@ from c_mq cimport (
     rb_inlet_pause,
     rb_inlet_read_stats,
     rb_inlet_retire,
+    rb_inlet_set_permits,
     rb_inlet_stats,
     rb_inlet_stop,
     rb_interest,
@@ -39,6 +41,7 @@ from c_mq cimport (
     rb_outlet_read_stats,
     rb_outlet_remove_interest,
     rb_outlet_retire_vault,
+    rb_outlet_set_permit,
     rb_outlet_set_ration,
     rb_outlet_stats,
     rb_outlet_stop_reading,
@@ -46,6 +49,8 @@ from c_mq cimport (
     rb_outlet_terms,
     rb_progress,
     rb_resumption,
+    rb_router_charge,
+    RB_LEAST_COPIES,
     rb_span,
     rb_terms,
 )
@@ -64,22 +69,39 @@ from collections import namedtuple
 from rocketbufs import Closed
 
 InletStats = namedtuple(
-    "InletStats", "messages bytes backlog held_for held_by starved_at busy done is_recalled"
+    "InletStats", "messages bytes backlog memory held_for held_by starved_at busy done is_recalled"
 )
 OutletStats = namedtuple(
     "OutletStats",
     "messages bytes backlog unconfirmed dropped progress full evicted over attached starved",
 )
-Sender = namedtuple("Sender", "replies resumes user vault")
+Sender = namedtuple("Sender", "replies resumes user vault is_guarded address")
 Membership = namedtuple("Membership", "name group user key")
 cdef dict POLICIES = {
     "block": RB_BLOCK,
     "drop": RB_DROP,
+    "drop_oldest": RB_DROP_OLDEST,
     "disconnect": RB_DISCONNECT,
     "replies": RB_REPLIES,
     "log": RB_READS_LOG,
     "vault": RB_VAULT,
 }
+
+
+# Bytes, as measured and rounded up.
+cdef enum:
+    OUTLET_COST = 2048
+    PATTERN_COST = 512
+    TOKEN_COST = 256
+    MEMBERSHIP_COST = 1280
+    FILTER_CHARACTER_COST = 16
+    FILTER_PART_COST = 448  # for each test, and each clause
+
+
+cpdef Py_ssize_t cost_of(str pattern, Py_ssize_t characters) except -1:
+    """The least memory that a subscription is charged, whose filter has so many characters."""
+    tokens = pattern.count(".") + 1
+    return PATTERN_COST + TOKEN_COST * tokens + FILTER_CHARACTER_COST * characters
 
 
 # Outside the collector, so that the router is sure to outlive it.
@@ -100,6 +122,8 @@ cdef class Inlet(Handle):
         Keeper stage,
         Permit permit,
         Permit publishing,
+        bint is_urgent=False,
+        bint is_owed_memory=False,
     ):
         """Subscribes to one of a client's buffers, and starts paused.
 
@@ -117,6 +141,10 @@ cdef class Inlet(Handle):
             NULL,
             sizing,
             False,
+            sender.is_guarded,
+            is_urgent,
+            is_owed_memory,
+            sender.address,
         )
         if stage is not None:
             terms.stage = &stage.keeper
@@ -128,6 +156,7 @@ cdef class Inlet(Handle):
     def of_peer(
         Router router not None,
         Link link not None,
+        uint32_t bid,
         uint32_t trunk,
         uint64_t size,
         uint64_t base,
@@ -136,9 +165,9 @@ cdef class Inlet(Handle):
     ):
         """Subscribes to another broker's trunk, where the retired `elder` left off, if any."""
         cdef rb_inlet *last = NULL if elder is None else elder.core()
-        sender = Sender(trunk == RB_REPLY_TRUNK, True, 0, 0)
+        sender = Sender(trunk == RB_REPLY_TRUNK, True, 0, 0, False, 0)
         cdef Inlet self = Inlet.of_client(
-            router, link, trunk, size, 0, sender, (0, base, repeats), None, None, None
+            router, link, bid, size, 0, sender, (0, base, repeats), None, None, None, False, True
         )
         rb_inlet_make_trunk(self.inlet, trunk, last)
         return self
@@ -174,6 +203,7 @@ cdef class Inlet(Handle):
             stats.traffic.messages,
             stats.traffic.bytes,
             stats.backlog,
+            stats.memory,
             <double>stats.held_for / RB_SECOND,
             stats.held_by,
             stats.starved_at,
@@ -181,6 +211,10 @@ cdef class Inlet(Handle):
             stats.done,
             stats.is_recalled,
         )
+
+    def set_permits(self, Permit permit, Permit publishing):
+        rb_inlet_set_permits(self.core(), core_of(permit), core_of(publishing))
+        self.needed = self.needed[0], permit, publishing
 
     def stop(self):
         rb_inlet_stop(self.core())
@@ -214,15 +248,25 @@ cdef class Outlet(Handle):
         uint64_t vault=0,
         Permit permit=None,
         uint64_t deaf_to=0,
+        uint64_t express=0,
+        bint drops_expired=False,
     ):
         """`permit` is for a requester: the topics on which it may be sent replies. It gets nothing
-        from the stream whose key is `deaf_to`."""
+        from the stream whose key is `deaf_to`, and the outlet `express` gets its urgent ones."""
         cdef rb_outlet_terms terms = rb_outlet_terms(
-            POLICIES[policy], resumes, hears_gaps, vault, core_of(permit), deaf_to
+            POLICIES[policy],
+            resumes,
+            hears_gaps,
+            vault,
+            core_of(permit),
+            deaf_to,
+            express,
+            drops_expired,
         )
         self.router, self.permit, self.id = router, permit, id
         self.interests = {}
         check(rb_outlet_create(router.router, id, size, terms, &self.outlet))
+        rb_router_charge(router.router, &self.charged, OUTLET_COST)
 
     def __dealloc__(self):
         self.destroy()
@@ -230,6 +274,7 @@ cdef class Outlet(Handle):
     cdef void destroy(self) noexcept:
         if self.outlet and is_ours(self):
             rb_outlet_destroy(self.outlet)
+            rb_router_charge(self.router.router, &self.charged, 0)
         self.outlet = NULL
 
     cdef rb_outlet *core(self) except NULL:
@@ -245,6 +290,14 @@ cdef class Outlet(Handle):
     def selection(self):
         """Each of its patterns with each filter that it has for that."""
         return [(pattern, where) for pattern, each in self.interests.items() for _, where in each]
+
+    @property
+    def memberships(self):
+        return {its for each in self.interests.values() for _, its, _ in each.values() if its}
+
+    def set_permit(self, Permit permit):
+        rb_outlet_set_permit(self.core(), core_of(permit))
+        self.permit = permit
 
     def bind(self, Mailbox mailbox not None, uint64_t token):
         """Posts `token` when it is over, and when it gets something while it is detached."""
@@ -262,6 +315,12 @@ cdef class Outlet(Handle):
     def detach(self):
         rb_outlet_detach(self.core())
 
+    cdef int count(self, str pattern, str where, Py_ssize_t cost, Py_ssize_t change) except -1:
+        self.subscriptions += change
+        self.characters += change * (len(pattern) + len(where or ""))
+        rb_router_charge(self.router.router, &self.charged, self.charged + change * cost)
+        return 0
+
     def subscribe(self, str pattern not None, membership, str where, Filter compiled):
         """`membership` is None outside a group, as `where` and `compiled` are for no filter."""
         cdef rb_bytes encoded = encode_topic(pattern, True)
@@ -272,25 +331,28 @@ cdef class Outlet(Handle):
         group = membership and membership.group
         if (group, where) in variants:
             return
+        cdef Py_ssize_t cost = cost_of(pattern, len(where or ""))
+        if compiled is not None:
+            cost += FILTER_PART_COST * (compiled.filter.test_count + compiled.filter.clause_count)
         if membership is None:
             interest = rb_outlet_add_interest(outlet, encoded, filter)
         else:
             name = membership.name.encode()
+            # A NATS client can be in many groups, and each is sure of some copies.
+            cost += MEMBERSHIP_COST + (RB_LEAST_COPIES if outlet.sink else 0)
             interest = rb_outlet_join(
                 outlet, rb_membership(group, membership.user, membership.key, name), encoded, filter
             )
-        variants[group, where] = <uintptr_t>interest, membership
-        self.subscriptions += 1
-        self.characters += len(pattern) + len(where or "")
+        variants[group, where] = <uintptr_t>interest, membership, cost
+        self.count(pattern, where, cost, 1)
         if self.watcher is not None:
             self.watcher.count(pattern, where, membership, 1)
 
     def unsubscribe(self, str pattern not None):
         self.core()
-        for (_, where), (interest, membership) in self.interests.pop(pattern, {}).items():
+        for (_, where), (interest, membership, cost) in self.interests.pop(pattern, {}).items():
             rb_outlet_remove_interest(<rb_interest *><uintptr_t>interest)
-            self.subscriptions -= 1
-            self.characters -= len(pattern) + len(where or "")
+            self.count(pattern, where, cost, -1)
             if self.watcher is not None:
                 self.watcher.count(pattern, where, membership, -1)
 
@@ -341,6 +403,6 @@ cdef class Outlet(Handle):
         if watcher is None:
             return
         for pattern, variants in self.interests.items():
-            for (_, where), (_, membership) in variants.items():
+            for (_, where), (_, membership, _) in variants.items():
                 watcher.count(pattern, where, membership, -1)
         watcher.end()

@@ -11,7 +11,6 @@ from rbmq._wire.protocol import Attach, Closing, Hello, Ok, Waiting, Way, number
 from rbmq.broker._client import Client
 from rbmq.broker._dispatcher import LoopDispatcher
 from rbmq.broker._roll_call import RollCall
-from rbmq.broker._router import Router
 from rbmq.broker._routing import Outlet
 from rbmq.broker._settings import BrokerSettings
 from rocketnet._core import UsageError
@@ -34,7 +33,7 @@ class _Session:
     """None until it is ready."""
     in_roster: bool = True
     is_leaving: bool = False
-    has_moved: bool = False
+    is_dismissed: bool = False
     is_resuming: bool = False
     """It has come back, and not yet said that it knows how far its streams got."""
     expiry: asyncio.TimerHandle | None = None
@@ -43,27 +42,27 @@ class _Session:
     """The streams that the client knows to be waiting."""
 
     def outlets(self) -> dict[Way, Outlet]:
-        both: dict[Way, Outlet | None] = {"inbox": self.client.outlet, "vault": self.client.vault}
-        return {way: outlet for way, outlet in both.items() if outlet}
+        client = self.client
+        ways: dict[Way, Outlet | None]
+        ways = {"inbox": client.outlet, "vault": client.vault, "urgent": client.express}
+        return {way: outlet for way, outlet in ways.items() if outlet}
 
 
 class Sessions:
     def __init__(
         self,
-        router: Router,
         dispatcher: LoopDispatcher,
         roll_call: RollCall,
         settings: BrokerSettings,
     ) -> None:
-        self._router = router
         self._dispatcher = dispatcher
         self._roll_call = roll_call
         self._resume_within = settings.resume_within
         self._most_away = settings.max_connections
         self.id = os.urandom(8).hex()
         """New each time that a broker starts."""
-        self.on_ready: Callable[[int, str | None, bool], None] = lambda *_: None
-        """Hears a client's number, its last broker, and whether its `on_slow` is to block."""
+        self.on_ready: Callable[[int, str | None, Client], None] = lambda *_: None
+        """Hears a client's number and its last broker."""
         self.on_leave: Callable[[int], None] = lambda _: None
         self._by_number: dict[int, _Session] = {}
         self._by_identity: dict[str, _Session] = {}
@@ -92,7 +91,9 @@ class Sessions:
             session is not None
             and self.is_for(hello)
             and hello.session == session.id
-            and (session.client.user, session.client.role) == (client.user, hello.role)
+            and not session.is_dismissed
+            and session.client.user.is_same(client.user)
+            and session.client.role == hello.role
         )
 
     def enter(self, client: Client, hello: Hello, make_outlet: Callable[[], Outlet | None]) -> Ok:
@@ -130,15 +131,15 @@ class Sessions:
         session = self._by_identity.get(client.identity)
         return session is not None and session.missed is None
 
-    def dismiss(self, number: int) -> None:
-        """The client has gone to another broker, and so will not be back for its session."""
+    def dismiss(self, number: int, reason: str) -> None:
+        """The client will not be back for its session."""
         if not (session := self._by_number.get(number)):
             return
         if session.expiry:
             self._end(session)
         else:
-            session.has_moved = True
-            session.client.link.close("it has moved to another broker")
+            session.is_dismissed = True
+            session.client.link.close(reason)
 
     def leave(self, client: Client) -> None:
         """Its connection is over."""
@@ -146,7 +147,7 @@ class Sessions:
         if session is None or session.client is not client:
             return
         has_left = client.role == "subscriber" and client.watch_outlet() and not client.evicted
-        if client.said_goodbye or has_left or session.has_moved or not self._resume_within:
+        if client.said_goodbye or has_left or session.is_dismissed or not self._resume_within:
             self._end(session)
             return
         for outlet in session.outlets().values():
@@ -176,7 +177,7 @@ class Sessions:
             for way, outlet in session.outlets().items():
                 stats = outlet.stats()
                 is_done &= not stats.unconfirmed
-                if stats.starved and way == "inbox" and session.client.role == "subscriber":
+                if stats.starved and way != "vault" and session.client.role == "subscriber":
                     outlet.detach()
                     self._watch(session)
         return is_done
@@ -196,7 +197,7 @@ class Sessions:
         session = _Session(
             hello.identity or "", client, token, hello.broker if is_returning else None
         )
-        client.vault = Outlet(self._router, token, "vault", resumes=True)
+        client.vault = Outlet(client.tenant.router, token, "vault", resumes=True)
         try:
             client.outlet = make_outlet()
         except UsageError:
@@ -205,8 +206,9 @@ class Sessions:
             raise
         for outlet in session.outlets().values():
             outlet.bind(self._dispatcher.mailbox, token)
-        if hello.role == "subscriber":
-            self._by_outlet[client.id] = session
+        for way, outlet in session.outlets().items():
+            if hello.role == "subscriber" and way != "vault":
+                self._by_outlet[outlet.id] = session
         self._by_identity[session.identity] = session
         self._by_number[number_for(session.identity)] = session
         self._roll_call.enter(session.identity, hello.roster if is_returning else None)
@@ -221,8 +223,8 @@ class Sessions:
         del self._away[session.identity]
         last, session.client, session.expiry = session.client, client, None
         client.outlet, client.vault, client.evicted = last.outlet, last.vault, last.evicted
-        client.on_slow = last.on_slow
-        last.outlet = last.vault = None
+        client.express, client.on_slow = last.express, last.on_slow
+        last.outlet = last.vault = last.express = None
         session.told.clear()
         session.is_resuming = True
         self._tell_roster_soon()
@@ -238,10 +240,10 @@ class Sessions:
 
     def _note_ready(self, session: _Session) -> bool:
         if session.missed is None:
-            in_time = not session.last_broker or self._roll_call.note_ready(session.identity)
+            client, last = session.client, session.last_broker
+            in_time = not last or self._roll_call.note_ready(session.identity, client.tenant)
             session.missed = not in_time
-            blocks = session.client.on_slow in (None, "block")
-            self.on_ready(number_for(session.identity), session.last_broker, blocks)
+            self.on_ready(number_for(session.identity), last, client)
         return session.missed
 
     def _watch(self, session: _Session) -> None:
@@ -254,7 +256,8 @@ class Sessions:
             client.vault.retire_vault()
         for way, outlet in {} if session.expiry else session.outlets().items():
             stats = outlet.stats()
-            if stats.unconfirmed and not stats.attached and way not in session.told:
+            is_wanted = way != "urgent" or not is_over
+            if stats.unconfirmed and is_wanted and not stats.attached and way not in session.told:
                 session.told.add(way)
                 client.tell(Waiting(way))
 
@@ -267,8 +270,8 @@ class Sessions:
     def _end(self, session: _Session) -> None:
         if session.expiry:
             session.expiry.cancel()
-        if session.client.outlet:
-            self._by_outlet.pop(session.client.outlet.id, None)
+        for outlet in session.outlets().values():
+            self._by_outlet.pop(outlet.id, None)
         del self._by_identity[session.identity]
         self._by_number.pop(number_for(session.identity), None)
         self._away.pop(session.identity, None)

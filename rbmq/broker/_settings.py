@@ -5,7 +5,36 @@ from typing import Annotated
 from rbmq._wire.log_settings import LogSettings, patterns
 from rbmq.broker._cluster import settings as _cluster  # noqa: F401  It adds its table too.
 from rocketbufs import Config
-from rocketnet._core import DEFAULT_ADDRESS, TRANSPORTS, Table, add_table, values
+from rocketnet._core import DEFAULT_ADDRESS, TRANSPORTS, Table, add_table, quote, values
+
+
+def _name(value: object) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError(f"expected a name, in quotes, not {quote(value)}")
+    return value.strip()
+
+
+def _names(value: object) -> tuple[str, ...]:
+    return tuple(map(_name, value if isinstance(value, list | tuple) else [value]))
+
+
+_RATE = values.or_none(values.within(values.rate, "1KiB/s", "1TiB/s"))
+
+
+class TenantSettings(Table, frozen=True):
+    """One of the tables under [broker.tenants]. Each limit holds for one broker."""
+
+    publish_rate: Annotated[int | None, _RATE] = None
+    deliver_rate: Annotated[int | None, _RATE] = None
+    max_memory: Annotated[
+        int | None, values.or_none(values.within(values.parse_size, "1MiB", "4096TiB"))
+    ] = None
+    max_disk: Annotated[
+        int | None, values.or_none(values.within(values.parse_size, "64KiB", "4096TiB"))
+    ] = None
+    max_connections: Annotated[
+        int | None, values.or_none(values.within(values.count, 0, 10_000_000))
+    ] = None
 
 
 class UserSettings(Table, frozen=True):
@@ -15,6 +44,10 @@ class UserSettings(Table, frozen=True):
     publish: Annotated[tuple[str, ...], patterns] = ()
     subscribe: Annotated[tuple[str, ...], patterns] = ()
     admin: Annotated[bool, values.flag] = False
+    tenant: Annotated[str | None, values.or_none(_name)] = None
+    certificate: Annotated[str | None, values.or_none(_name)] = None
+    groups: Annotated[tuple[str, ...], _names] = ()
+    zero_copy: Annotated[bool, values.flag] = False
 
 
 class BrokerSettings(Table, frozen=True):
@@ -23,6 +56,10 @@ class BrokerSettings(Table, frozen=True):
     # None stands for the one that `transport` names.
     transports: Annotated[tuple[str, ...] | None, values.or_none(values.some_of(TRANSPORTS))] = None
     max_message_size: Annotated[int, values.within(values.parse_size, "1B", "1GiB")] = 64 << 20
+    # None stands for half of what the process may have.
+    max_memory: Annotated[
+        int | None, values.or_none(values.within(values.parse_size, "16MiB", "4096TiB"))
+    ] = None
     max_stall: Annotated[
         float | None, values.or_none(values.within(values.duration, "10ms", "365d"))
     ] = None
@@ -36,6 +73,7 @@ class BrokerSettings(Table, frozen=True):
     # A table in place of a reader stands for any number of those, each under a name.
     logs: Annotated[tuple[tuple[str, LogSettings], ...], LogSettings] = ()
     users: Annotated[tuple[tuple[str, UserSettings], ...], UserSettings] = ()
+    tenants: Annotated[tuple[tuple[str, TenantSettings], ...], TenantSettings] = ()
 
 
 add_table("broker", BrokerSettings)

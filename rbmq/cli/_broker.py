@@ -1,16 +1,18 @@
 """`rbmq broker`"""
 
+import contextlib
 import os
 import resource
 import socket
 import threading
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 import rbmq
 from rbmq.cli._options import ConfigOption
-from rbmq.cli._signals import GLANCE, on_stop
+from rbmq.cli._signals import GLANCE, on_hangup, on_stop
 from rbmq.cli._terminal import say
 from rocketbufs import Config
 from rocketnet._core import PATIENCE, resolve_config
@@ -58,19 +60,25 @@ def broker(
     ] = None,
     config: ConfigOption = None,
 ) -> None:
-    """Run a broker until Ctrl-C or SIGTERM.
+    """Run a broker until Ctrl-C or SIGTERM. SIGHUP has it read its config again.
 
     Before it exits, it hands its subscribers what it has accepted, for 10 seconds at most.
     """
     stopped = threading.Event()
     on_stop(stopped.set)
-    settings = resolve_config(config)
-    if anonymous:
-        settings = settings.replace(broker={"anonymous": True})
-    settings = _override(settings, "broker", "data_dir", data_dir)
-    settings = _override(settings, "broker", "nats", nats)
-    settings = _override(settings, "cluster", "etcd", etcd)
-    settings = _override(settings, "cluster", "advertise", advertise)
+    hangups: list[None] = []
+    on_hangup(lambda: hangups.append(None))
+
+    def read_settings() -> Config:
+        settings = resolve_config(config)
+        if anonymous:
+            settings = settings.replace(broker={"anonymous": True})
+        settings = _override(settings, "broker", "data_dir", data_dir)
+        settings = _override(settings, "broker", "nats", nats)
+        settings = _override(settings, "cluster", "etcd", etcd)
+        return _override(settings, "cluster", "advertise", advertise)
+
+    settings = read_settings()
     if advertise is not None and not settings.cluster.etcd:
         raise typer.BadParameter("it is for a cluster; add --etcd", param_hint="--advertise")
     # Each client takes a descriptor, and the soft limit is often only 1,024.
@@ -84,8 +92,22 @@ def broker(
             say(f"NATS clients on {server.nats_address}")
         _tell_systemd("READY=1")
         while not stopped.wait(GLANCE):
-            pass
+            if hangups:
+                hangups.clear()
+                _reload(server, read_settings)
         _tell_systemd("STOPPING=1")
+
+
+def _reload(server: "rbmq.Broker", read_settings: Callable[[], Config]) -> None:
+    with contextlib.suppress(OSError):  # The signal may mean that its terminal has gone.
+        try:
+            server.reload(read_settings())
+        except rbmq.LogError as error:
+            say(f"rbmq: {error}")
+        except (rbmq.Error, OSError) as error:
+            say(f"rbmq: not reloaded: {error}")
+        else:
+            say("reloaded")
 
 
 def _override(settings: Config, table: str, key: str, value: str | None) -> Config:

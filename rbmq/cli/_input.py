@@ -13,19 +13,17 @@ from rbmq.cli._terminal import STDIN, unread_in
 _CHUNK = 1 << 16
 
 
-def too_large(what: str, limit: int) -> rbmq.MessageTooLarge:
-    return rbmq.MessageTooLarge(
-        f"{what} is over the broker's limit of {limit} bytes; split it, or raise max_message_size "
-        "under [broker]"
-    )
+def too_large(what: str, publisher: rbmq.Publisher) -> rbmq.MessageTooLarge:
+    limit, way_out = publisher._max_message_size, publisher._way_out
+    return rbmq.MessageTooLarge(f"{what} is over the broker's limit of {limit} bytes; {way_out}")
 
 
-def read_whole(descriptor: int, limit: int) -> bytearray:
+def read_whole(descriptor: int, publisher: rbmq.Publisher) -> bytearray:
     content = bytearray()
     while (chunk := _read(descriptor, None)) != b"":
         content += chunk or b""
-        if len(content) > limit:
-            raise too_large("the file", limit)
+        if len(content) > publisher._max_message_size:
+            raise too_large("the file", publisher)
     return content
 
 

@@ -11,6 +11,7 @@ import typer
 
 import rbmq
 from rbmq._wire.encoding import check_topic
+from rbmq.cli._handling import Handling, TtlOption, UrgentOption
 from rbmq.cli._input import Lines, read_whole, too_large
 from rbmq.cli._json_form import Headers, Parts, parts_of
 from rbmq.cli._options import ONE_TRY, AddressOption, ConfigOption, token
@@ -46,6 +47,8 @@ def pub(
             "--json", help="Each line of stdin, or of --file, is an object as from `sub --json`."
         ),
     ] = False,
+    ttl: TtlOption = None,
+    urgent: UrgentOption = False,
     address: AddressOption = DEFAULT_ADDRESS,
     config: ConfigOption = None,
 ) -> None:
@@ -62,18 +65,16 @@ def pub(
         check_topic(topic)
     elif not json:
         raise UsageError("give a TOPIC, or --json for lines that have their own")
-    headers = _parse_headers(header or [])
+    headers, handling = _parse_headers(header or []), Handling(ttl=ttl, urgent=urgent)
     with _impatient_publisher(address, config) as publisher:
         if json or topic is None:
-            _JsonSender(publisher, file.fileno() if file else STDIN, topic, headers).run()
+            _JsonSender(publisher, file.fileno() if file else STDIN, topic, headers, handling).run()
         elif message is not None:
-            publisher.publish(topic, os.fsencode(message), headers)
+            publisher.publish(topic, os.fsencode(message), headers, **handling)
         elif file is not None:
-            publisher.publish(
-                topic, read_whole(file.fileno(), publisher._max_message_size), headers
-            )
+            publisher.publish(topic, read_whole(file.fileno(), publisher), headers, **handling)
         else:
-            _PayloadSender(publisher, topic, headers).run()
+            _PayloadSender(publisher, topic, headers, handling).run()
         publisher.flush()
 
 
@@ -123,8 +124,8 @@ def _parse_headers(arguments: list[str]) -> Headers | None:
 class _LineSender(abc.ABC):
     """A signal ends its reading, and it still sends every whole line that it has read."""
 
-    def __init__(self, publisher: rbmq.Publisher, descriptor: int) -> None:
-        self._publisher = publisher
+    def __init__(self, publisher: rbmq.Publisher, descriptor: int, handling: Handling) -> None:
+        self._publisher, self._handling = publisher, handling
         self._done = 0
         """How many lines are queued in the publisher, or have nothing to send."""
         self._last_moment: Deadline | None = None
@@ -170,17 +171,21 @@ class _LineSender(abc.ABC):
 
 
 class _PayloadSender(_LineSender):
-    def __init__(self, publisher: rbmq.Publisher, topic: str, headers: Headers | None) -> None:
-        super().__init__(publisher, STDIN)
+    def __init__(
+        self, publisher: rbmq.Publisher, topic: str, headers: Headers | None, handling: Handling
+    ) -> None:
+        super().__init__(publisher, STDIN, handling)
         self._topic, self._headers = topic, headers
 
     def _check_size(self, size: int) -> None:
-        if size > (limit := self._publisher._max_message_size):
-            raise too_large("it", limit)
+        if size > self._publisher._max_message_size:
+            raise too_large("it", self._publisher)
 
     def _publish(self, lines: list[bytes]) -> None:
         try:
-            self._publisher.publish_many(self._topic, lines, self._headers, timeout=GLANCE)
+            self._publisher.publish_many(
+                self._topic, lines, self._headers, timeout=GLANCE, **self._handling
+            )
         except rbmq.Error as error:
             self._done += getattr(error, "sent", 0)
             raise
@@ -189,18 +194,23 @@ class _PayloadSender(_LineSender):
 
 class _JsonSender(_LineSender):
     def __init__(
-        self, publisher: rbmq.Publisher, descriptor: int, topic: str | None, headers: Headers | None
+        self,
+        publisher: rbmq.Publisher,
+        descriptor: int,
+        topic: str | None,
+        headers: Headers | None,
+        handling: Handling,
     ) -> None:
-        super().__init__(publisher, descriptor)
+        super().__init__(publisher, descriptor, handling)
         self._topic, self._headers = topic, headers or {}
 
     def _check_size(self, size: int) -> None:
         limit = self._publisher._max_message_size
         if size > _MOST_GROWTH * limit + _MOST_BESIDE_DATA:
-            raise too_large("it", limit)
+            raise too_large("it", self._publisher)
 
     def _publish(self, lines: list[bytes]) -> None:
-        self._publisher.publish_batch(self._messages_in(lines), timeout=GLANCE)
+        self._publisher.publish_batch(self._messages_in(lines), timeout=GLANCE, **self._handling)
 
     def _messages_in(self, lines: list[bytes]) -> Iterator[Parts]:
         """The publisher asks for the next one only once it has queued the last."""

@@ -8,6 +8,7 @@ import typer
 
 import rbmq
 from rbmq._wire.encoding import check_topic
+from rbmq.cli._handling import TtlOption, UrgentOption
 from rbmq.cli._options import ONE_TRY, AddressOption, ConfigOption, token
 from rbmq.cli._terminal import STDOUT, printable_bytes, write
 from rocketnet._core import DEFAULT_ADDRESS
@@ -16,6 +17,8 @@ from rocketnet._core import DEFAULT_ADDRESS
 def request(
     topic: Annotated[str, typer.Argument(metavar="TOPIC", help="Such as prices.quote.")],
     message: Annotated[str, typer.Argument(metavar="MESSAGE", help="The payload.")],
+    ttl: TtlOption = None,
+    urgent: UrgentOption = False,
     address: AddressOption = DEFAULT_ADDRESS,
     config: ConfigOption = None,
 ) -> None:
@@ -27,6 +30,6 @@ def request(
     with rbmq.Publisher(
         address, config=config, token=token(), timeout=ONE_TRY, name=f"rbmq-request-{os.getpid()}"
     ) as publisher:
-        reply = publisher.request(topic, os.fsencode(message)).data
+        reply = publisher.request(topic, os.fsencode(message), ttl=ttl, urgent=urgent).data
     with contextlib.suppress(BrokenPipeError):
         write((printable_bytes(reply) if os.isatty(STDOUT) else reply) + b"\n")

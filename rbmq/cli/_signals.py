@@ -1,4 +1,4 @@
-"""What Ctrl-C and SIGTERM do to a subcommand."""
+"""What Ctrl-C, SIGTERM and SIGHUP do to a subcommand."""
 
 import contextlib
 import signal
@@ -28,6 +28,11 @@ def on_stop(stop: Callable[[], object]) -> None:
     """Call `stop` at the first Ctrl-C or SIGTERM. A further Ctrl-C ends the process at once."""
     # The interrupted code may hold a lock that `stop` needs.
     _at_first_signal(threading.Thread(target=stop, daemon=True).start)
+
+
+def on_hangup(note: Callable[[], object]) -> None:
+    """`note` must take no lock."""
+    signal.signal(signal.SIGHUP, lambda _number, _frame: note())
 
 
 @contextlib.contextmanager

@@ -53,8 +53,8 @@ def sub(
         OnSlow | None,
         typer.Option(
             case_sensitive=False,
-            help="When it falls behind: hold the publishers back, skip messages, or exit with 1. "
-            "Default: block, or drop if the config turns flow_control off.",
+            help="When it falls behind: hold the publishers back, skip new messages or old ones, "
+            "or exit with 1. Default: block, or drop if the config turns flow_control off.",
         ),
     ] = None,
     log: Annotated[

@@ -5,12 +5,21 @@ describe themselves. Python has `write` and `read`. What happens for each messag
 cimport the two ends from `writer` and `reader`.
 """
 
-from rocketbufs._streams.reader import GROWS, ON_ARRIVALS, ON_REQUESTS, ON_SKIPS, SHRINKS, Reader
+from rocketbufs._streams.reader import (
+    GROWS,
+    NUDGING,
+    ON_ARRIVALS,
+    ON_REQUESTS,
+    ON_SKIPS,
+    SHRINKS,
+    Reader,
+)
 from rocketbufs._streams.sizing import sizing_of
 from rocketbufs._streams.writer import Writer
 
 __all__ = [
     "GROWS",
+    "NUDGING",
     "ON_ARRIVALS",
     "ON_REQUESTS",
     "ON_SKIPS",

@@ -28,6 +28,7 @@ cdef class Reader(Handle):
     cdef uint64_t position  # of the next byte to read. Whoever reads moves it.
     cdef uint64_t overhead  # how many of the bytes before that were not meant for the program
     cdef uint64_t head  # as last seen, so that the usual call reads nothing that a worker writes
+    cdef uint64_t nudges  # its connection's, as last seen
     cdef Pin *oldest
     cdef Pin *newest
     cdef rb_region *view  # the mapping that pinned bytes are read through

@@ -3,6 +3,7 @@ from rocketnet._core import Handle, Link, Mailbox
 ON_SKIPS: int
 ON_REQUESTS: int
 ON_ARRIVALS: int
+NUDGING: int
 GROWS: int
 SHRINKS: int
 

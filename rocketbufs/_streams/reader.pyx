@@ -23,6 +23,7 @@ from c_buffer cimport (
     RB_GROWS,
     RB_INPUT_STREAM,
     RB_NO_LOANS,
+    RB_NUDGING,
     RB_ON_ARRIVALS,
     RB_ON_REQUESTS,
     RB_ON_SKIPS,
@@ -52,6 +53,7 @@ from rocketnet._core.mailbox cimport Mailbox
 ON_SKIPS = RB_ON_SKIPS
 ON_REQUESTS = RB_ON_REQUESTS
 ON_ARRIVALS = RB_ON_ARRIVALS
+NUDGING = RB_NUDGING
 GROWS = RB_GROWS
 SHRINKS = RB_SHRINKS
 
@@ -99,7 +101,7 @@ cdef class Reader(Handle):
         bint borrows=False,
     ):
         cdef rb_input_terms terms = rb_input_terms(
-            size, RB_INPUT_STREAM, sizing, RB_READS_LOANS if borrows else RB_NO_LOANS
+            size, RB_INPUT_STREAM, sizing, RB_READS_LOANS if borrows else RB_NO_LOANS, False
         )
         check(rb_reader_create(link.conn, bid, terms, alertness, &self.reader))
         self.link = link
@@ -113,10 +115,10 @@ cdef class Reader(Handle):
             rb_reader_destroy(self.reader)
 
     cdef rb_status await_more(self, uint64_t deadline) noexcept:
-        """Waits until bytes have arrived past `head`."""
-        cdef uint64_t seen = self.head
+        """Waits until bytes have arrived past `head`, or there are more `nudges`."""
+        cdef uint64_t seen = self.head, nudges = self.nudges
         with nogil:
-            return rb_reader_await(self.reader, seen, next_slice(deadline))
+            return rb_reader_await(self.reader, seen, nudges, next_slice(deadline))
 
     cdef int unpin_all(self) except -1:
         """Moves what is pinned out of the ring, and leaves it at the same addresses."""

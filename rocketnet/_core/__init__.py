@@ -31,7 +31,7 @@ from rocketnet._rdma_devices import import_verbs, rdma_addresses
 from rocketnet._resolver import choose_to_listen, resolve
 from rocketnet._tables import Table
 from rocketnet._text import UNSAFE, guard_logs, printable, quote, safe_line
-from rocketnet._tls import client_context, import_openssl, portable, server_context
+from rocketnet._tls import TlsContext, client_context, import_openssl, portable, server_context
 
 __all__ = [
     "ABORTED",
@@ -59,6 +59,7 @@ __all__ = [
     "SystemRefusal",
     "Table",
     "Timeout",
+    "TlsContext",
     "TlsSettings",
     "UsageError",
     "add_table",

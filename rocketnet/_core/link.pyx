@@ -14,6 +14,7 @@ from c_buffer cimport (
     rb_conn_destroy,
     rb_conn_detach,
     rb_conn_start_flush,
+    rb_conn_trust,
     rb_control_ending,
     rb_control_has_mail,
     rb_control_send,
@@ -64,6 +65,16 @@ cdef class Link(Handle):
     @property
     def peer(self):
         return self.conn.link.peer.decode()
+
+    @property
+    def credentials(self):
+        """What the peer's TLS certificate says, as `net/tls/credentials.c` writes it, or None."""
+        cdef char *text = self.conn.link.credentials
+        return text.decode() if text else None
+
+    def trust(self):
+        """Lifts the limits on subscriptions. The peer has to do the same."""
+        rb_conn_trust(self.conn)
 
     @property
     def descriptors(self):

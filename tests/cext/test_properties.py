@@ -20,8 +20,9 @@ SOURCES = {
     "containers": ["base/fifo.c", "base/map.c", "base/status.c"],
     "credit": [],
     "bypass": ["net/bypass.c", "base/region.c", "base/status.c"],
+    "like": ["mq/filter/like.c"],
     "record": ["mq/record.c"],
-    "ring": ["buffer/ring.c", "base/region.c", "base/status.c"],
+    "ring": ["buffer/ring.c", "buffer/account.c", "base/region.c", "base/status.c"],
     "window": ["buffer/window.c"],
 }
 

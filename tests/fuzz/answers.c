@@ -83,6 +83,8 @@ void rb_pages_clear_fault(struct rb_pages *own)
 void rb_pages_destroy(struct rb_pages *own)
 {
     CHECK(own == &pages);
+    rb_account_unref(pages.account);
+    pages.account = NULL;
     rb_fifo_free(&page.lines);
 }
 
@@ -244,7 +246,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     bool is_restored = variant & 2;
     struct rb_log log = {.next_offset = FIRST + JOBS};
     *RB_PUSH(&log.files, struct rb_file) = (struct rb_file){.first_offset = FIRST};
-    router = rb_router_create(0, 0, 0);
+    router = rb_router_create(0, 0);
     struct rb_outlet *wanted = make_outlet();
     rb_outlet_add_interest(wanted, text_of(">"), NULL);
     is_loaded = true, buried = 0;

@@ -179,10 +179,11 @@ static void close_log(struct rb_log *log)
     rb_log_destroy(log);
 }
 
-static bool wants_all(void *owner, const struct rb_record *record)
+static enum rb_finding wants_all(void *owner, const struct rb_record *record, uint64_t key)
 {
+    (void)key;
     (void)owner, (void)record;
-    return true;
+    return RB_WANTED;
 }
 
 static void on_wrote(void *owner, bool last)

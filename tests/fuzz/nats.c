@@ -165,7 +165,7 @@ static void leave(struct client *client)
     if (client->inlet)
         rb_inlet_destroy(client->inlet);
     rb_nats_destroy(client->nats);
-    CHECK(!client->router->spilled && !client->router->inlets_held);
+    CHECK(!client->router->inlets_held);
     rb_router_destroy(client->router);
     rb_permit_clear(&client->permit);
 }
@@ -175,7 +175,7 @@ static uint64_t converse(uint8_t terms, uint32_t cuts, struct rb_bytes text)
 {
     struct rb_nats_port port = {.info = "\"proto\":1", .max_payload = MAX_PAYLOAD};
     struct rb_link_options options = {.peer_timeout = 3600 * RB_SECOND, .context = &port};
-    struct client client = {.router = rb_router_create(MAX_PAYLOAD, 0, 0), .terms = terms};
+    struct client client = {.router = rb_router_create(MAX_PAYLOAD, 0), .terms = terms};
     rb_permit_add(&client.permit, text_of("a.>"));
     rb_lock();
     client.nats = rb_nats_of(rb_nats_make(&options, (struct rb_endpoint){&transport, -1, &client}));

@@ -21,7 +21,7 @@ static bool resumes;
 static void start(struct peer both[2], uint8_t variant)
 {
     peers = both;
-    router = rb_router_create(MAX_PAYLOAD, 0, 0);
+    router = rb_router_create(MAX_PAYLOAD, 0);
     resumes = variant & 64;
     rb_permit_add(&permit, text_of("*"));
     rb_permit_add(&permit, text_of("a.>"));
@@ -110,7 +110,7 @@ static void finish(void)
         rb_outlet_destroy(outlets[i]);
         outlets[i] = NULL;
     }
-    CHECK(!router->assembling[0] && !router->assembling[1] && !router->inlets_held);
+    CHECK(!router->in_large && !router->inlets_held);
     rb_router_destroy(router);
     rb_permit_clear(&permit);
     router = NULL, interest = NULL;

@@ -12,7 +12,7 @@ static void start(struct peer peers[2], uint8_t variant)
 {
     uint64_t size = variant & 2 ? 4096 : 64;
     leader = &peers[0], client = &peers[1];
-    router = rb_router_create(0, 0, 0);
+    router = rb_router_create(0, 0);
     peer_subscribe(client, 0, size);
     CHECK(!rb_outlet_create(router, 1, size, (struct rb_outlet_terms){.policy = RB_READS_LOG},
                             &outlet));

@@ -211,7 +211,7 @@ static void start(struct peer peers[2], uint8_t variant)
     broker = &peers[0], client = &peers[1];
     inlet_size = variant & 1 ? 32768 : 256, outlet_size = variant & 2 ? 32768 : 256;
     last_stream = REPLIED, has_resumed = false;
-    router = rb_router_create(MAX_PAYLOAD, 0, 0);
+    router = rb_router_create(MAX_PAYLOAD, 0);
     courier = rb_courier_create();
     keeper = (struct rb_keeper){.count = 1, .shards = {{.courier = courier}}};
     logged = rb_router_add_log(router, &keeper, text_of("l"));
@@ -305,7 +305,7 @@ static void finish(void)
     }
     rb_router_remove_log(router, logged);
     rb_courier_destroy(courier);
-    CHECK(!router->assembling[0] && !router->assembling[1] && !router->inlets_held);
+    CHECK(!router->in_large && !router->inlets_held);
     rb_router_destroy(router);
     router = NULL, member = mixed = NULL;
 }

@@ -31,6 +31,7 @@ allow_other_users = true
 ca = "/etc/ca.pem"
 cert = "/etc/broker.pem"
 key = "/etc/broker.key"
+client_ca = "/etc/clients.pem"
 """
 
 
@@ -58,7 +59,12 @@ def test_a_file_sets_every_key(save):
         "tcp": {"num_threads": 2, "thread_pinning": True},
         "rdma": {"num_threads": 3, "busy_poll": True},
         "shm": {"allow_other_users": True},
-        "tls": {"ca": "/etc/ca.pem", "cert": "/etc/broker.pem", "key": "/etc/broker.key"},
+        "tls": {
+            "ca": "/etc/ca.pem",
+            "cert": "/etc/broker.pem",
+            "key": "/etc/broker.key",
+            "client_ca": "/etc/clients.pem",
+        },
     }
 
 

@@ -318,6 +318,7 @@ def test_each_unusable_file_is_named(serve, dial, authority, tls, tmp_path):
 def test_a_portable_config_needs_no_file_and_has_no_key(serve, tls, tmp_path):
     (ca := tmp_path / "ca.pem").write_bytes(Path(tls["ca"]).read_bytes())
     pickled = pickle.dumps(portable(rb.Config(tls=tls | {"ca": ca})))
+    listener = serve(tls)
     ca.unlink()
-    with rb.Connection(serve(tls).address, config=(config := pickle.loads(pickled))):
-        assert config.tls.key is None
+    with rb.Connection(listener.address, config=pickle.loads(pickled)):
+        assert b"PRIVATE KEY" not in pickled

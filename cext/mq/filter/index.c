@@ -5,7 +5,8 @@
 #include "base/status.h"
 
 enum {
-    MOST_PREFIX = 63 /* bytes of a prefix that a key has; rbmq/_filter cuts longer ones */
+    MOST_PREFIX = 63, /* bytes of a prefix that a key has; rbmq/_filter cuts longer ones */
+    ENTRY_COST = 4,   /* nanoseconds, as estimated */
 };
 
 /* All that one node asks of one header. The name's `branches` has it, by its node. */
@@ -152,7 +153,7 @@ static void prune_node(struct rb_index_node *node)
     }
 }
 
-void rb_index_remove(struct rb_index *index, struct rb_names *names, struct rb_rule *rule)
+void rb_index_remove(struct rb_index *index, struct rb_rule *rule)
 {
     for (uint32_t i = 0; i < rule->placing_count; i++) {
         struct rb_lane *lane = rule->placings[i].lane;
@@ -166,32 +167,35 @@ void rb_index_remove(struct rb_index *index, struct rb_names *names, struct rb_r
         }
         prune_node(home);
     }
-    rb_rule_destroy(names, rule);
     index->count--;
 }
 
 /* ---- Matching ---- */
 
-struct search {
-    const struct rb_names *names;
-    struct rb_fifo *ids;
-};
-
-static inline void consider(const struct search *search, const struct rb_entry *entry)
+static inline void consider(struct rb_search *search, const struct rb_entry *entry)
 {
+    search->effort -= ENTRY_COST;
     if (entry->second && !(entry->second->number >= entry->second_low &&
                            entry->second->number <= entry->second_high))
+        return;
+    if (search->cares && !search->cares(entry->rule, search->context))
         return;
     if (!entry->is_sole) {
         if (entry->rule->event == search->names->event)
             return;
         entry->rule->event = search->names->event;
     }
-    if (entry->suffices || rb_rule_holds(entry->rule))
+    int32_t next = entry->suffices ? RB_HOLDS
+                   : search->effort > 0
+                       ? rb_rule_try(entry->rule, entry->rule->start, &search->effort)
+                       : 0;
+    if (next == RB_HOLDS)
         *RB_PUSH(search->ids, uint64_t) = entry->id;
+    else if (next >= 0 && search->untried)
+        *RB_PUSH(search->untried, struct rb_rule *) = entry->rule;
 }
 
-static void search_lane(const struct search *search, const struct rb_lane *lane, double number)
+static void search_lane(struct rb_search *search, const struct rb_lane *lane, double number)
 {
     struct rb_spot spot = {0};
     if (lane->reach < INFINITY && lane->branch)
@@ -208,9 +212,9 @@ static void search_lane(const struct search *search, const struct rb_lane *lane,
     }
 }
 
-static void search_node(const struct search *search, const struct rb_index_node *node);
+static void search_node(struct rb_search *search, const struct rb_index_node *node);
 
-static void search_branch(const struct search *search, const struct rb_branch *branch)
+static void search_branch(struct rb_search *search, const struct rb_branch *branch)
 {
     struct rb_value value = branch->name->value;
     if (value.sort == RB_MISSING)
@@ -233,7 +237,7 @@ static void search_branch(const struct search *search, const struct rb_branch *b
 }
 
 /* The depth is bounded by RB_MOST_KEYS. */
-static void search_node(const struct search *search, const struct rb_index_node *node)
+static void search_node(struct rb_search *search, const struct rb_index_node *node)
 {
     if (!node)
         return;
@@ -253,7 +257,7 @@ static void search_node(const struct search *search, const struct rb_index_node 
     }
 }
 
-void rb_index_match(const struct rb_index *index, const struct rb_names *names, struct rb_fifo *ids)
+void rb_index_match(const struct rb_index *index, struct rb_search *search)
 {
-    search_node(&(struct search){names, ids}, &index->root);
+    search_node(search, &index->root);
 }

@@ -27,9 +27,20 @@ struct rb_index {
 /* All the rules of an index have the same `names`. */
 struct rb_rule *rb_index_add(struct rb_index *index, struct rb_names *names,
                              const struct rb_filter *filter, uint64_t id);
-void rb_index_remove(struct rb_index *index, struct rb_names *names, struct rb_rule *rule);
-/* Appends the id of each rule that holds, once. It is called once for an event. */
-void rb_index_match(const struct rb_index *index, const struct rb_names *names,
-                    struct rb_fifo *ids);
+/* The rule is then the caller's to destroy. */
+void rb_index_remove(struct rb_index *index, struct rb_rule *rule);
+
+struct rb_search {
+    const struct rb_names *names;
+    struct rb_fifo *ids;     /* gets that of each rule that holds, once */
+    int64_t effort;          /* as for rb_rule_try */
+    struct rb_fifo *untried; /* gets the rules for which that did not last. It may be NULL. */
+    /* Optional. It leaves out the rules for which this is false. */
+    bool (*cares)(const struct rb_rule *rule, const void *context);
+    const void *context;
+};
+
+/* It is called once for an event. */
+void rb_index_match(const struct rb_index *index, struct rb_search *search);
 
 #endif

@@ -3,6 +3,13 @@
 #include <stdlib.h>
 
 #include "base/status.h"
+#include "mq/filter/like.h"
+
+/* Estimates, in nanoseconds and in bytes for one. */
+enum {
+    TEST_COST = 10,
+    COMPARED_AT_ONCE = 16
+};
 
 /* ---- Making ---- */
 
@@ -77,40 +84,6 @@ static bool is_listed(const struct rb_value *value, const struct rb_value *list,
     return false;
 }
 
-static const uint8_t *after_character(const uint8_t *text, const uint8_t *end)
-{
-    while (++text < end && (*text & 0xc0) == 0x80)
-        continue;
-    return text;
-}
-
-/* Only the last run is ever tried again, so it takes the product of the two lengths at worst. */
-static bool is_like(const struct rb_value *value, const struct rb_value *like)
-{
-    const uint8_t *text = value->data, *text_end = text + value->size;
-    const uint8_t *pattern = like->data, *pattern_end = pattern + like->size;
-    const uint8_t *after_run = NULL, *run_end = NULL;
-    while (text < text_end) {
-        if (pattern < pattern_end && *pattern == RB_ANY_RUN) {
-            after_run = ++pattern;
-            run_end = text;
-        } else if (pattern < pattern_end && *pattern == RB_ANY_CHARACTER) {
-            text = after_character(text, text_end);
-            pattern++;
-        } else if (pattern < pattern_end && *pattern == *text) {
-            text++, pattern++;
-        } else if (after_run && after_run < pattern_end) {
-            text = run_end = after_character(run_end, text_end);
-            pattern = after_run;
-        } else {
-            return after_run;
-        }
-    }
-    while (pattern < pattern_end && *pattern == RB_ANY_RUN)
-        pattern++;
-    return pattern == pattern_end;
-}
-
 static bool compares(const struct rb_value *a, const struct rb_value *b, uint8_t orders)
 {
     if (a->sort != b->sort || a->sort == RB_MISSING || a->sort == RB_NOT_A_NUMBER)
@@ -121,10 +94,16 @@ static bool compares(const struct rb_value *a, const struct rb_value *b, uint8_t
     return orders & (order < 0 ? RB_LESS : order ? RB_GREATER : RB_EQUAL);
 }
 
-static inline bool passes(const struct rb_test *test)
+static struct rb_bytes text_of(const struct rb_value *value)
+{
+    return (struct rb_bytes){value->data, value->size};
+}
+
+static inline bool passes(const struct rb_test *test, int64_t *effort)
 {
     const struct rb_name *name = test->name;
     const struct rb_value *value = &name->value;
+    *effort -= TEST_COST + (rb_value_has_data(value) ? value->size / COMPARED_AT_ONCE : 0);
     if (test->operator < RB_IS_NULL) {
         const struct rb_value *other =
             test->value_count ? &test->value : rb_name_as(test->other, name->spelt.sort);
@@ -140,18 +119,20 @@ static inline bool passes(const struct rb_test *test)
         return value->sort == list->sort && !is_listed(value, list, test->value_count);
     case RB_LIKE:
     case RB_NOT_LIKE:
-        return value->sort == RB_TEXT && is_like(value, list) == (test->operator == RB_LIKE);
+        return value->sort == RB_TEXT &&
+               rb_is_like(text_of(value), text_of(list), effort) == (test->operator == RB_LIKE);
     default:
         return (value->sort == RB_MISSING) == (test->operator == RB_IS_NULL);
     }
 }
 
-bool rb_rule_holds(const struct rb_rule *rule)
+int32_t rb_rule_try(const struct rb_rule *rule, int32_t next, int64_t *effort)
 {
-    int32_t next = rule->start;
-    while (next >= 0) {
+    int64_t left = *effort;
+    while (next >= 0 && left > 0) {
         const struct rb_test *test = &rule->tests[next];
-        next = passes(test) ? test->if_true : test->if_false;
+        next = passes(test, &left) ? test->if_true : test->if_false;
     }
-    return next == RB_HOLDS;
+    *effort = left;
+    return next;
 }

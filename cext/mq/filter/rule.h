@@ -24,8 +24,8 @@ struct rb_placing {
 };
 
 struct rb_rule {
-    uint64_t id;    /* its owner's */
-    uint64_t event; /* the last one that it was tried on */
+    uint64_t id, serial; /* its owner's */
+    uint64_t event;      /* the last one that it was tried on */
     struct rb_placing *placings;
     uint32_t placing_count, test_count;
     int32_t start;
@@ -35,7 +35,8 @@ struct rb_rule {
 /* It has room for a placing for each clause. */
 struct rb_rule *rb_rule_create(struct rb_names *names, const struct rb_filter *filter, uint64_t id);
 void rb_rule_destroy(struct rb_names *names, struct rb_rule *rule);
-/* It makes each test once at most. */
-bool rb_rule_holds(const struct rb_rule *rule);
+/* Goes on from the test `next` while `*effort` lasts, and takes an estimate of its nanoseconds off
+ * that. Returns the verdict, or the test that is due. It makes each test once at most. */
+int32_t rb_rule_try(const struct rb_rule *rule, int32_t next, int64_t *effort);
 
 #endif

@@ -60,6 +60,14 @@ void rb_appends_finish(struct rb_list *queue)
         rb_append_finish(rb_append_at(queue->first));
 }
 
+void rb_source_tell_fault(struct rb_source *source, const void *by, const char *fault)
+{
+    if (!source || source->faulted_by != (fault ? NULL : by))
+        return;
+    source->faulted_by = fault ? by : NULL;
+    source->on_fault(source, fault);
+}
+
 uint64_t rb_source_leave(struct rb_source *source, uint64_t end)
 {
     for (struct rb_node *node; (node = rb_list_pop(&source->appends));) {

@@ -29,7 +29,7 @@ struct rb_receipt {
 struct rb_source {
     struct rb_list appends; /* those that are not yet committed, oldest first */
     uint64_t committed;     /* bytes */
-    const struct rb_log *faulted_by;
+    const void *faulted_by; /* a log or a courier */
     /* Why its records cannot be written, or NULL once they can. */
     void (*on_fault)(struct rb_source *source, const char *fault);
     /* `appends` has lost one. */
@@ -63,6 +63,8 @@ static inline bool rb_append_has(const struct rb_append *append, struct rb_recei
 void rb_append_tell(const struct rb_append *append, struct rb_receipt receipt);
 /* Frees it, which acknowledges it to its source. */
 void rb_append_finish(struct rb_append *append);
+/* Unless it is NULL, or has been told that, or another's fault is in force. */
+void rb_source_tell_fault(struct rb_source *source, const void *by, const char *fault);
 void rb_appends_finish(struct rb_list *queue);
 /* Lets go of the source. Returns the position of its first record that is not committed, or `end`.
  */

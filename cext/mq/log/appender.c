@@ -42,11 +42,7 @@ void rb_log_take_draft(struct rb_log *log)
     log->last_moment = rb_moment();
     if (file->synced == file->start)
         log->first_moment = log->last_moment;
-    log->size += size;
-    if (log->quota) {
-        log->quota->used += size;
-        log->charged += size;
-    }
+    rb_log_resize(log, log->size + size);
     file->synced = draft->file.end;
     log->synced_offset = draft->offset;
     log->last_time = draft->time;
@@ -97,16 +93,29 @@ static uint64_t kept_of(const struct rb_log *log, uint64_t key)
     return mark ? mark->value : 0;
 }
 
+/* Returns whether it had one. What is left of its headers may then lie in `space`. */
+static bool drop_reply_subject(struct rb_record *record, uint8_t *space)
+{
+    struct rb_bytes before = record->headers;
+    bool had_one = rb_take_reply_subject(record).size;
+    if (rb_has_handling(before)) {
+        memcpy(mempcpy(space, before.data, RB_HANDLING_SIZE), record->headers.data,
+               record->headers.size);
+        record->headers = (struct rb_bytes){space, RB_HANDLING_SIZE + record->headers.size};
+    }
+    return had_one;
+}
+
 /* For a record that may have an id, or want a receipt. Returns whether it is to be added. */
 static bool judge(struct rb_log *log, struct rb_append *append, struct rb_record *record,
-                  uint64_t position, bool is_resent)
+                  uint64_t position, bool is_resent, uint8_t *space)
 {
     const struct rb_draft *draft = &log->draft;
     struct rb_receipt receipt = {append->run.key, position,
                                  .offset =
                                      draft->offset + (draft->batch.size ? draft->batch.count : 0)};
     receipt.outcome = rb_ids_judge(log, record, is_resent, &receipt.offset);
-    if (rb_take_reply_subject(record).size)
+    if (rb_has_reply_subject(record) && drop_reply_subject(record, space))
         *RB_PUSH(&append->receipts, struct rb_receipt) = receipt;
     return receipt.outcome == RB_APPENDED;
 }
@@ -117,12 +126,13 @@ static enum rb_status add_run(struct rb_log *log, struct rb_append *append)
     uint64_t kept = kept_of(log, run.key);
     const uint8_t *records = rb_range_bytes(run.range);
     struct rb_record record;
+    uint8_t space[RB_MAX_HEADERS];
     for (uint64_t done = 0; rb_record_read(records + done, run.range.size - done, &record);) {
         uint64_t position = run.position + done;
         done += record.size;
         bool is_new = run.position + done > kept;
         if (record.headers.size)
-            is_new = judge(log, append, &record, position, !is_new);
+            is_new = judge(log, append, &record, position, !is_new, space);
         if (is_new && rb_draft_add_record(&log->draft, &record, run.key, run.position + done))
             return RB_STORAGE;
     }
@@ -146,19 +156,11 @@ static void set_fault(struct rb_log *log, const char *fault)
     log->fault = fault ? rb_strdup(fault) : NULL;
 }
 
-static void tell(struct rb_log *log, struct rb_source *source)
-{
-    if (!source || source->faulted_by != (log->fault ? NULL : log))
-        return;
-    source->faulted_by = log->fault ? log : NULL;
-    source->on_fault(source, log->fault);
-}
-
 /* A resent record has to wait too, since what the log has of it may not be committed. */
 static void await_commit(struct rb_log *log, struct rb_list *group)
 {
     for (struct rb_node *node; (node = rb_list_pop(group));) {
-        tell(log, rb_append_at(node)->source);
+        rb_source_tell_fault(rb_append_at(node)->source, log, log->fault);
         rb_append_at(node)->end = log->synced_offset;
         rb_list_append(&log->written, node);
     }
@@ -177,10 +179,22 @@ static void put_back(struct rb_log *log, struct rb_list *group)
         rb_list_append(&log->appends, node);
         rb_fifo_clear(&append->receipts);
         if (append->source)
-            tell(log, append->source);
+            rb_source_tell_fault(append->source, log, log->fault);
         else
             rb_append_finish(append);
     }
+}
+
+/* Retention frees nothing until a log is over its max_size, so the write that takes it there may
+ * go past the quota too. */
+static enum rb_status check_quota(const struct rb_log *log, uint64_t size)
+{
+    const struct rb_quota *quota = log->quota;
+    bool makes_room = log->retention.max_size && log->size + size > log->retention.max_size;
+    if (!quota || quota->used + (makes_room ? 0 : size) <= quota->limit)
+        return RB_OK;
+    return rb_fail(RB_STORAGE, "%s would take more than %" PRIu64 " bytes; %s under [%s]",
+                   quota->what, quota->limit, quota->way_out, quota->table);
 }
 
 static enum rb_status serve_appends(struct rb_log *log)
@@ -192,11 +206,7 @@ static enum rb_status serve_appends(struct rb_log *log)
         size += rb_append_at(node)->run.range.size;
     }
     enum rb_status status = rb_log_roll(log);
-    if (!status && log->quota && log->quota->used + size > log->quota->limit)
-        status = rb_fail(RB_STORAGE,
-                         "rows that wait for a commit would take more than %" PRIu64
-                         " bytes; make the batches smaller, or raise max_staged under [broker]",
-                         log->quota->limit);
+    log->is_over_quota = !status && (status = check_quota(log, size));
     if (!status)
         status = write_group(log, &group);
     set_fault(log, status ? rb_failure() : NULL);
@@ -259,7 +269,10 @@ static enum rb_status write_commit(struct rb_log *log, struct rb_commit *commit)
 static void serve_commit(struct rb_log *log)
 {
     struct rb_commit *commit = RB_CONTAINER(rb_list_pop(&log->commits), struct rb_commit, node);
-    if (rb_log_roll(log) || write_commit(log, commit))
+    uint64_t size = 0;
+    for (size_t i = 0; i < commit->stage_count; i++)
+        size += commit->stages[i]->size;
+    if (check_quota(log, size) || rb_log_roll(log) || write_commit(log, commit))
         commit->failure = rb_strdup(rb_failure());
     else
         rb_log_take_draft(log);

@@ -1,7 +1,9 @@
 #include "mq/log/cursor.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "mq/log/times.h"
@@ -11,12 +13,23 @@
 #define SHORTEST_WAIT UINT64_C(10000)
 #define LONGEST_WAIT UINT64_C(1000000)
 
+/* Past this, records that do not fit are left in the file. In a shortage, any are. */
+#define MOST_OVERFLOW (1 << 20)
+/* The longest pause that it sits out with its chunk, and the longest that it keeps the thread. */
+#define LONGEST_PAUSE RB_MILLISECOND
+#define LONGEST_TURN (20 * RB_MILLISECOND)
+
 /* ---- Into the ring ---- */
+
+static bool is_backed_up(const struct rb_cursor *cursor)
+{
+    return cursor->stored.size || rb_fifo_size(&cursor->overflow);
+}
 
 static void emit(struct rb_cursor *cursor, const uint8_t *bytes, size_t size)
 {
     struct rb_ring *ring = cursor->ring;
-    size_t now = rb_fifo_size(&cursor->overflow) ? 0 : rb_min(size, rb_ring_room(ring));
+    size_t now = is_backed_up(cursor) ? 0 : rb_min(size, rb_ring_room(ring));
     memcpy(rb_ring_at(ring, rb_ring_head(ring)), bytes, now);
     rb_ring_advance(ring, now);
     rb_fifo_append(&cursor->overflow, bytes + now, size - now);
@@ -39,16 +52,69 @@ static void emit_note(struct rb_cursor *cursor, enum rb_kind kind, uint64_t offs
 static void flush(struct rb_cursor *cursor)
 {
     struct rb_ring *ring = cursor->ring;
-    size_t size = rb_min(rb_fifo_size(&cursor->overflow), rb_ring_room(ring));
+    size_t size =
+        rb_min(cursor->stored.size ? cursor->stored.after : rb_fifo_size(&cursor->overflow),
+               rb_ring_room(ring));
     if (size) {
+        cursor->stored.after -= rb_min(cursor->stored.after, size);
         memcpy(rb_ring_at(ring, rb_ring_head(ring)), rb_fifo_front(&cursor->overflow), size);
         rb_ring_advance(ring, size);
         rb_fifo_drop(&cursor->overflow, size);
     }
-    bool is_empty = !rb_fifo_size(&cursor->overflow);
-    if (is_empty)
+    if (!rb_fifo_size(&cursor->overflow))
         rb_fifo_free(&cursor->overflow);
-    cursor->ops->wrote(cursor->owner, cursor->over && is_empty);
+    rb_account_set(ring->account, &cursor->charged, cursor->overflow.end);
+    cursor->ops->wrote(cursor->owner, cursor->over && !is_backed_up(cursor));
+}
+
+static uint64_t most_overflow(const struct rb_cursor *cursor)
+{
+    const struct rb_account *account = cursor->ring->account;
+    return account && rb_account_room(account) < rb_account_most(account) / 2 ? 0 : MOST_OVERFLOW;
+}
+
+/* For bytes that lie at `position` in the bookmark's file. Returns whether more may follow now. */
+static bool emit_stored(struct rb_cursor *cursor, struct rb_bytes bytes, uint64_t position)
+{
+    uint64_t room = is_backed_up(cursor) ? 0 : rb_ring_room(cursor->ring),
+             most = most_overflow(cursor);
+    int fd = cursor->ops->wants && bytes.size > room + most
+                 ? rb_file_open(&cursor->log->folder, cursor->bookmark.file, "log", O_RDONLY)
+                 : -1;
+    emit(cursor, bytes.data, fd < 0 ? bytes.size : room);
+    if (fd >= 0) {
+        cursor->stored.fd = fd;
+        cursor->stored.after = rb_fifo_size(&cursor->overflow);
+        cursor->stored.position = position + room;
+        cursor->stored.size = bytes.size - room;
+    }
+    return !cursor->ops->wants || (fd < 0 && rb_fifo_size(&cursor->overflow) <= most);
+}
+
+/* With `yields`, the cursor may have been let go when it returns. */
+static void read_stored(struct rb_cursor *cursor, bool yields)
+{
+    struct rb_ring *ring = rb_ring_ref(cursor->ring);
+    uint64_t size = cursor->stored.after ? 0 : rb_min(cursor->stored.size, rb_ring_room(ring));
+    cursor->reading = true;
+    if (yields)
+        rb_unlock();
+    bool is_read = rb_read_at(cursor->stored.fd, rb_ring_at(ring, rb_ring_head(ring)), size,
+                              cursor->stored.position);
+    if (yields)
+        rb_lock();
+    cursor->reading = cursor->is_stale = false;
+    if (cursor->ops && !is_read) {
+        rb_fail(RB_STORAGE, "cannot read the rest of a message: %m");
+        cursor->ops->broken(cursor->owner);
+    } else if (cursor->ops) {
+        rb_ring_advance(ring, size);
+        cursor->stored.position += size;
+        if (!(cursor->stored.size -= size))
+            close(cursor->stored.fd);
+        flush(cursor);
+    }
+    rb_ring_unref(ring);
 }
 
 /* Before it sends `offset`. Only a skip into another file can save a place from retention. */
@@ -72,36 +138,50 @@ static void emit_place(struct rb_cursor *cursor)
         emit_note(cursor, RB_PLACE, cursor->span.offset, 0, "");
 }
 
-static void emit_batch(struct rb_cursor *cursor, const struct rb_stored_batch *batch)
+/* Takes what it has dealt with off the batch, whose records end at `stored_end` in the file.
+ * Returns whether that is all. */
+static bool emit_batch(struct rb_cursor *cursor, struct rb_stored_batch *batch, uint64_t stored_end)
 {
     struct rb_span *span = &cursor->span;
     if (span->until_time && batch->header.time >= span->until_time)
         span->until = rb_min(span->until, batch->header.offset);
     uint64_t offset = batch->header.offset, end = rb_min(offset + batch->header.count, span->until);
     if (end <= span->offset)
-        return;
+        return true;
     const uint8_t *next = batch->records.data, *limit = next + batch->records.size, *run = NULL;
     struct rb_record record;
+    bool has_room = true;
     if (batch->header.time >= span->time)
         span->time = 0; /* so that a clock which is set back hides nothing */
-    for (; offset < end && !span->time; offset++, next += record.size) {
+    for (offset = span->time ? end : offset; offset < end && has_room;
+         offset++, next += record.size) {
         rb_record_read(next, (uint64_t)(limit - next), &record);
-        bool wanted = offset >= span->offset &&
-                      (!cursor->ops->wants || cursor->ops->wants(cursor->owner, &record));
-        if (wanted && !run) {
+        enum rb_finding finding = offset < span->offset ? RB_UNWANTED
+                                  : cursor->ops->wants
+                                      ? cursor->ops->wants(cursor->owner, &record, offset)
+                                      : RB_WANTED;
+        if (finding == RB_UNDECIDED)
+            break;
+        if (finding == RB_WANTED && !run) {
             end_skip(cursor, offset);
             emit_note(cursor, RB_PLACE, offset, batch->header.time, "");
             run = next;
-        } else if (!wanted && run) {
-            emit(cursor, run, (size_t)(next - run));
+        } else if (finding == RB_UNWANTED && run) {
+            has_room = emit_stored(cursor, (struct rb_bytes){run, (size_t)(next - run)},
+                                   stored_end - (uint64_t)(limit - run));
             run = NULL;
         }
-        if (wanted)
+        if (finding == RB_WANTED)
             cursor->told = span->sent = offset + 1;
     }
     if (run)
-        emit(cursor, run, (size_t)(next - run));
-    span->offset = end;
+        emit_stored(cursor, (struct rb_bytes){run, (size_t)(next - run)},
+                    stored_end - (uint64_t)(limit - run));
+    span->offset = rb_max(span->offset, offset);
+    batch->header.count -= (uint32_t)(offset - batch->header.offset);
+    batch->header.offset = offset;
+    batch->records = (struct rb_bytes){next, (size_t)(limit - next)};
+    return offset == end;
 }
 
 void rb_cursor_fail(struct rb_cursor *cursor, const char *reason)
@@ -165,6 +245,8 @@ static void enter(struct rb_cursor *cursor)
 
 static void free_cursor(struct rb_cursor *cursor)
 {
+    if (cursor->stored.size)
+        close(cursor->stored.fd);
     rb_fifo_free(&cursor->overflow);
     rb_fifo_free(&cursor->skips);
     rb_log_unref(cursor->log);
@@ -173,9 +255,30 @@ static void free_cursor(struct rb_cursor *cursor)
 
 static bool is_held(const struct rb_cursor *cursor)
 {
-    return cursor->over || rb_fifo_size(&cursor->overflow) ||
+    return cursor->over || is_backed_up(cursor) ||
            rb_ring_room(cursor->ring) < cursor->ring->capacity / 2 ||
            (cursor->ops->is_paused && cursor->ops->is_paused(cursor->owner));
+}
+
+/* Yields. Returns whether to go on with the same chunk. */
+static bool sit_out(struct rb_cursor *cursor, uint64_t until)
+{
+    uint64_t now = rb_now(),
+             due = is_backed_up(cursor) ? RB_NEVER : cursor->ops->due(cursor->owner);
+    if (now >= until || due > now + LONGEST_PAUSE)
+        return false;
+    if (!due)
+        return true;
+    struct timespec pause = rb_timespec(due - rb_min(due, now));
+    flush(cursor);
+    cursor->reading = true;
+    rb_tasks_run();
+    rb_unlock();
+    nanosleep(&pause, NULL);
+    rb_lock();
+    bool goes_on = cursor->ops && !cursor->is_stale && !cursor->log->closing && !is_held(cursor);
+    cursor->reading = cursor->is_stale = false;
+    return goes_on;
 }
 
 /* Yields. Reads one chunk, and has the cursor served again if there may be more. */
@@ -206,9 +309,24 @@ static void advance(struct rb_cursor *cursor, struct rb_fifo *chunk)
         cursor->bookmark.position = 0; /* so that the chunk is found again */
         return;
     }
-    for (struct rb_stored_batch batch; rb_chunk_take(chunk, &batch);)
-        emit_batch(cursor, &batch);
-    emit_place(cursor);
+    uint64_t until = rb_now() + LONGEST_TURN;
+    for (struct rb_stored_batch batch; cursor->bookmark.position && rb_chunk_take(chunk, &batch);) {
+        uint64_t end = cursor->bookmark.position - rb_fifo_size(chunk) - RB_BATCH_END_SIZE;
+        bool is_done;
+        while (!(is_done = emit_batch(cursor, &batch, end)) && sit_out(cursor, until))
+            continue;
+        if (!cursor->ops) {
+            free_cursor(cursor);
+            return;
+        }
+        bool is_full =
+            cursor->ops->wants &&
+            (cursor->stored.size || rb_fifo_size(&cursor->overflow) > most_overflow(cursor));
+        if (!is_done || (is_full && rb_fifo_size(chunk)))
+            cursor->bookmark.position = 0;
+    }
+    if (!cursor->over)
+        emit_place(cursor);
     flush(cursor);
     rb_cursor_wake(cursor);
 }
@@ -233,6 +351,13 @@ static void serve(struct rb_errand *errand, struct rb_fifo *chunk)
     struct rb_cursor *cursor = RB_CONTAINER(errand, struct rb_cursor, errand);
     struct rb_log *log = cursor->log;
     struct rb_span *span = &cursor->span;
+    if (cursor->stored.size && rb_ring_room(cursor->ring) >= cursor->ring->capacity / 4) {
+        read_stored(cursor, true);
+        if (!cursor->ops) {
+            free_cursor(cursor);
+            return;
+        }
+    }
     if (rb_fifo_size(&cursor->overflow))
         flush(cursor);
     if (is_held(cursor))
@@ -247,7 +372,11 @@ static void serve(struct rb_errand *errand, struct rb_fifo *chunk)
         enter(cursor);
         rb_cursor_wake(cursor);
     } else if (span->offset < log->next_offset) {
-        advance(cursor, chunk);
+        uint64_t due = cursor->ops->due ? cursor->ops->due(cursor->owner) : 0;
+        if (due)
+            rb_log_set_alarm(log, due);
+        else
+            advance(cursor, chunk);
     } else {
         if (span->until_time)
             await_time(cursor);
@@ -289,8 +418,10 @@ static void on_freed(void *owner)
     /* Not by the reading thread, which is gone once the log is closed. */
     if (rb_fifo_size(&cursor->overflow))
         flush(cursor);
-    if (cursor->told != cursor->log->next_offset || cursor->span.until != RB_ANY_OFFSET ||
-        cursor->span.until_time)
+    if (cursor->stored.size && cursor->log->closing && !cursor->reading)
+        read_stored(cursor, false);
+    if (cursor->stored.size || cursor->told != cursor->log->next_offset ||
+        cursor->span.until != RB_ANY_OFFSET || cursor->span.until_time)
         rb_cursor_wake(cursor);
 }
 
@@ -339,6 +470,7 @@ void rb_cursor_rewind(struct rb_cursor *cursor, struct rb_span span)
 
 void rb_cursor_destroy(struct rb_cursor *cursor)
 {
+    rb_account_set(cursor->ring->account, &cursor->charged, 0);
     cursor->ring->freed = NULL;
     cursor->ops = NULL;
     rb_list_remove(&cursor->errand.node);

@@ -4,6 +4,7 @@
 #define RB_LOG_CURSOR_H
 
 #include "mq/log/errand.h"
+#include "mq/trial.h"
 
 /* As the time in an RB_PLACE note: what came before this note is to be thrown away. */
 #define RB_REWOUND UINT64_MAX
@@ -26,7 +27,11 @@ struct rb_skip {
 /* The owner's. None yields. */
 struct rb_cursor_ops {
     /* Optional. With it, notes go between the records, and say their offsets and how it ends. */
-    bool (*wants)(void *owner, const struct rb_record *record);
+    enum rb_finding (*wants)(void *owner, const struct rb_record *record, uint64_t offset);
+    /* These two come with `wants`. The first is when that is worth asking, or 0 for now. */
+    uint64_t (*due)(void *owner);
+    /* The ring has part of a record whose rest cannot be read, for rb_failure(). */
+    void (*broken)(void *owner);
     /* Optional. While it is true the cursor stays where it is, until it is woken. */
     bool (*is_paused)(void *owner);
     /* The ring's head has moved. With `last`, nothing more will come. */
@@ -38,9 +43,16 @@ struct rb_cursor {
     struct rb_log *log;
     struct rb_span span; /* what is left of it */
     struct rb_ring *ring;
-    struct rb_fifo overflow; /* what the ring has had no room for */
-    uint64_t told;           /* the offset that the ring's reader takes to be the next */
-    struct rb_fifo skips;    /* those before `span.sent` that reach from one file into another */
+    /* What the ring has had no room for. A long run is left in the file, and comes `after` so many
+     * bytes of the overflow. */
+    struct {
+        int fd;
+        uint64_t position, size, after;
+    } stored;
+    struct rb_fifo overflow;
+    uint64_t charged;     /* for that, to the ring's account */
+    uint64_t told;        /* the offset that the ring's reader takes to be the next */
+    struct rb_fifo skips; /* those before `span.sent` that reach from one file into another */
     const struct rb_cursor_ops *ops; /* NULL once its owner has let go */
     void *owner;
     bool reading, over;

@@ -41,7 +41,7 @@ enum rb_status rb_log_open(const char *path, bool create, uint64_t id,
         return rb_leave(status);
     }
     if ((log->quota = quota))
-        quota->used += log->charged = log->size;
+        quota->used += log->size;
     *result = log;
     return rb_leave(RB_OK);
 }
@@ -110,7 +110,7 @@ void rb_log_close(struct rb_log *log)
     log->has_reader = false;
     rb_log_wake_errands(log);
     if (log->quota)
-        log->quota->used -= log->charged;
+        log->quota->used -= log->size;
     log->quota = NULL;
     rb_notice_unbind(&log->notice);
     rb_notice_unbind(&log->copies.notice);
@@ -141,8 +141,9 @@ struct rb_log_stats rb_log_read_stats(struct rb_log *log)
 {
     rb_lock();
     const char *fault = log->fault ? log->fault : log->overgrown;
-    struct rb_log_stats stats = {rb_log_file(log, 0)->first_offset, log->next_offset,
-                                 log->synced_offset, log->size, fault};
+    struct rb_log_stats stats = {
+        rb_log_file(log, 0)->first_offset, log->next_offset, log->synced_offset, log->size, fault,
+        log->fault && log->is_over_quota};
     if (fault)
         rb_fail(RB_STORAGE, "%s", fault);
     rb_unlock();

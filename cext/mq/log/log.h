@@ -28,6 +28,7 @@ struct rb_retention {
 /* Bytes that several logs may hold between them. It outlives them. */
 struct rb_quota {
     uint64_t used, limit;
+    const char *what, *way_out, *table; /* for the fault of one that would pass it */
 };
 
 /* What a log knows of its other copies. */
@@ -53,8 +54,8 @@ struct rb_log {
     uint64_t done_before;   /* the records before this offset may go, whatever the limits say */
     size_t pins;            /* while there are any, no file goes */
     struct rb_quota *quota; /* or NULL */
-    uint64_t charged;
-    struct rb_fifo files; /* never empty */
+    bool is_over_quota;     /* that is why it could not write, the last time that it tried */
+    struct rb_fifo files;   /* never empty */
     uint64_t next_offset, synced_offset;
     struct rb_fifo stops; /* those between the two */
     struct rb_copies copies;
@@ -102,11 +103,19 @@ struct rb_commit {
 struct rb_log_stats {
     uint64_t first_offset, next_offset, synced_offset, size;
     bool has_fault; /* rb_failure() then says how */
+    bool is_over_quota;
 };
 
 /* Keeps a hold until the records are committed. Those that the log has had before are left out. */
 void rb_log_append(struct rb_log *log, struct rb_source *source, struct rb_run run);
 void rb_log_unref(struct rb_log *log);
+
+static inline void rb_log_resize(struct rb_log *log, uint64_t size)
+{
+    if (log->quota)
+        log->quota->used += size - log->size;
+    log->size = size;
+}
 
 static inline struct rb_file *rb_log_file(const struct rb_log *log, size_t index)
 {

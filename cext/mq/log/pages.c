@@ -8,6 +8,7 @@
 /* One page may be larger, if a record is. */
 #define MOST_SIZE (6 << 20)
 #define MOST_PAGES 64
+#define WAIT_FOR_MEMORY (50 * RB_MILLISECOND)
 
 static struct rb_page *page_at(struct rb_node *node)
 {
@@ -29,7 +30,7 @@ static void free_page(struct rb_page *page)
 static struct rb_page *take_oldest(struct rb_pages *pages)
 {
     struct rb_page *page = page_at(rb_list_pop(&pages->loaded));
-    pages->size -= size_of(page);
+    rb_account_set(pages->account, &pages->size, pages->size - size_of(page));
     return page;
 }
 
@@ -96,13 +97,14 @@ static void load(struct rb_pages *pages, uint64_t offset)
         return;
     }
     page->file = pages->bookmark.file;
-    pages->size += size_of(page);
+    rb_account_set(pages->account, &pages->size, pages->size + size_of(page));
     rb_list_append(&pages->loaded, &page->node);
 }
 
 static void free_pages(struct rb_pages *pages)
 {
     rb_pages_drop(pages, false);
+    rb_account_unref(pages->account);
     rb_log_unref(pages->log);
     free(pages->fault);
     free(pages);
@@ -112,7 +114,12 @@ static void run(struct rb_errand *errand, struct rb_fifo *chunk)
 {
     (void)chunk;
     struct rb_pages *pages = RB_CONTAINER(errand, struct rb_pages, errand);
-    if (pages->wanted != RB_ANY_OFFSET) {
+    const struct rb_account *account = pages->account;
+    if (pages->wanted != RB_ANY_OFFSET && account &&
+        rb_account_room(account) < rb_account_most(account) / 8) {
+        rb_pages_drop(pages, false);
+        rb_log_set_alarm(pages->log, rb_now() + WAIT_FOR_MEMORY);
+    } else if (pages->wanted != RB_ANY_OFFSET) {
         pages->loading = true;
         load(pages, pages->wanted);
         pages->loading = false;

@@ -22,7 +22,8 @@ struct rb_pages {
     struct rb_log *log;
     struct rb_list loaded; /* the one that was used last is last */
     uint64_t size;
-    uint64_t wanted; /* the offset to load, or RB_ANY_OFFSET */
+    struct rb_account *account; /* that is charged for that, with a reference; or NULL */
+    uint64_t wanted;            /* the offset to load, or RB_ANY_OFFSET */
     struct rb_bookmark bookmark;
     char *fault;       /* why a load has failed */
     uint64_t fault_at; /* Until that is cleared, there is no load from this offset on. */

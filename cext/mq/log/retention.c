@@ -76,7 +76,7 @@ static enum rb_status remove_oldest(struct rb_log *log)
     if (status)
         log->files.start -= sizeof file; /* no other thread adds files, so it is still there */
     else
-        log->size -= file.end - file.start;
+        rb_log_resize(log, log->size - (file.end - file.start));
     rb_log_wake_errands(log);
     if (!status != !log->overgrown)
         rb_notice_post(&log->notice);

@@ -49,6 +49,18 @@ void rb_nats_go_on_leaving(struct rb_nats *nats)
         rb_link_close(link);
 }
 
+void rb_nats_charge(struct rb_nats *nats)
+{
+    const struct rb_fifo *fifos[] = {&nats->order.spill,   &nats->order.steps,
+                                     &nats->writing.said,  &nats->reading.body,
+                                     &nats->writing.turns, &nats->link.batch.frames};
+    uint64_t size = nats->writing.kept;
+    for (size_t i = 0; i < sizeof fifos / sizeof *fifos; i++)
+        size += fifos[i]->capacity;
+    if (nats->account)
+        rb_account_set(nats->account, &nats->charged, size);
+}
+
 /* ---- The inlet ---- */
 
 static struct rb_nats *nats_of(struct rb_supplier *supplier)
@@ -76,6 +88,16 @@ static void on_retired(struct rb_supplier *supplier)
     rb_nats_hang_up(nats, NULL);
 }
 
+static void trim(struct rb_supplier *supplier)
+{
+    struct rb_nats *nats = nats_of(supplier);
+    if (nats->order.end != rb_ring_head(supplier->inlet->ring))
+        return;
+    rb_region_trim(supplier->inlet->ring->region);
+    rb_nats_drop_spill(nats);
+    rb_nats_charge(nats);
+}
+
 static void on_unanswered(struct rb_supplier *supplier, const struct rb_record *record)
 {
     struct rb_nats *nats = nats_of(supplier);
@@ -86,7 +108,8 @@ static void on_unanswered(struct rb_supplier *supplier, const struct rb_record *
 }
 
 static const struct rb_supplier_ops supplier_ops = {
-    count_received, on_progressed, on_retired, rb_nats_may_log, on_unanswered, rb_nats_tell_logged};
+    count_received, on_progressed,      trim, on_retired, rb_nats_may_log,
+    on_unanswered,  rb_nats_tell_logged};
 
 /* ---- The link ---- */
 
@@ -140,6 +163,8 @@ static void destroy(struct rb_link *link)
                                &nats->writing.scratch, &nats->order.spill};
     for (size_t i = 0; i < sizeof fifos / sizeof *fifos; i++)
         rb_fifo_free(fifos[i]);
+    rb_account_set(nats->account, &nats->charged, 0);
+    rb_account_unref(nats->account);
     rb_task_cancel(&nats->order.task);
     free(nats->fault);
     free(nats);
@@ -194,9 +219,11 @@ enum rb_status rb_nats_open_inlet(struct rb_nats *nats, struct rb_router *router
 {
     rb_lock();
     enum rb_status status = rb_link_check(&nats->link);
-    if (!status && !(status = rb_inlet_create_supplied(router, &nats->supplier,
-                                                       nats->link.watch.worker, size, key, result)))
+    if (!status && !(status = rb_inlet_create_supplied(
+                         router, &nats->supplier, nats->link.watch.worker, size, key, result))) {
         nats->router = router;
+        nats->account = rb_account_ref(router->memory);
+    }
     return rb_leave(status);
 }
 

@@ -206,6 +206,8 @@ const char *rb_nats_read_headers(struct rb_bytes text, uint8_t *headers, size_t 
     struct rb_header mark = {RB_HEADER_BYTES, fields[0].name, text};
     if (spell((struct rb_bytes){own, own_size}, text))
         mark.value.size = 0;
+    if (rb_bytes_equal(mark.name, RB_TEXT("\0"))) /* It could pass for a handling. */
+        return "the name of its first header is NUL";
     if (!rb_header_append(headers, size, &mark) || own_size > RB_MAX_HEADERS - *size)
         return TOO_LARGE;
     memcpy(headers + *size, own, own_size);

@@ -8,8 +8,8 @@
 #define MOST_QUOTED 64
 
 /* Each starts the names of headers that would have JetStream do more than store the message. */
-static const char *const instructions[] = {"Nats-Expected-Last", "Nats-Rollup", "Nats-TTL",
-                                           "Nats-Schedule",      "Nats-Batch",  "Nats-Incr"};
+static const char *const instructions[] = {"Nats-Expected-Last", "Nats-Rollup", "Nats-Schedule",
+                                           "Nats-Batch", "Nats-Incr"};
 
 static void tell(struct rb_supplier *supplier, const struct rb_record *record, const char *json)
 {

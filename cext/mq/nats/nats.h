@@ -86,8 +86,9 @@ struct rb_nats_pings {
 };
 
 struct rb_nats_writing {
-    struct rb_fifo turns;   /* whose bytes come next */
-    struct rb_fifo said;    /* those that are no subscription's */
+    struct rb_fifo turns; /* whose bytes come next */
+    struct rb_fifo said;  /* those that are no subscription's */
+    uint64_t batch_size;
     uint64_t pending, kept; /* bytes: of all turns, and of those whose outlets are gone */
     struct {
         uint64_t next, left, size; /* in the first turn's first record, whose payload has begun */
@@ -104,7 +105,9 @@ struct rb_nats {
     uint64_t id, max_payload;
     struct rb_nats_terms terms;
     struct rb_supplier supplier;
-    struct rb_router *router; /* NULL until it is admitted */
+    struct rb_router *router;   /* NULL until it is admitted */
+    struct rb_account *account; /* the router's, with a reference */
+    uint64_t charged;
     struct rb_nats_reading reading;
     struct rb_nats_order order;
     struct rb_nats_pings pings;
@@ -139,6 +142,8 @@ static inline uint64_t rb_nats_bits_of(struct rb_bytes text)
 /* connection.c */
 /* Sends the error, unless that is NULL, after all that is queued, and hangs up. */
 void rb_nats_hang_up(struct rb_nats *nats, const char *error);
+/* Brings its tenant's account up to date with its queues. */
+void rb_nats_charge(struct rb_nats *nats);
 /* Does what is due for one that is leaving. */
 void rb_nats_go_on_leaving(struct rb_nats *nats);
 

@@ -76,6 +76,20 @@ static const char *add_reply(struct rb_bytes reply, struct label *label)
     return NULL;
 }
 
+static const char *add_handling(struct label *label)
+{
+    struct rb_handling handling = {0};
+    const char *refusal = rb_nats_read_handling(label->headers, &handling);
+    if (refusal || !(handling.expiry || handling.is_urgent))
+        return refusal;
+    if (label->headers.size > RB_MAX_HEADERS - RB_HANDLING_SIZE)
+        return "its headers are too large";
+    memmove(label->headers_space + RB_HANDLING_SIZE, label->headers_space, label->headers.size);
+    rb_handling_write(label->headers_space, handling);
+    label->headers.size += RB_HANDLING_SIZE;
+    return NULL;
+}
+
 static const char *make_label(struct rb_nats *nats, const struct rb_operation *operation,
                               const uint8_t *body, struct label *label)
 {
@@ -90,8 +104,9 @@ static const char *make_label(struct rb_nats *nats, const struct rb_operation *o
         refusal = add_reply(operation->reply, label);
     if (refusal || !operation->headers_size)
         return refusal;
-    return rb_nats_read_headers((struct rb_bytes){body, operation->headers_size},
-                                label->headers_space, &label->headers.size);
+    refusal = rb_nats_read_headers((struct rb_bytes){body, operation->headers_size},
+                                   label->headers_space, &label->headers.size);
+    return refusal ? refusal : add_handling(label);
 }
 
 /* ---- Answers ---- */

@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 
-#define RING_SIZE (1 << 20)
 /* Past this, answers that wait for a connection are dropped, and their jobs are done again. */
 #define MOST_ANSWERS (4 << 20)
 #define TERMINATED "its NATS client terminated it"
@@ -117,6 +116,18 @@ static void take_deal(struct rb_puller *puller, const struct rb_record *note)
         rb_pulls_note_dry(puller, session->counts.wants);
 }
 
+static void pass_expired(struct rb_puller *puller)
+{
+    struct rb_puller_session *session = &puller->session;
+    session->received++;
+    puller->unanswered++;
+    puller->nats->router->stats.expired++;
+    add_answer(puller,
+               (struct rb_answer){session->offset, session->ticket & RB_ATTEMPT_MASK,
+                                  (uint32_t)session->time, .verdict = RB_ACK},
+               (struct rb_bytes){0});
+}
+
 /* Returns false if it has to wait. */
 static bool take_record(struct rb_puller *puller, const struct rb_record *record)
 {
@@ -131,7 +142,10 @@ static bool take_record(struct rb_puller *puller, const struct rb_record *record
         rb_put((uint8_t *)puller->fault, record->payload);
         rb_notice_post(&puller->notice);
     } else if (record->kind == RB_PLAIN && session->left) {
-        if (session->run_round == session->round && !rb_puller_deliver(puller, record))
+        bool is_ours = session->run_round == session->round;
+        if (is_ours && rb_has_expired(record, 0))
+            pass_expired(puller);
+        else if (is_ours && !rb_puller_deliver(puller, record))
             return false;
         session->left--;
         session->offset++;
@@ -234,7 +248,7 @@ struct rb_puller *rb_puller_create(struct rb_nats *nats, struct rb_bytes name)
 enum rb_status rb_puller_attach(struct rb_puller *puller, struct rb_conn *conn, uint32_t bid)
 {
     struct rb_puller_session *session = &puller->session;
-    struct rb_input_terms terms = {.size = RING_SIZE, .mode = RB_INPUT_STREAM};
+    struct rb_input_terms terms = {.size = RB_PULLER_RING_SIZE, .mode = RB_INPUT_STREAM};
     rb_lock();
     end_session(puller);
     free(puller->fault);

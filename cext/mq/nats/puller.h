@@ -17,6 +17,8 @@ struct rb_pull_terms {
     bool no_wait;
 };
 
+#define RB_PULLER_RING_SIZE (1 << 20)
+
 struct rb_puller {
     struct rb_nats *nats;
     struct rb_node node;

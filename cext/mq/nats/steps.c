@@ -57,14 +57,11 @@ void rb_nats_add_step(struct rb_nats *nats, uint64_t position, struct rb_call ca
 
 uint8_t *rb_nats_spill(struct rb_nats *nats, size_t size)
 {
-    nats->router->spilled += size;
     return rb_fifo_extend(&nats->order.spill, size);
 }
 
 void rb_nats_drop_spill(struct rb_nats *nats)
 {
-    if (rb_fifo_size(&nats->order.spill))
-        nats->router->spilled -= rb_fifo_size(&nats->order.spill);
     rb_fifo_free(&nats->order.spill);
 }
 
@@ -78,7 +75,6 @@ static void feed(struct rb_nats *nats, const struct rb_ring *ring)
     memcpy(rb_ring_at(ring, order->written), rb_fifo_front(&order->spill), size);
     rb_fifo_drop(&order->spill, size);
     order->written += size;
-    nats->router->spilled -= size;
     if (!rb_fifo_size(&order->spill) && order->spill.capacity > MOST_IDLE_SPILL)
         rb_fifo_free(&order->spill);
 }
@@ -196,21 +192,26 @@ static bool is_held(struct rb_nats *nats)
     if (!rb_fifo_size(&order->spill))
         return false;
     /* One that cannot be sent to has gone, or is about to, and all that it has sent is wanted. */
-    bool may_spill =
-        (order->leeway || nats->link.mute) && nats->router->spilled < nats->router->budget;
+    bool may_spill = (order->leeway || nats->link.mute) &&
+                     rb_memory_room_to_copy(nats->router, rb_fifo_size(&order->spill));
     if (!may_spill && !rb_timer_is_set(&order->round))
         plan_round(nats);
     return !may_spill;
+}
+
+static bool is_clogged(const struct rb_nats *nats)
+{
+    size_t said = rb_fifo_size(&nats->writing.said);
+    return said > MOST_SAID || (nats->router && !rb_memory_room_to_copy(nats->router, said));
 }
 
 /* It is not read during a call, so that its end is not seen before it has been answered. */
 static void heed(struct rb_nats *nats)
 {
     const struct rb_nats_order *order = &nats->order;
-    bool is_deaf =
-        !rb_link_is_over(&nats->link) && !nats->reading.is_refused &&
-        (is_held(nats) || order->has_call || nats->reading.is_paused ||
-         rb_fifo_size(&order->steps) > MOST_STEPS || rb_fifo_size(&nats->writing.said) > MOST_SAID);
+    bool is_deaf = !rb_link_is_over(&nats->link) && !nats->reading.is_refused &&
+                   (is_held(nats) || order->has_call || nats->reading.is_paused ||
+                    rb_fifo_size(&order->steps) > MOST_STEPS || is_clogged(nats));
     if (is_deaf != nats->link.deaf) {
         nats->link.deaf = is_deaf;
         rb_link_settle(&nats->link);
@@ -227,6 +228,7 @@ static void go_on(struct rb_task *task)
     rb_pullers_go_on(nats);
     if (nats->is_leaving)
         rb_nats_go_on_leaving(nats);
+    rb_nats_charge(nats);
     heed(nats);
     rb_link_unref(&nats->link);
 }

@@ -71,5 +71,7 @@ static inline struct rb_bytes rb_fifo_bytes(const struct rb_fifo *fifo)
 {
     return (struct rb_bytes){rb_fifo_front(fifo), rb_fifo_size(fifo)};
 }
+/* From a record's headers. Returns NULL, or what is wrong with them. */
+const char *rb_nats_read_handling(struct rb_bytes headers, struct rb_handling *handling);
 
 #endif

@@ -5,7 +5,7 @@
 #include "mq/nats/nats.h"
 
 /* Each send costs a wake-up, and a client that does not read keeps one batch in memory. */
-#define BATCH_SIZE (512 << 10)
+#define MOST_BATCH (512 << 10)
 #define MOST_IDLE (64 << 10)
 /* Answers cannot hold anybody back, so a client that has not read this many bytes of them, and one
  * message more, is cut off. */
@@ -82,19 +82,29 @@ static void on_ended(struct rb_sink *sink, bool is_evicted)
         rb_link_end(&nats->link, rb_fail(RB_LOST, "it has been stalled for max_stall"));
         return;
     }
+    if (subscription->pending > rb_memory_room_to_copy(nats->router, 0) / 2) {
+        rb_link_end(&nats->link, rb_memory_refuse(nats->router));
+        return;
+    }
     const struct rb_fifo *kept = &sink->outlet->kept;
     for (size_t i = 0; i < RB_COUNT(kept, struct rb_load); i++) {
         struct rb_range range = RB_ITEMS(kept, struct rb_load)[i].range;
         rb_fifo_append(&subscription->remains, rb_range_bytes(range), range.size);
     }
     nats->writing.kept += subscription->pending;
+    rb_nats_charge(nats);
     leave_outlet(subscription);
     free_if_done(subscription);
     if (is_evicted)
         rb_nats_hang_up(nats, "Slow Consumer");
 }
 
-static const struct rb_sink_ops sink_ops = {on_queued, on_ended};
+static uint64_t pending_of(const struct rb_sink *sink)
+{
+    return RB_CONTAINER(sink, struct subscription, sink)->nats->writing.pending;
+}
+
+static const struct rb_sink_ops sink_ops = {on_queued, on_ended, pending_of};
 
 enum rb_status rb_nats_subscribe(struct rb_nats *nats, struct rb_outlet *outlet,
                                  struct rb_bytes sid, struct rb_bytes pattern)
@@ -134,6 +144,13 @@ void rb_nats_end_writing(struct rb_nats *nats)
 
 /* ---- Answers ---- */
 
+static bool has_too_many_answers(const struct rb_nats *nats)
+{
+    size_t said = rb_fifo_size(&nats->writing.said);
+    return said > MOST_ANSWERS + nats->max_payload ||
+           (said > MOST_IDLE && !rb_account_room(nats->account));
+}
+
 /* With no `message` it only looks. Returns whether there is any. */
 static bool answer(struct rb_nats *nats, struct rb_bytes subject,
                    const struct rb_nats_message *message)
@@ -148,7 +165,7 @@ static bool answer(struct rb_nats *nats, struct rb_bytes subject,
             struct subscription *subscription = RB_CONTAINER(node, struct subscription, in_trie);
             struct rb_outlet *outlet = subscription->sink.outlet;
             is_heard |= !outlet->over;
-            if (message && rb_fifo_size(&writing->said) > MOST_ANSWERS + nats->max_payload)
+            if (message && has_too_many_answers(nats))
                 rb_nats_hang_up(nats, "Slow Consumer");
             if (outlet->over || !message || nats->hangs_up)
                 continue;
@@ -181,7 +198,7 @@ void rb_nats_answer(struct rb_nats *nats, struct rb_bytes subject,
 static uint64_t write_large(struct rb_nats_writing *writing, struct rb_bytes records,
                             struct rb_fifo *out)
 {
-    uint64_t size = rb_min(writing->large.left, BATCH_SIZE);
+    uint64_t size = rb_min(writing->large.left, writing->batch_size);
     rb_fifo_append(out, records.data + writing->large.next, size);
     writing->large.next += size;
     if ((writing->large.left -= size))
@@ -202,15 +219,20 @@ static uint64_t write_records(struct subscription *subscription, struct rb_bytes
                               struct rb_fifo *out)
 {
     struct rb_nats *nats = subscription->nats;
+    const struct rb_nats_writing *writing = &nats->writing;
     struct rb_record record = {0}, last = {0};
     size_t at = 0, head_at = 0, head_size = 0;
-    for (; at < records.size && rb_fifo_size(out) < BATCH_SIZE; at += record.size) {
+    for (; at < records.size && rb_fifo_size(out) < writing->batch_size; at += record.size) {
         /* A publisher that shares its ring may have spoilt them. */
         if (!rb_record_read(records.data + at, records.size - at, &record))
             return records.size;
         if (record.kind > RB_REPLY)
             continue;
-        if (record.payload.size > BATCH_SIZE && at)
+        if (rb_has_expired(&record, 0)) {
+            nats->router->stats.expired++;
+            continue;
+        }
+        if (record.payload.size > writing->batch_size && at)
             break;
         if (has_same_head(&record, &last)) {
             uint8_t *place = rb_fifo_extend(out, head_size);
@@ -223,7 +245,7 @@ static uint64_t write_records(struct subscription *subscription, struct rb_bytes
             head_size = rb_fifo_size(out) - head_at;
             last = record;
         }
-        if (record.payload.size > BATCH_SIZE) {
+        if (record.payload.size > writing->batch_size) {
             nats->writing.large.next = (uint64_t)(record.payload.data - records.data);
             nats->writing.large.left = record.payload.size;
             nats->writing.large.size = record.size;
@@ -258,9 +280,10 @@ static uint64_t write_subscription(struct turn turn, struct rb_fifo *out)
     return size;
 }
 
-static uint64_t write_said(struct rb_fifo *said, uint64_t most, struct rb_fifo *out)
+static uint64_t write_said(struct rb_nats_writing *writing, uint64_t most, struct rb_fifo *out)
 {
-    uint64_t size = rb_min(most, BATCH_SIZE);
+    struct rb_fifo *said = &writing->said;
+    uint64_t size = rb_min(most, writing->batch_size);
     rb_fifo_append(out, rb_fifo_front(said), size);
     rb_fifo_drop(said, size);
     if (!rb_fifo_size(said) && said->capacity > MOST_IDLE)
@@ -270,18 +293,22 @@ static uint64_t write_said(struct rb_fifo *said, uint64_t most, struct rb_fifo *
 
 bool rb_nats_fill(struct rb_link *link, struct rb_batch *batch)
 {
-    struct rb_nats_writing *writing = &rb_nats_of(link)->writing;
+    struct rb_nats *nats = rb_nats_of(link);
+    struct rb_nats_writing *writing = &nats->writing;
     struct rb_fifo *out = &batch->frames;
+    uint64_t share = nats->router ? rb_memory_spare(nats->router) / 64 : 0;
+    writing->batch_size = rb_min(rb_max(share, RB_LEAST_COPIES), MOST_BATCH);
     if (writing->pending > out->capacity && !link->in_clear)
-        rb_fifo_make_room(out, rb_min(writing->pending, BATCH_SIZE));
-    while (writing->pending && rb_fifo_size(out) < BATCH_SIZE && !link->in_clear) {
+        rb_fifo_make_room(out, rb_min(writing->pending, writing->batch_size));
+    while (writing->pending && rb_fifo_size(out) < writing->batch_size && !link->in_clear) {
         struct turn turn = *RB_ITEMS(&writing->turns, struct turn);
-        uint64_t size = turn.subscription ? write_subscription(turn, out)
-                                          : write_said(&writing->said, turn.size, out);
+        uint64_t size =
+            turn.subscription ? write_subscription(turn, out) : write_said(writing, turn.size, out);
         writing->pending -= size;
         if (!(RB_ITEMS(&writing->turns, struct turn)->size -= size))
             rb_fifo_drop(&writing->turns, sizeof turn);
     }
     batch->size = rb_fifo_size(out);
+    rb_nats_charge(nats);
     return writing->pending;
 }

@@ -25,6 +25,9 @@ static uint64_t hunger(const struct rb_holder *holder, uint64_t now)
     const struct rb_outlet *outlet = holder->outlet;
     if (!outlet || outlet->over || holder->is_claiming || outlet->hand.want.flags & RB_WANT_BUSY)
         return 0;
+    /* It has its share of the memory, and must not keep the others from theirs. */
+    if (holder->ahead.count && !rb_outlet_room_to_copy(outlet))
+        return 0;
     return rb_min(rb_member_appetite(outlet, now), MOST_AHEAD - holder->ahead.count);
 }
 
@@ -81,29 +84,44 @@ static uint8_t *write_note(uint8_t *bytes, enum rb_kind kind, struct rb_envelope
 }
 
 /* Of a job that is redriven. The scan has judged the others. */
-static bool is_wanted(struct rb_queue *queue, const struct rb_job *job)
+static enum rb_finding judge(struct rb_queue *queue, const struct rb_job *job)
 {
     struct rb_record record;
     rb_record_read(job->record, job->size, &record);
-    return rb_outlet_matches(queue->terms.wanted, &record);
+    return rb_queue_judge(queue, RB_BY_REDRIVE, false, job->offset, &record);
 }
 
-/* Deals the first job of `list`, and up to `most` in all. False if it has to wait for the disk. */
+/* If not, for its tenant's rate or memory, the queue works again in time. */
+static bool may_deal(struct rb_queue *queue, struct rb_outlet *outlet, uint64_t size)
+{
+    const struct rb_rate *rate = &outlet->router->pace.deliver;
+    if (!rb_rate_allowance(rate))
+        rb_queue_wake_by(queue, rb_rate_due(rate));
+    else if (size > rb_outlet_room_to_copy(outlet) && !rb_outlet_may_have_one(outlet))
+        rb_queue_wake_by(queue, rb_now() + RB_PLEDGE_TIME);
+    else
+        return true;
+    return false;
+}
+
+/* Deals the first job of `list`, and up to `most` in all. False if it has to wait. */
 static bool deal_run(struct rb_holder *holder, struct rb_list *list, uint64_t most)
 {
     struct rb_queue *queue = holder->queue;
     struct rb_outlet *outlet = holder->outlet;
     const struct rb_job *first = rb_job_at(list->first), *last = first;
-    const uint8_t *records = rb_job_record(queue, first);
-    if (!records)
+    const uint8_t *records =
+        may_deal(queue, outlet, first->size) ? rb_job_record(queue, first) : NULL;
+    enum rb_finding finding = records && first->is_redriven ? judge(queue, first) : RB_WANTED;
+    if (!records || finding == RB_UNDECIDED)
         return false;
-    if (first->is_redriven && !is_wanted(queue, first)) {
+    if (finding == RB_UNWANTED) {
         rb_job_fail(queue, rb_job_at(list->first), true,
                     text("it was redriven, and the group's patterns no longer match it"), 0);
         return true;
     }
     const struct rb_page *page = first->record ? NULL : rb_pages_find(queue->pages, first->offset);
-    uint64_t count = 1, size = first->size, room = rb_min(rb_outlet_room(outlet), MOST_RUN);
+    uint64_t count = 1, size = first->size, room = rb_min(rb_outlet_room_to_copy(outlet), MOST_RUN);
     for (; page && count < most && last->node.next; count++, size += last->size) {
         const struct rb_job *job = rb_job_at(last->node.next);
         if (size + job->size > room || !follows(job, last, page, records + size))
@@ -134,6 +152,8 @@ static bool deal_run(struct rb_holder *holder, struct rb_list *list, uint64_t mo
         rb_job_give(rb_job_at(list->first), holder, false);
     rb_traffic_add(&outlet->traffic, traffic);
     rb_traffic_add(&outlet->router->stats.out, traffic);
+    rb_rate_spend(&outlet->router->pace.deliver, rb_weight_of(traffic.bytes, size));
+    rb_pace_note_work(&outlet->router->pace, outlet->router);
     outlet->hand.dealt += count;
     outlet->hand.served = ++outlet->router->stamp;
     outlet->hand.want.flags &= (uint8_t)~RB_WANT_IDLE;

@@ -32,7 +32,8 @@ void rb_pullers_tell_dry(struct rb_queue *queue)
     bool is_loading = queue->pages->wanted != RB_ANY_OFFSET &&
                       (queue->again.first || queue->fresh.first || queue->trials.first ||
                        queue->scan < queue->log->next_offset);
-    if (queue->is_restoring || is_loading)
+    if (queue->is_restoring || is_loading || queue->rests_until ||
+        !rb_rate_allowance(&queue->terms.wanted->router->pace.deliver))
         return;
     RB_EACH (node, &queue->holders) {
         struct rb_holder *holder = rb_holder_at(node);

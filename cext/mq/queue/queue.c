@@ -38,6 +38,9 @@ static void work(struct rb_task *task)
     struct rb_pages *pages = queue->pages;
     if (!queue->terms.wanted)
         return;
+    struct rb_router *router = queue->terms.wanted->router;
+    if (queue->rests_until)
+        rb_pace_ask(&router->pace, &queue->rests_until);
     rb_queue_expire(queue);
     rb_queue_bury(queue);
     do
@@ -52,10 +55,21 @@ static void work(struct rb_task *task)
     queue->was_full = is_full;
     if (is_stuck(queue))
         rb_holders_tell_fault(queue, pages->fault);
-    if (pages->wanted == RB_ANY_OFFSET && !(queue->holders.first && queue->fresh.first))
+    bool is_needed = queue->holders.first && queue->fresh.first && !rb_memory_is_short(router);
+    if (pages->wanted == RB_ANY_OFFSET && !is_needed && !queue->rests_until)
         rb_pages_drop(pages, queue->holders.first);
     if (!queue->holders.first)
         rb_jobs_free_spare(queue);
+    uint64_t copies = queue->copied_size + queue->redriven_size;
+    if (pages->account)
+        rb_account_set(pages->account, &queue->charged,
+                       copies + queue->job_count * sizeof(struct rb_job));
+}
+
+static void end_hearings(struct rb_queue *queue)
+{
+    for (size_t i = 0; i < 2 * RB_ASKERS; i++)
+        rb_trial_end(&queue->hearings[i / 2][i % 2]);
 }
 
 enum rb_status rb_queue_create(struct rb_log *log, uint64_t horizon, uint64_t reach,
@@ -89,7 +103,11 @@ void rb_queue_set_terms(struct rb_queue *queue, struct rb_queue_terms terms)
 {
     rb_lock();
     bool is_same = terms.wanted == queue->terms.wanted && terms.ordered == queue->terms.ordered;
+    if (terms.wanted != queue->terms.wanted || terms.former != queue->terms.former)
+        end_hearings(queue);
     queue->terms = terms;
+    if (terms.wanted && !queue->pages->account)
+        queue->pages->account = rb_account_ref(terms.wanted->router->memory);
     if (!is_same)
         rb_queue_scan_anew(queue);
     rb_queue_wake_by(queue, 0);
@@ -188,6 +206,8 @@ void rb_queue_destroy(struct rb_queue *queue)
         rb_holder_lose_outlet(holder);
         free(holder);
     }
+    end_hearings(queue);
+    rb_account_set(queue->pages->account, &queue->charged, 0);
     rb_task_cancel(&queue->work);
     rb_notice_unbind(&queue->notice);
     rb_pages_destroy(queue->pages);

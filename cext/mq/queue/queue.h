@@ -106,6 +106,14 @@ struct rb_tally {
     uint64_t file, jobs;
 };
 
+enum rb_asker {
+    RB_BY_SCAN,
+    RB_BY_SURVEY,
+    RB_BY_SWEEP,
+    RB_BY_REDRIVE,
+    RB_ASKERS,
+};
+
 struct rb_queue {
     struct rb_log *log;
     struct rb_pages *pages;
@@ -124,6 +132,9 @@ struct rb_queue {
     uint64_t reach; /* no offset from this on has been looked at, in any run of the broker */
     struct rb_fifo tallies;
     uint64_t lost, set_aside;
+    /* For each who asks, of its present filters and of its former ones. */
+    struct rb_trial hearings[RB_ASKERS][2];
+    uint64_t rests_until;
 
     struct rb_list trials, again, fresh; /* ready, and dealt in this order */
     uint64_t fresh_size;
@@ -137,6 +148,7 @@ struct rb_queue {
     uint64_t strangers;           /* redriven jobs from an earlier broker that are not known yet */
     struct rb_map ended_redriven; /* likewise, of those that are done or buried, as keys */
     uint64_t redriven_size, copied_size; /* of the jobs' records: the redriven, and the others */
+    uint64_t charged;
 
     struct rb_map strands;
     struct rb_list lagging;
@@ -161,6 +173,10 @@ struct rb_queue {
 };
 
 /* ---- Between the queue's own files ---- */
+
+/* By its present filters, or its former ones. If it is undecided, the queue works again in time. */
+enum rb_finding rb_queue_judge(struct rb_queue *queue, enum rb_asker asker, bool by_former,
+                               uint64_t offset, const struct rb_record *record);
 
 static inline struct rb_job *rb_job_at(struct rb_node *node)
 {

@@ -15,27 +15,42 @@ enum relevance {
     WANTED,
 };
 
-static enum relevance judge(struct rb_queue *queue, uint64_t offset, const struct rb_record *record)
+/* A record that has been judged. */
+struct sight {
+    const struct rb_page *page;
+    struct rb_record record;
+    enum relevance relevance;
+};
+
+enum rb_finding rb_queue_judge(struct rb_queue *queue, enum rb_asker asker, bool by_former,
+                               uint64_t offset, const struct rb_record *record)
 {
-    const struct rb_queue_terms *terms = &queue->terms;
-    if (rb_outlet_matches(terms->wanted, record))
-        return WANTED;
-    bool was_wanted = offset < terms->former_until && rb_outlet_matches(terms->former, record);
-    return was_wanted ? SET_ASIDE : FOREIGN;
+    struct rb_outlet *outlet = by_former ? queue->terms.former : queue->terms.wanted;
+    enum rb_finding finding;
+    uint64_t due = 0;
+    while (!due && (finding = rb_outlet_judge(outlet, record, &queue->hearings[asker][by_former],
+                                              offset)) == RB_UNDECIDED)
+        due = rb_pace_ask(&outlet->router->pace, &queue->rests_until);
+    if (due)
+        rb_queue_wake_by(queue, due);
+    return finding;
 }
 
-static enum relevance look_at(struct rb_queue *queue, const struct rb_page *page, uint64_t offset,
-                              struct rb_record *record)
-{
-    rb_record_read(rb_page_line(page, offset).bytes, UINT64_MAX, record);
-    return judge(queue, offset, record);
-}
-
-/* Moves `*offset` to the next one that is open, and finds its page. NULL at `end` too. */
-static const struct rb_page *turn_to(struct rb_queue *queue, uint64_t *offset, uint64_t end)
+/* Moves `*offset` to the next one that is open, and looks at that. Fails at `end`, and if it has to
+ * wait for the disk or for a turn. */
+static bool turn_to(struct rb_queue *queue, enum rb_asker asker, uint64_t *offset, uint64_t end,
+                    struct sight *sight)
 {
     *offset = rb_min(rb_ledger_next_open(&queue->ledger, *offset), rb_max(*offset, end));
-    return *offset < end ? rb_pages_find(queue->pages, *offset) : NULL;
+    if (*offset >= end || !(sight->page = rb_pages_find(queue->pages, *offset)))
+        return false;
+    rb_record_read(rb_page_line(sight->page, *offset).bytes, UINT64_MAX, &sight->record);
+    enum rb_finding finding = rb_queue_judge(queue, asker, false, *offset, &sight->record);
+    sight->relevance = finding == RB_WANTED ? WANTED : FOREIGN;
+    if (finding == RB_UNWANTED && *offset < queue->terms.former_until &&
+        (finding = rb_queue_judge(queue, asker, true, *offset, &sight->record)) == RB_WANTED)
+        sight->relevance = SET_ASIDE;
+    return finding != RB_UNDECIDED;
 }
 
 /* ---- Counting ---- */
@@ -73,26 +88,30 @@ void rb_queue_untally(struct rb_queue *queue, uint64_t offset)
 
 void rb_queue_survey(struct rb_queue *queue)
 {
-    struct rb_record record;
-    for (const struct rb_page *page;
-         (page = turn_to(queue, &queue->survey, queue->log->next_offset));) {
-        tally(queue, page->file, look_at(queue, page, queue->survey, &record));
-        if (++queue->survey == page->end && page->first > queue->scan)
+    for (struct sight sight;
+         turn_to(queue, RB_BY_SURVEY, &queue->survey, queue->log->next_offset, &sight);) {
+        tally(queue, sight.page->file, sight.relevance);
+        if (++queue->survey == sight.page->end && sight.page->first > queue->scan)
             rb_pages_pass(queue->pages);
     }
 }
 
 /* ---- Making jobs ---- */
 
-static void admit(struct rb_queue *queue, const struct rb_page *page, uint64_t offset,
-                  bool sweeping)
+static bool may_copy(const struct rb_queue *queue, uint64_t size)
+{
+    return size <= LARGEST_COPY && queue->copied_size < MOST_COPIED &&
+           size <= rb_memory_room_to_copy(queue->terms.wanted->router, queue->copied_size);
+}
+
+static void admit(struct rb_queue *queue, const struct sight *sight, uint64_t offset, bool sweeping)
 {
     struct rb_sheet *sheet = rb_ledger_find(&queue->ledger, offset);
     struct rb_job *job = sheet ? rb_sheet_job(sheet, offset) : NULL;
     if (job && job->is_known)
         return;
-    struct rb_record record;
-    enum relevance relevance = look_at(queue, page, offset, &record);
+    const struct rb_page *page = sight->page;
+    enum relevance relevance = sight->relevance;
     if (offset >= queue->survey) {
         tally(queue, page->file, relevance);
         queue->survey = offset + 1;
@@ -109,7 +128,7 @@ static void admit(struct rb_queue *queue, const struct rb_page *page, uint64_t o
     }
     uint64_t time = rb_page_line(page, offset).time;
     struct rb_strand *strand = relevance == WANTED && queue->terms.ordered
-                                   ? rb_strand_of(queue, rb_hash_bytes(0, record.topic))
+                                   ? rb_strand_of(queue, rb_hash_bytes(0, sight->record.topic))
                                    : NULL;
     if (relevance == SET_ASIDE || (strand && !rb_strand_admits(queue, strand, offset, sweeping))) {
         if (sheet && !sheet->left_at)
@@ -119,11 +138,11 @@ static void admit(struct rb_queue *queue, const struct rb_page *page, uint64_t o
     job = job ? job : rb_job_create(queue, offset);
     job->is_known = true;
     job->time = time;
-    job->size = (uint32_t)record.size;
+    job->size = (uint32_t)sight->record.size;
     if (strand)
         rb_strand_enter(queue, strand, job);
     rb_job_place(queue, job, !job->attempts);
-    if (strand && !job->node.list && job->size <= LARGEST_COPY && queue->copied_size < MOST_COPIED)
+    if (strand && !job->node.list && may_copy(queue, job->size))
         rb_job_keep_record(queue, job, rb_page_line(page, offset).bytes);
 }
 
@@ -145,16 +164,17 @@ bool rb_queue_scan(struct rb_queue *queue)
 {
     size_t before = queue->fresh.count + queue->again.count + queue->trials.count;
     bool were_redriven_held = !rb_redriven_may_go(queue);
-    const struct rb_page *page;
+    struct sight sight;
     while (rb_strands_need_sweep(queue)) {
-        if ((page = turn_to(queue, &queue->sweep.offset, queue->scan)))
-            admit(queue, page, queue->sweep.offset++, true);
+        if (turn_to(queue, RB_BY_SWEEP, &queue->sweep.offset, queue->scan, &sight))
+            admit(queue, &sight, queue->sweep.offset++, true);
         else if (queue->sweep.offset < queue->scan)
             break;
     }
-    while (!has_enough(queue) && (page = turn_to(queue, &queue->scan, queue->log->next_offset)) &&
+    while (!has_enough(queue) &&
+           turn_to(queue, RB_BY_SCAN, &queue->scan, queue->log->next_offset, &sight) &&
            has_room_for(queue, queue->scan))
-        admit(queue, page, queue->scan++, false);
+        admit(queue, &sight, queue->scan++, false);
     queue->reach = rb_max(queue->reach, queue->scan);
     if (were_redriven_held && rb_redriven_may_go(queue) && queue->lacking.first)
         rb_queue_urge(queue, RB_AWAITED);

@@ -68,6 +68,7 @@ enum rb_status rb_rdma_fail(const char *doing, uint64_t size)
 struct rb_registration *rb_rdma_register(struct ibv_pd *domain, struct rb_region *region,
                                          uint64_t size, int access)
 {
+    region->is_pinned = true;
     struct ibv_mr *mr = ibv_reg_mr(domain, region->base, size, (unsigned)access);
     if (!mr) {
         rb_rdma_fail("register a buffer", size);

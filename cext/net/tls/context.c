@@ -64,6 +64,8 @@ static enum rb_status trust(SSL_CTX *context, const char *authorities, size_t si
         X509_free(each);
     }
     BIO_free(text);
+    /* What the user names is trusted, even if it is an intermediate or the peer's own. */
+    X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
     if (ERR_GET_REASON(ERR_peek_last_error()) != PEM_R_NO_START_LINE)
         return rb_fail(RB_MISUSE, "a certificate in it is damaged (%s)", rb_tls_reason());
     return count ? RB_OK : rb_fail(RB_MISUSE, "it holds no certificate in PEM format");
@@ -79,8 +81,6 @@ enum rb_status rb_tls_client_context(const char *authorities, size_t size, SSL_C
         SSL_CTX_set_default_verify_paths(context);
         return conclude(RB_OK, result);
     }
-    /* What the user names is trusted, even if it is an intermediate or the server's own. */
-    X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
     return conclude(trust(context, authorities, size), result);
 }
 
@@ -104,8 +104,27 @@ static enum rb_status present(SSL_CTX *context, const char *cert_path, const cha
                           key_path, cert_path);
 }
 
-enum rb_status rb_tls_server_context(const char *cert_path, const char *key_path, SSL_CTX **result)
+enum rb_status rb_tls_present(SSL_CTX *context, const char *cert_path, const char *key_path)
 {
-    *result = create(TLS_server_method());
-    return *result ? conclude(present(*result, cert_path, key_path), result) : RB_UNAVAILABLE;
+    enum rb_status status = present(context, cert_path, key_path);
+    ERR_clear_error();
+    return status;
+}
+
+/* A client may have a token instead. So a certificate that fails only gives no names, and the
+ * verdict stays in the session. */
+static int go_on_anyway(int has_passed, X509_STORE_CTX *check)
+{
+    (void)has_passed, (void)check;
+    return 1;
+}
+
+enum rb_status rb_tls_server_context(const char *authorities, size_t size, SSL_CTX **result)
+{
+    SSL_CTX *context = *result = create(TLS_server_method());
+    if (!context || !authorities)
+        return context ? RB_OK : RB_UNAVAILABLE;
+    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, go_on_anyway);
+    SSL_CTX_set_mode(context, SSL_MODE_NO_AUTO_CHAIN); /* These authorities are not its own. */
+    return conclude(trust(context, authorities, size), result);
 }

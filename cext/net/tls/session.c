@@ -215,7 +215,7 @@ static enum rb_status judge(struct rb_session *session, int result)
     const char *reason = rb_tls_reason();
     if (kind == SSL_ERROR_ZERO_RETURN)
         return rb_fail(RB_LOST, "it ended TLS without closing");
-    if (fault != X509_V_OK)
+    if (fault != X509_V_OK && session->host)
         return distrust(session, fault);
     return rb_fail(RB_LOST, is_alert ? "it refused TLS: %s" : "TLS failed: %s", reason);
 }
@@ -373,6 +373,9 @@ enum rb_status rb_session_unseal(struct rb_session *session, struct rb_space rec
     } else if (!session->secure) {
         status = shake_hands(session);
         result->secured = session->secure;
+        if (session->secure && !session->host)
+            result->credentials = rb_tls_credentials(session->ssl);
+        ERR_clear_error();
     }
     if (session->secure)
         status = read_all(session, direct, rest, result);

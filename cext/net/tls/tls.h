@@ -40,11 +40,17 @@ struct rb_session {
 /* Entry. Before anything else. */
 void rb_tls_init(void);
 
-/* These need no lock. Without `authorities`, which are in PEM, a client trusts the system's. */
+/* These need no lock. Without `authorities`, which are in PEM, a client trusts the system's, and a
+ * server asks for no certificate. */
 enum rb_status rb_tls_client_context(const char *authorities, size_t size, SSL_CTX **result);
-enum rb_status rb_tls_server_context(const char *cert_path, const char *key_path, SSL_CTX **result);
+enum rb_status rb_tls_server_context(const char *authorities, size_t size, SSL_CTX **result);
+enum rb_status rb_tls_present(SSL_CTX *context, const char *cert_path, const char *key_path);
+/* `fingerprint` is the first line of some credentials. */
+bool rb_tls_has_authority(SSL_CTX *context, const char *fingerprint);
 /* Turns a TCP endpoint that no link has taken into a TLS one. `host` is NULL if it listens. */
 void rb_tls_secure(struct rb_endpoint *endpoint, SSL_CTX *context, const char *host);
+/* An endpoint that listens, with TLS, takes its next connections with this context. */
+void rb_tls_renew(struct rb_endpoint *listening, SSL_CTX *context);
 
 /* Between these files. The first three are called with the core lock. */
 struct rb_session *rb_session_create(SSL_CTX *context, const char *host);
@@ -62,6 +68,7 @@ enum rb_status rb_session_seal(struct rb_session *session, const struct iovec *p
 struct rb_unsealed {
     size_t direct, rest; /* bytes in each of the two places */
     bool secured;        /* the handshake has just ended */
+    char *credentials;   /* if so, of a client with a certificate. The caller frees it. */
     bool owes;           /* there are records to send */
 };
 
@@ -69,6 +76,8 @@ struct rb_unsealed {
  * them in the same buffer, at least a record and its overhead away. */
 enum rb_status rb_session_unseal(struct rb_session *session, struct rb_space records,
                                  struct rb_space direct, uint8_t *rest, struct rb_unsealed *result);
+
+char *rb_tls_credentials(const SSL *ssl);
 
 /* OpenSSL's words for this thread's oldest error. It forgets them all. */
 const char *rb_tls_reason(void);

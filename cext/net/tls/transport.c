@@ -100,8 +100,10 @@ static enum rb_status receive_by_way_of(struct rb_link *link, uint8_t *buffer)
     char fault[RB_TEXT_MAX];
     strcpy(fault, status ? rb_failure() : "");
 
-    if (got.secured)
+    if (got.secured) {
+        link->credentials = got.credentials;
         rb_link_greet(link);
+    }
     if (got.direct)
         rb_link_landed(link, got.direct);
     /* A record may take longer than peer_timeout to come whole, so any byte is a sign of life. */
@@ -147,5 +149,15 @@ void rb_tls_secure(struct rb_endpoint *endpoint, SSL_CTX *context, const char *h
     rb_lock();
     endpoint->transport = &tls;
     endpoint->state = rb_session_create(context, host);
+    rb_unlock();
+}
+
+void rb_tls_renew(struct rb_endpoint *listening, SSL_CTX *context)
+{
+    rb_lock();
+    if (listening->transport == &tls && listening->state) {
+        rb_session_destroy(listening->state);
+        listening->state = rb_session_create(context, NULL);
+    }
     rb_unlock();
 }

@@ -4,7 +4,8 @@ import resource
 
 from rbmq._wire.protocol import Open
 from rbmq.broker._client import Client
-from rbmq.broker._routing import Outlet
+from rbmq.broker._routing import Outlet, cost_of
+from rbmq.broker._tenants import Tenant
 from rocketbufs import ConnectionLost
 from rocketnet._core import UsageError, spare_descriptors
 
@@ -54,13 +55,15 @@ def check_buffers(client: Client, request: Open) -> None:
         )
 
 
-def check_subscriptions(outlet: Outlet, characters: int) -> None:
+def check_subscriptions(tenant: Tenant, outlet: Outlet, pattern: str, where_size: int) -> None:
+    if refusal := tenant.router.refusal_of(cost_of(pattern, where_size), in_reserve=False):
+        raise UsageError(f"there is no room for another subscription: {refusal}")
     if outlet.subscriptions >= MOST_SUBSCRIPTIONS:
         raise UsageError(
             f"a subscriber has at most {MOST_SUBSCRIPTIONS:,} subscriptions; "
             "use wildcards, or several subscribers"
         )
-    if outlet.characters + characters > MOST_SUBSCRIPTION_CHARACTERS:
+    if outlet.characters + len(pattern) + where_size > MOST_SUBSCRIPTION_CHARACTERS:
         raise UsageError(
             f"the patterns and filters of a subscriber have at most "
             f"{MOST_SUBSCRIPTION_CHARACTERS:,} characters in all; use several subscribers"

@@ -7,7 +7,7 @@ import logging
 
 from rbmq.broker._settings import settings_of
 from rocketbufs import Config, ConfigError, Connection, Listener
-from rocketnet._core import Mailbox, parse_address
+from rocketnet._core import Mailbox, TlsContext, parse_address
 
 _log = logging.getLogger("rbmq.broker")
 _TRIES = 20
@@ -16,7 +16,7 @@ _TRIES = 20
 class BrokerListener(Listener):
     """A listener that an event loop drives."""
 
-    # A client needs one. Each costs memory before the broker knows whose it is.
+    # A client needs a few. Each costs memory before the broker knows whose it is.
     _most_subscriptions = 16
 
     @property
@@ -32,6 +32,13 @@ class BrokerListener(Listener):
     def bind(self, mailbox: Mailbox, token: int) -> None:
         """Posts `token` whenever a connection waits, and at once if one does now."""
         self._acceptor.bind(mailbox, token)
+
+    @property
+    def uses_tls(self) -> bool:
+        return self._transport == "tcp" and self._config.tls is not None
+
+    def renew(self, context: TlsContext) -> None:
+        context.renew(self._acceptor)
 
     def poll(self) -> Connection | None:
         return self._poll(self._accept)

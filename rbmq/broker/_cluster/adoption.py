@@ -70,7 +70,8 @@ def _read(context: Context, name: str) -> Brought | None:
     ids, former = [], []
     for shard in range(settings.shards):
         place = context.disk.place_of(name, shard)
-        with contextlib.closing(open_shard(context.surroundings.router, place, settings)) as log:
+        log = open_shard(context.surroundings.tenants, place, settings)
+        with contextlib.closing(log):
             ids.append(log.id)
             stats = log.stats()
             former += FormerTopics(place.folder, stats.next_offset).since(stats.first_offset)

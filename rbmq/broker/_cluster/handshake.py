@@ -9,8 +9,8 @@ from typing import Annotated, TypeAlias
 import msgspec
 
 from rbmq._wire import protocol
+from rbmq._wire.token import MOST_TOKENS
 from rbmq.broker._cluster.membership import Membership
-from rbmq.broker._cluster.tokens import MOST_TOKENS
 from rbmq.broker._cluster.wire import MOST_BYTES, Wire, encode
 from rocketbufs import Closed, ConnectionLost, NotAuthorized
 from rocketnet._core import OUT
@@ -42,6 +42,7 @@ async def introduce(wire: Wire, membership: Membership) -> None:
     answer = await wire.receive(Proof)
     if not membership.tokens.verify(encode(("acceptor", *terms)), answer.proofs):
         raise NotAuthorized(f"{wire.link.peer} cannot prove that it is the broker {wire.peer}")
+    wire.link.trust()
     wire.most_bytes = MOST_BYTES
 
 
@@ -58,5 +59,6 @@ async def examine(wire: Wire, membership: Membership) -> None:
         )
     if wire.peer in membership.barred:
         raise NotAuthorized(f"the broker {wire.peer} has been removed from the cluster")
+    wire.link.trust()
     await wire.send(Proof(challenge.nonce, membership.tokens.prove(encode(("acceptor", *terms)))))
     wire.most_bytes = MOST_BYTES

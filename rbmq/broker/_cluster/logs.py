@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from rbmq._wire.admin_requests import DeleteConsumer, DeleteGroup
 from rbmq._wire.errors import LogError
 from rbmq._wire.log_settings import LogSettings
-from rbmq._wire.protocol import DeleteConsumer, DeleteGroup
 from rbmq.broker._cluster.registry import Change
 from rbmq.broker._cluster.shards.context import Context
 from rbmq.broker._cluster.shards.directory import HIDDEN, Deleted, LogEntry, ShardEntry, path_of
@@ -21,7 +21,7 @@ from rbmq.broker._cluster.shards.routes import Routes
 from rbmq.broker._logs.entries import Entry
 from rbmq.broker._logs.keeper import Keeper
 from rbmq.broker._logs.kept_log import KeptLog
-from rbmq.broker._logs.logs import Logs, check_log, check_shards, describe, essence
+from rbmq.broker._logs.logs import AllLogs, check_log, describe, essence
 from rbmq.broker._logs.replies import Reply, ShardRequest
 from rocketbufs import Error
 
@@ -51,7 +51,7 @@ class _Stamp(msgspec.Struct, frozen=True):
     """Every change to the logs puts it anew, since each is checked against all the others."""
 
 
-class ClusterLogs(Logs):
+class ClusterLogs(AllLogs):
     def __init__(
         self,
         context: Context,
@@ -115,16 +115,8 @@ class ClusterLogs(Logs):
         while name not in self._directory.logs:
             await self._swap(self._creation(name, LogSettings(copies=COPIES, shards=shards)))
 
-    def check_declared(
-        self, name: str, settings: LogSettings, brought: Mapping[str, LogSettings]
-    ) -> None:
-        others = {**self._settings, **brought}
-        if before := others.pop(name, None):
-            check_shards(name, before, settings)
-        check_log(name, settings, others)
-
     async def declare(self, name: str, settings: LogSettings) -> None:
-        """For the config. Its publishers wait, if the brokers that it needs have yet to start."""
+        """Its publishers wait, if the brokers that it needs have yet to start."""
         settings = replace(settings, copies=settings.copies or COPIES)
         while (before := self._settings.get(name)) is None or essence(before) != essence(settings):
             self.check_declared(name, settings, {})

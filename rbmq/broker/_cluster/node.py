@@ -30,9 +30,9 @@ from rbmq.broker._logs.disk import DataDir
 from rbmq.broker._logs.logs import check_configured
 from rbmq.broker._logs.queues.group import Surroundings
 from rbmq.broker._roll_call import RollCall
-from rbmq.broker._router import Router
 from rbmq.broker._sessions import Sessions
 from rbmq.broker._settings import settings_of
+from rbmq.broker._tenants import Tenants
 from rocketbufs import Config, ConfigError, Connection
 
 _HANDOVER_TIME = 2.0
@@ -41,7 +41,7 @@ _HANDOVER_TIME = 2.0
 class Host(NamedTuple):
     """What a node needs of its server. `adopt` takes a connection as that of a client."""
 
-    router: Router
+    tenants: Tenants
     dispatcher: LoopDispatcher
     inlets: Inlets
     sessions: Sessions
@@ -142,7 +142,7 @@ class Node:
             "id": self._membership.id,
             "etcd_reachable": self._membership.registry.is_reachable,
             "bytes_fed": self._replicas.bytes_fed,
-            "messages_crossed": self._host.router.messages_crossed,
+            "messages_crossed": sum(each.router.messages_crossed for each in self._host.tenants),
         }
 
     def faults(self) -> list[str]:
@@ -150,11 +150,11 @@ class Node:
 
     def _assemble(self, disk: DataDir) -> Context:
         config, membership = self._config, self._membership
-        router, dispatcher, inlets, _, _, clients, adopt, _ = self._host
+        tenants, dispatcher, inlets, _, _, clients, adopt, _ = self._host
         self.peers = peers = Peers(config, membership, dispatcher)
         self._closing.push_async_callback(peers.close)
         self._directory = directory = Directory(membership, peers)
-        surroundings = Surroundings(router, dispatcher, settings_of(config).resume_within)
+        surroundings = Surroundings(tenants, dispatcher, settings_of(config).resume_within)
         context = Context(surroundings, disk, membership, peers, directory)
         # First, so that a leader finds its shard's courier.
         self._routes = Routes(context, clients)
@@ -162,9 +162,9 @@ class Node:
         self.logs = logs = ClusterLogs(context, replicas, self._routes, self._configured)
         self.readers = Readers(dispatcher, peers, directory, replicas, adopt)
         self.backups = ClusterBackups(disk, peers, directory, replicas)
-        self.crossing = Crossing(router, dispatcher, membership, peers, config)
+        self.crossing = Crossing(tenants, dispatcher, membership, peers, config)
         self.stages = Staging(
-            config, router, dispatcher, disk, inlets, peers, directory, replicas, logs
+            config, tenants, dispatcher, disk, inlets, peers, directory, replicas, logs
         )
         return context
 

@@ -6,12 +6,10 @@ import os
 
 import msgspec
 
-from rbmq._wire.token import MOST_BYTES, token_of
+from rbmq._wire.token import read_tokens
 from rocketbufs import ConfigError
 from rocketnet._core import UsageError
 
-MOST_TOKENS = 2
-"""The new and the old, while one replaces the other."""
 WAY_OUT = "make one with `openssl rand -hex 32 > FILE`, and give every broker a copy"
 
 
@@ -46,14 +44,6 @@ class Tokens:
 
 def _read(path: str) -> list[bytes]:
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            lines = [line for line in file.read(64 * MOST_BYTES).split("\n") if line.strip()]
-        if len(lines) > MOST_TOKENS:
-            raise UsageError("it has more than two lines, and each is a token")
-        return [str(token_of(line)).encode() for line in lines or [""]]
-    except OSError as error:
-        raise ConfigError(f"cluster.token_file: cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"cluster.token_file: {path} is not UTF-8 text; {WAY_OUT}") from None
+        return [token.encode() for token in read_tokens(path, WAY_OUT)]
     except UsageError as error:
-        raise ConfigError(f"cluster.token_file: {path}: {error}; {WAY_OUT}") from None
+        raise ConfigError(f"cluster.token_file: {error}") from None

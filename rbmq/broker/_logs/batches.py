@@ -14,15 +14,17 @@ from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
+from rbmq._wire.admin_requests import Apply
 from rbmq._wire.errors import LogError
 from rbmq._wire.files import explained
-from rbmq._wire.protocol import Apply, Ok
+from rbmq._wire.protocol import Ok
 from rbmq.broker._logs.disk import DataDir
 from rbmq.broker._logs.gather import gather
 from rbmq.broker._logs.log import Log, Mark
 from rbmq.broker._router import Router
+from rbmq.broker._tenants import Tenants
 
-Replay: TypeAlias = Callable[[Log, int], Awaitable[None]]
+Replay: TypeAlias = Callable[[Router, Log, int], Awaitable[None]]
 """Routes all that a log holds. Unless the key is 0, that goes to logs too, as that stream."""
 
 STAGE_FOLDERS = "[0-9a-f]" * 16 + "-*"
@@ -55,6 +57,10 @@ def answer_to_repeat(mark: Mark, last: Mark | None) -> Ok | None:
     return Ok(replayed=True, attempt=f"{last.attempt:016x}")
 
 
+def tenant_of_stage(name: str) -> str:
+    return name.partition("@")[2]
+
+
 def no_log_keeps(topic: str) -> LogError:
     return LogError(
         f"no log keeps the topic {topic!r}, and exactly once needs one log that "
@@ -79,8 +85,9 @@ def unfinished(batch: int, cause: Exception) -> LogError:
 class Gatherer:
     """Runs on the loop, but for `open`."""
 
-    def __init__(self, router: Router, disk: DataDir, replay: Replay) -> None:
-        self._router, self._disk, self._replay = router, disk, replay
+    def __init__(self, tenants: Tenants, disk: DataDir, replay: Replay) -> None:
+        self._tenants, self._disk, self._replay = tenants, disk, replay
+        self._router = tenants.default.router
 
     async def gather(
         self,
@@ -112,10 +119,11 @@ class Gatherer:
         log.seal()
         return log
 
-    async def apply(self, gathered: Log, mark: Mark) -> None:
+    async def apply(self, log: str, gathered: Log, mark: Mark) -> None:
         """Returns once every shard has committed its part."""
         digest = hashlib.blake2b(b"batch:%d:%d:%d:%d" % mark, digest_size=8).digest()
-        await self._replay(gathered, int.from_bytes(digest, "little") | 1)
+        key = int.from_bytes(digest, "little") | 1
+        await self._replay(self._tenants.router_of(log), gathered, key)
 
     def remove(self, folder: Path) -> None:
         self._disk.start(partial(shutil.rmtree, folder, ignore_errors=True))

@@ -18,18 +18,18 @@ from rbmq.broker._logs.folders import make_shard, open_shard, watch_faults
 from rbmq.broker._logs.journal import Journal
 from rbmq.broker._logs.keeper import Keeper
 from rbmq.broker._logs.kept_log import KeptLog
-from rbmq.broker._logs.logs import Logs, check_log, check_shards, describe
+from rbmq.broker._logs.logs import AllLogs, check_log, check_shards, describe, essence
 from rbmq.broker._logs.queues.group import Surroundings
 from rbmq.broker._logs.replies import Reply, ShardRequest
 from rbmq.broker._logs.settings_file import read_settings
-from rbmq.broker._router import Router
+from rbmq.broker._tenants import Tenants
 from rocketnet._core import UsageError
 
 NO_DATA_DIR = "the broker has no data directory; set data_dir under [broker], or pass --data-dir"
 _PARTIAL = ".partial"
 
 
-class Catalogue(Logs):
+class Catalogue(AllLogs):
     """The constructor and `close` wait for the disk.
 
     The config's settings replace those of a stored log of the same name. Without a `disk` it has
@@ -38,15 +38,15 @@ class Catalogue(Logs):
 
     def __init__(
         self,
-        router: Router,
+        tenants: Tenants,
         dispatcher: LoopDispatcher,
         disk: DataDir | None,
         configured: Mapping[str, LogSettings],
         resume_within: float,
     ) -> None:
         super().__init__(configured)
-        self._surroundings = Surroundings(router, dispatcher, resume_within)
-        self._router = router
+        self._surroundings = Surroundings(tenants, dispatcher, resume_within)
+        self._tenants = tenants
         self._dispatcher = dispatcher
         self._disk = disk
         self._settings: dict[str, LogSettings] = {}
@@ -83,10 +83,22 @@ class Catalogue(Logs):
         async with self._turn:
             copies = _alone(name, LogSettings.read(**changes)).copies
             if settings := self._changed(name, {**changes, "copies": copies}):
-                # A broker that starts goes by the first shard's settings.
-                for kept in reversed(self._shards[name]):
-                    await kept.update(settings)
-                self._keep(name, settings)
+                await self._update(name, settings)
+
+    def check_declared(
+        self, name: str, settings: LogSettings, brought: Mapping[str, LogSettings]
+    ) -> None:
+        if self._disk is None:
+            raise LogError(NO_DATA_DIR)
+        super().check_declared(name, _alone(name, settings), brought)
+
+    async def declare(self, name: str, settings: LogSettings) -> None:
+        if name not in self._settings:
+            await self.create(name, settings)
+        async with self._turn:
+            if essence(self.settings_of(name)) != essence(settings := _alone(name, settings)):
+                self.check_declared(name, settings, {})
+                await self._update(name, settings)
 
     async def delete(self, name: str) -> None:
         async with self._turn:
@@ -98,7 +110,7 @@ class Catalogue(Logs):
             for kept in shards:
                 self._dispatcher.remove(self._tokens.pop(kept))
                 await kept.dismiss_readers()
-            keeper.keep(self._router, ())
+            keeper.keep(self._tenants.router_of(name), ())
             await disk.wait_for(partial(_remove, disk, shards))
 
     @contextlib.asynccontextmanager
@@ -115,9 +127,15 @@ class Catalogue(Logs):
         self._settings.clear()
         while self._shards:
             name, shards = self._shards.popitem()
-            self._keepers.pop(name).keep(self._router, ())
+            self._keepers.pop(name).keep(self._tenants.router_of(name), ())
             for kept in shards:
                 kept.close()
+
+    async def _update(self, name: str, settings: LogSettings) -> None:
+        # A broker that starts goes by the first shard's settings.
+        for kept in reversed(self._shards[name]):
+            await kept.update(settings)
+        self._keep(name, settings)
 
     async def _describe(self, name: str, shard: int, *, in_full: bool) -> Entry:
         return describe(self.shards_of(name)[shard], in_full=in_full)
@@ -148,7 +166,7 @@ class Catalogue(Logs):
     def _make(self, disk: DataDir, name: str, settings: LogSettings) -> None:
         with explained(f"create the log {name!r}"), _whole_or_none(disk, name, settings):
             for shard in range(settings.shards):
-                make_shard(self._router, disk, disk.place_of(name, shard), settings)
+                make_shard(self._tenants, disk, disk.place_of(name, shard), settings)
 
     def _open(self, disk: DataDir, name: str, settings: LogSettings) -> list[KeptLog]:
         shards = []
@@ -161,7 +179,7 @@ class Catalogue(Logs):
 
     def _open_shard(self, disk: DataDir, place: Place, settings: LogSettings) -> KeptLog:
         with contextlib.ExitStack() as undo:
-            undo.callback((log := open_shard(self._router, place, settings)).close)
+            undo.callback((log := open_shard(self._tenants, place, settings)).close)
             kept = KeptLog(place, settings, log, Journal(disk, place.folder))
             undo.pop_all()
         return kept
@@ -180,7 +198,7 @@ class Catalogue(Logs):
 
     def _keep(self, name: str, settings: LogSettings) -> None:
         self._settings[name] = settings
-        self._keepers[name].keep(self._router, settings.topics)
+        self._keepers[name].keep(self._tenants.router_of(name), settings.topics)
 
 
 def discard_partial_logs(disk: DataDir) -> None:

@@ -85,7 +85,7 @@ class Decisions:
         last = first and first.find_mark(mark.key)
         if first is None or (last and last.value >= mark.value):
             return
-        await self._gatherer.apply(batch, mark)
+        await self._gatherer.apply(log_name, batch, mark)
         if self._first_shard(log_name) is first:
             await self._disk.wait_for(partial(first.commit, (), (), 0, mark))
 

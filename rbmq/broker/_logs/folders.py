@@ -8,24 +8,25 @@ from rbmq.broker._dispatcher import LoopDispatcher
 from rbmq.broker._logs.disk import DataDir, Place
 from rbmq.broker._logs.log import Log
 from rbmq.broker._logs.settings_file import write_settings
-from rbmq.broker._router import Router
+from rbmq.broker._tenants import Tenants
 
 _log = logging.getLogger("rbmq.broker")
 
 
 def make_shard(
-    router: Router, disk: DataDir, place: Place, settings: LogSettings, id: str | None = None
+    tenants: Tenants, disk: DataDir, place: Place, settings: LogSettings, id: str | None = None
 ) -> None:
     """The folder gets its name once it is whole."""
     draft = disk.trash_in(disk.logs)
     draft.mkdir()
-    Log(router, draft, True, id=id).close()
+    Log(tenants.router_of(place.name), draft, True, id=id).close()
     write_settings(draft, settings, id)
     draft.rename(place.folder)
     sync(disk.logs)
 
 
-def open_shard(router: Router, place: Place, settings: LogSettings, id: str | None = None) -> Log:
+def open_shard(tenants: Tenants, place: Place, settings: LogSettings, id: str | None = None) -> Log:
+    router = tenants.router_of(place.name)
     log = Log(router, place.folder, False, settings.max_age, settings.max_size, id=id)
     if log.cut:
         _log.warning(

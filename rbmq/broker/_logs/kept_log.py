@@ -9,11 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from rbmq._wire.admin_requests import DeleteConsumer, ResetConsumer
 from rbmq._wire.errors import LogError
 from rbmq._wire.files import explained
 from rbmq._wire.history import went_back
 from rbmq._wire.log_settings import LogSettings
-from rbmq._wire.protocol import Commit, DeleteConsumer, Join, Ok, Read, ResetConsumer
+from rbmq._wire.protocol import Commit, Join, Ok, Read
 from rbmq.broker._client import Client
 from rbmq.broker._logs.consumers import RESET, Consumer, Consumers
 from rbmq.broker._logs.disk import Place
@@ -97,6 +98,12 @@ class KeptLog(ShownLog):
     def fault(self) -> str | None:
         return self.log.stats().fault or self.queues.fault
 
+    @property
+    def is_in_trouble(self) -> bool:
+        """A tenant that has reached its max_disk is not the broker's trouble."""
+        stats = self.log.stats()
+        return bool((stats.fault and not stats.is_over_quota) or self.queues.fault)
+
     def entry(self, most_consumers: int | None = None) -> dict[str, Any]:
         """With `most_consumers`, it lists those furthest behind, and counts and sums them all."""
         self._follow_all()
@@ -136,7 +143,8 @@ class KeptLog(ShownLog):
     async def _read_as(self, name: str, client: Client, request: Read) -> Ok:
         self._follow(name)
         before = self._consumers.by_name.get(name, Consumer(None, client.key, None))
-        if before.owner not in (None, client.user.name) and not client.user.is_admin:
+        client.needs_admin = before.owner not in (None, client.user.name)
+        if client.needs_admin and not client.user.is_admin:
             raise NotAuthorized(
                 f"the consumer {name!r} belongs to another user; choose a name of your own"
             )

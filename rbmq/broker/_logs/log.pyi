@@ -10,6 +10,7 @@ class LogStats(NamedTuple):
     synced_offset: int
     size: int
     fault: str | None
+    is_over_quota: bool
 
 class Mark(NamedTuple):
     key: int

@@ -37,7 +37,7 @@ from rocketnet._core.mailbox cimport Mailbox
 import os
 from collections import namedtuple
 
-LogStats = namedtuple("LogStats", "first_offset next_offset synced_offset size fault")
+LogStats = namedtuple("LogStats", "first_offset next_offset synced_offset size fault is_over_quota")
 Mark = namedtuple("Mark", "key value run attempt")
 
 
@@ -45,7 +45,7 @@ Mark = namedtuple("Mark", "key value run attempt")
 @cython.final
 @cython.no_gc
 cdef class Log(Handle):
-    """Opens the log in the folder `path`. A `stage` counts against the router's quota."""
+    """Opens the log in the folder `path`. It counts against the router's quota of its kind."""
 
     def __cinit__(
         self,
@@ -60,7 +60,7 @@ cdef class Log(Handle):
         cdef bytes encoded = os.fsencode(path)
         cdef const char *name = encoded
         cdef rb_retention retention = retention_of(max_age, max_size)
-        cdef rb_quota *quota = &router.router.staged if stage else NULL
+        cdef rb_quota *quota = &router.router.staged if stage else &router.router.disk
         cdef rb_status status
         cdef uint64_t cut = 0, number = int(id or "0", 16)
         self.router = router
@@ -114,7 +114,12 @@ cdef class Log(Handle):
         cdef rb_log_stats stats = rb_log_read_stats(self.log)
         fault = failure() if stats.has_fault else None
         return LogStats(
-            stats.first_offset, stats.next_offset, stats.synced_offset, stats.size, fault
+            stats.first_offset,
+            stats.next_offset,
+            stats.synced_offset,
+            stats.size,
+            fault,
+            stats.is_over_quota,
         )
 
     def find_mark(self, uint64_t key):

@@ -9,16 +9,17 @@ from typing import TypeVar
 
 from msgspec.structs import asdict, replace
 
+from rbmq._wire.admin_requests import DeadJobs, ResetConsumer
 from rbmq._wire.encoding import check_pattern
 from rbmq._wire.errors import InvalidTopic, LogError
 from rbmq._wire.log_settings import LogSettings
 from rbmq._wire.patterns import overlap
-from rbmq._wire.protocol import DeadJobs, ResetConsumer
 from rbmq.broker._access.users import ANYONE, User
 from rbmq.broker._logs.entries import Entry, entry_of, entry_without_leader
 from rbmq.broker._logs.kept_log import KeptLog
 from rbmq.broker._logs.replies import Missing, Reply, ShardRequest
-from rocketbufs import ConfigError, ConnectionLost, NotAuthorized
+from rbmq.broker._tenants import TENANT_NAME, split_name
+from rocketbufs import ConfigError, ConnectionLost, Error, NotAuthorized
 from rocketnet._core import UsageError, values
 
 _T = TypeVar("_T")
@@ -27,23 +28,32 @@ _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 _MOST_LOGS = 1000
 # Each has two threads and some open files, on every broker that has a copy of it.
 _MOST_SHARDS = 4000
+_MOST_OF_TENANT = 500
+
+
+def refuse_name(name: str) -> UsageError:
+    return UsageError(
+        f"{name[:120]!r} cannot name a log; use up to 100 ASCII letters, digits, '_', '-' and "
+        "'.', and start with a letter, a digit or '_'"
+    )
 
 
 def check_log(name: str, settings: LogSettings, others: Mapping[str, LogSettings]) -> None:
-    if not _NAME.fullmatch(name):
-        raise UsageError(
-            f"{name[:120]!r} cannot name a log; use up to 100 ASCII letters, digits, '_', '-' and "
-            "'.', and start with a letter, a digit or '_'"
-        )
+    tenant, own_name = split_name(name)
+    if not _NAME.fullmatch(own_name) or (tenant and not TENANT_NAME.fullmatch(tenant)):
+        raise refuse_name(name)
     if not settings.topics:
         raise UsageError(f'the log {name!r} keeps nothing; give it topics, such as ["{name}.>"]')
     for pattern in settings.topics:
         check_pattern(pattern)
-    if len(others) >= _MOST_LOGS:
+    siblings = {other: its for other, its in others.items() if split_name(other)[0] == tenant}
+    if len(siblings) >= _MOST_LOGS:
         raise LogError(f"a broker keeps at most {_MOST_LOGS} logs; let topics share one")
+    if tenant and settings.shards + sum(its.shards for its in siblings.values()) > _MOST_OF_TENANT:
+        raise LogError(f"a tenant's logs have at most {_MOST_OF_TENANT:,} shards; use fewer")
     if settings.shards + sum(each.shards for each in others.values()) > _MOST_SHARDS:
         raise LogError(f"all logs together have at most {_MOST_SHARDS:,} shards; use fewer")
-    for other, kept in others.items():
+    for other, kept in siblings.items():
         for mine, theirs in itertools.product(settings.topics, kept.topics):
             if overlap(mine, theirs):
                 raise LogError(
@@ -68,10 +78,7 @@ def essence(settings: LogSettings) -> LogSettings:
 
 
 class Logs(abc.ABC):
-    """It runs on the loop. `configured` names those that the broker's config declares."""
-
-    def __init__(self, configured: Iterable[str]) -> None:
-        self._configured = frozenset(configured)
+    """It runs on the loop."""
 
     @property
     @abc.abstractmethod
@@ -99,7 +106,8 @@ class Logs(abc.ABC):
 
     def settings_of(self, name: str, reader: User = ANYONE) -> LogSettings:
         if (settings := self.settings.get(name)) is None:
-            names = self.readable_by(reader)
+            tenant = split_name(name)[0]
+            names = [each for each in self.readable_by(reader) if split_name(each)[0] == tenant]
             none = "the broker has none" + (" that this user may read" if reader.name else "")
             raise LogError(
                 f"there is no log {name!r}; {values.suggest(name, names) if names else none}"
@@ -122,15 +130,15 @@ class Logs(abc.ABC):
             raise LogError(f"the log {name!r} has no shard {shard}: its last is {shards - 1}")
         return shards
 
-    def keeper_of(self, topic: str) -> str | None:
-        logs = self.settings.items()
+    def keeper_of(self, tenant: str, topic: str) -> str | None:
+        logs = ((n, its) for n, its in self.settings.items() if split_name(n)[0] == tenant)
         return next((n for n, its in logs if any(overlap(topic, t) for t in its.topics)), None)
 
     def own_entries(self, most_consumers: int | None = None) -> list[Entry]:
         return [
-            entry_of(shards[0].settings, [each.entry(most_consumers) for each in shards])
-            for shards in (list(g) for _, g in itertools.groupby(self.led(), lambda k: k.name))
-            if shards[0].name in self.settings
+            entry_of(shards[0].settings, [k.entry(most_consumers) | {"name": name} for k in shards])
+            for name, group in itertools.groupby(self.led(), self._name_of)
+            if name in self.settings and (shards := list(group))
         ]
 
     async def entries(self) -> list[Entry]:
@@ -177,10 +185,60 @@ class Logs(abc.ABC):
     def readable_by(self, user: User) -> list[str]:
         return sorted(n for n, its in self.settings.items() if user.subscribe.touches(its.topics))
 
+    def _name_of(self, kept: KeptLog) -> str:
+        return kept.name
+
+
+class AllLogs(Logs):
+    """Those of every tenant. `configured` are those that the broker's config declares."""
+
+    def __init__(self, configured: Mapping[str, LogSettings]) -> None:
+        self._configured = configured
+
+    @abc.abstractmethod
+    async def declare(self, name: str, settings: LogSettings) -> None:
+        """Creates or updates one that the config has."""
+
+    def check_declared(
+        self, name: str, settings: LogSettings, brought: Mapping[str, LogSettings]
+    ) -> None:
+        others = {**self.settings, **brought}
+        if before := others.pop(name, None):
+            check_shards(name, before, settings)
+        check_log(name, settings, others)
+
+    def check_config(self, configured: Mapping[str, LogSettings]) -> None:
+        """Each is checked against the others as they are now, so no topic is ever in two."""
+        new = {name: its for name, its in configured.items() if name not in self.settings}
+        for name, settings in configured.items():
+            try:
+                self.check_declared(name, settings, new)
+            except LogError as error:
+                raise ConfigError(f"broker.logs: {error}") from None
+
+    async def reconfigure(self, configured: Mapping[str, LogSettings]) -> None:
+        self._configured = configured
+        for name, settings in configured.items():
+            try:
+                await self.declare(name, settings)
+            except Error as error:
+                raise LogError(
+                    f"all is reloaded but the logs from {name!r} on; reload again: {error}"
+                ) from None
+
+    def _check_beside_others(self, name: str, settings: LogSettings) -> None:
+        """One that the config declares comes back at the next start, even if it is deleted."""
+        others = {**self._configured, **self.settings}
+        if (same := others.pop(name, settings)).shards != settings.shards:
+            raise LogError(
+                f"the broker's config declares the log {name!r}, with {same.shards} shards"
+            )
+        check_log(name, settings, others)
+
     def _is_new(self, name: str, settings: LogSettings) -> bool:
         """For a log that is to be created."""
         if (before := self.settings.get(name)) is None:
-            check_log(name, settings, self.settings)
+            self._check_beside_others(name, settings)
         elif essence(before) != essence(replace(settings, copies=settings.copies or before.copies)):
             raise LogError(f"there is a log {name!r} already, with other settings; update it")
         return before is None
@@ -194,9 +252,9 @@ class Logs(abc.ABC):
         if name in self._configured:
             raise LogError(
                 f"the broker's config declares the log {name!r}, and would undo this at the "
-                "next start; change it there and restart, or take it out of the config"
+                "next start; change it there and reload, or take it out of the config"
             )
-        check_log(name, settings, {n: its for n, its in self.settings.items() if n != name})
+        self._check_beside_others(name, settings)
         return settings
 
 

@@ -4,8 +4,9 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
+from rbmq._wire.admin_requests import Grave, GroupRequest, PlaceRequest
+from rbmq._wire.control import QueueRequest
 from rbmq._wire.errors import LogError
-from rbmq._wire.protocol import Grave, GroupRequest, PlaceRequest, QueueRequest
 from rbmq.broker._logs.queues.terms import Pulling, Terms
 
 

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from rbmq._wire.admin_requests import Apply
 from rbmq._wire.errors import LogError
 from rbmq._wire.files import explained, make_folder
-from rbmq._wire.protocol import Apply, Ok
+from rbmq._wire.protocol import Ok
 from rbmq.broker._client import OpenStage
 from rbmq.broker._logs.batches import (
     BEING_COMMITTED,
@@ -25,13 +26,14 @@ from rbmq.broker._logs.batches import (
     mark_of,
     no_log_keeps,
     no_longer_staged,
+    tenant_of_stage,
 )
 from rbmq.broker._logs.catalogue import Catalogue
 from rbmq.broker._logs.decisions import Decisions
 from rbmq.broker._logs.disk import DataDir
 from rbmq.broker._logs.keeper import Keeper
 from rbmq.broker._logs.log import Log, Mark
-from rbmq.broker._router import Router
+from rbmq.broker._tenants import Tenants
 from rocketnet._core import Link
 
 _log = logging.getLogger("rbmq.broker")
@@ -57,18 +59,18 @@ class Stages:
 
     def __init__(
         self,
-        router: Router,
+        tenants: Tenants,
         disk: DataDir,
         catalogue: Catalogue,
         timeout: float,
         replay: Replay,
     ) -> None:
-        self._router, self._disk, self._catalogue = router, disk, catalogue
+        self._tenants, self._disk, self._catalogue = tenants, disk, catalogue
         self._timeout, self._replay = timeout, replay
         self._stages: dict[str, _Stage] = {}
         self._writers = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self._timer: asyncio.TimerHandle | None = None
-        self._gatherer = Gatherer(router, disk, replay)
+        self._gatherer = Gatherer(tenants, disk, replay)
         self._decisions = Decisions(disk, catalogue, self._gatherer)
         with explained("list the stages"):
             for folder in disk.stages.glob(STAGE_FOLDERS):
@@ -166,11 +168,11 @@ class Stages:
         elif not answer.replayed:
             # They are left only if a broker ended before live subscribers had all of them.
             with self._committing(name for name in names if name in self._stages) as stages:
-                await self._replay_all(stages)
+                await self._replay_all(request.tenant, stages)
         return answer or Ok()
 
     async def _append(self, request: Apply, mark: Mark, names: list[str]) -> None:
-        if (name := self._catalogue.keeper_of(request.topic)) is None:
+        if (name := self._catalogue.keeper_of(request.tenant, request.topic)) is None:
             raise no_log_keeps(request.topic)
         if not all(each in self._stages for each in names):
             raise no_longer_staged(request.batch)
@@ -182,7 +184,7 @@ class Stages:
             batch = logs, kept.settings.topics, request.messages, mark
             if not others:
                 await self._disk.wait_for(partial(kept.log.commit, *batch))
-                await self._replay_all(stages)
+                await self._replay_all(request.tenant, stages)
                 return
             await self._decisions.decide(request.writer, name, await self._gatherer.gather(*batch))
         self._discard_all_of(request.writer)
@@ -198,9 +200,9 @@ class Stages:
                 using.callback(self._let_go, stage)
             yield stages
 
-    async def _replay_all(self, stages: list[_Stage]) -> None:
+    async def _replay_all(self, tenant: str, stages: list[_Stage]) -> None:
         for log in filter(None, (stage.log for stage in stages)):
-            await self._replay(log, 0)
+            await self._replay(self._tenants[tenant].router, log, 0)
             log.close()
 
     async def _seal(self, stage: _Stage, unless_users: int | None = None) -> None:
@@ -229,10 +231,11 @@ class Stages:
                     self._disk.discard(stage.folder)
 
     def _reopen(self, stage: _Stage) -> Log:
+        router = self._tenants[tenant_of_stage(stage.folder.name)].router
         if stage.log:
             stage.log.close()
         with explained("stage messages"):
-            return Log(self._router, make_folder(stage.folder), True, stage=True)
+            return Log(router, make_folder(stage.folder), True, stage=True)
 
     def _recover(self, folder: Path) -> None:
         stage = self._stages[folder.name] = _Stage(folder)

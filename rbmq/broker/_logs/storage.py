@@ -10,8 +10,8 @@ from rbmq.broker._logs.catalogue import NO_DATA_DIR, Catalogue
 from rbmq.broker._logs.disk import DataDir
 from rbmq.broker._logs.logs import check_configured
 from rbmq.broker._logs.stages import Stages
-from rbmq.broker._router import Router
 from rbmq.broker._settings import settings_of
+from rbmq.broker._tenants import Tenants
 from rocketbufs import Config, ConfigError
 
 
@@ -21,7 +21,7 @@ class Storage:
     def __init__(
         self,
         config: Config,
-        router: Router,
+        tenants: Tenants,
         dispatcher: LoopDispatcher,
         replay: Replay,
     ) -> None:
@@ -35,10 +35,10 @@ class Storage:
             disk = None if settings.data_dir is None else DataDir(settings.data_dir)
             if disk:
                 undo.callback(disk.close)
-            self.logs = Catalogue(router, dispatcher, disk, configured, settings.resume_within)
+            self.logs = Catalogue(tenants, dispatcher, disk, configured, settings.resume_within)
             undo.callback(self.logs.close)
             if disk:
-                self._stages = Stages(router, disk, self.logs, settings.stage_timeout, replay)
+                self._stages = Stages(tenants, disk, self.logs, settings.stage_timeout, replay)
                 undo.callback(self._stages.close)
                 undo.callback(disk.finish)
                 self._backups = Backups(disk, self.logs, self._stages)

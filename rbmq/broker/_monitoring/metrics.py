@@ -11,14 +11,16 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from rbmq._wire.cluster_health import ShardHealth, health_of
-from rbmq._wire.protocol import MAX_NAME
+from rbmq._wire.control import MAX_NAME
+from rbmq.broker._monitoring.drops import Name
+from rbmq.broker._tenants import full_name
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 MOST_NAMED = 100
 
 _Entry: TypeAlias = dict[str, Any]
 _Series: TypeAlias = Iterable[tuple[tuple[str, ...], float]]
-_Drops: TypeAlias = list[tuple[str | None, int]]
+_Drops: TypeAlias = list[tuple[Name, int]]
 
 # An address in its place would be a new series with every connection.
 _UNNAMED = "(unnamed)"
@@ -29,7 +31,13 @@ _TOTALS = {
     "bytes_out": ("bytes_out", "Bytes of payload queued for subscribers."),
     "unmatched": ("messages_unmatched", "Messages that went to nobody and to no log."),
     "dropped": ("messages_dropped", "Messages skipped for want of room, or of a group's members."),
+    "expired": ("messages_expired", "Messages passed over for their ttl, once for each receiver."),
     "blocked_seconds": ("blocked_seconds", "Time held back, summed over publishers' buffers."),
+}
+_OF_A_TENANT = {
+    "memory": ("memory_bytes", "What its buffers are charged."),
+    "disk": ("disk_bytes", "What its logs have on this broker's disk."),
+    "connections": ("connections", "Its clients that are connected."),
 }
 _OF_A_LOG: dict[str, tuple[str, Callable[[_Entry], float]]] = {
     "size_bytes": ("What the log has on disk.", lambda log: log["bytes"]),
@@ -70,7 +78,7 @@ _SHARDS: dict[str, tuple[str, Callable[[ShardHealth], bool]]] = {
 
 
 def exposition(stats: _Entry, drops: _Drops) -> bytes:
-    """They are those of `Server.stats(MOST_NAMED)` and `Server.drops()`."""
+    """They are those of `Server.stats`, with `MOST_NAMED` consumers, and `Server.drops()`."""
     registry = CollectorRegistry()
     registry.register(_Snapshot(stats, drops))
     ProcessCollector(registry=registry)
@@ -89,7 +97,7 @@ class _Snapshot(Collector):
         self._stats, self._drops = stats, drops
 
     def collect(self) -> Iterator[Metric]:
-        for part in (_totals, _backlogs, _holds, _logs, _queues):
+        for part in (_totals, _tenants, _backlogs, _holds, _logs, _queues):
             yield from part(self._stats)
         yield _subscriber_drops(self._stats, self._drops)
         if "cluster" in self._stats:
@@ -103,6 +111,23 @@ def _totals(stats: _Entry) -> Iterator[Metric]:
     yield _counter("refusals", "What was refused.", ["reason"], refusals)
     roles = (((role,), count) for role, count in stats["roles"].items())
     yield _gauge("connections", "Clients that are connected.", ["role"], roles)
+    yield GaugeMetricFamily("rbmq_memory_bytes", "What all buffers are charged.", stats["memory"])
+    yield GaugeMetricFamily("rbmq_max_memory_bytes", "The limit on that.", stats["max_memory"])
+
+
+def _tenants(stats: _Entry) -> Iterator[Metric]:
+    tenants = {each["name"] or "default": each for each in stats["tenants"]}
+    for make, table, ending in (_counter, _TOTALS, "_total"), (_gauge, _OF_A_TENANT, ""):
+        for key, (name, meaning) in table.items():
+            series = (((tenant,), its[key]) for tenant, its in tenants.items())
+            yield make(f"tenant_{name}{ending}", meaning, ["tenant"], series)
+    for make, key, name, label, meaning in (
+        (_counter, "refused", "refusals_total", "reason", "What was refused."),
+        (_gauge, "limits", "limit", "limit", "Each limit that it has."),
+    ):
+        pairs = (((t, k), v) for t, its in tenants.items() for k, v in its[key].items())
+        given = (pair for pair in pairs if pair[1] is not None)
+        yield make(f"tenant_{name}", meaning, ["tenant", label], given)
 
 
 def _backlogs(stats: _Entry) -> Iterator[Metric]:
@@ -126,7 +151,7 @@ def _backlogs(stats: _Entry) -> Iterator[Metric]:
         "group_backlog_bytes",
         f"What the members of this group have yet to receive; the {MOST_NAMED} largest.",
         ["group"],
-        _largest((((each["name"],), each["backlog"]) for each in stats["groups"]), operator.add),
+        _largest((((_name(each),), each["backlog"]) for each in stats["groups"]), operator.add),
     )
 
 
@@ -205,8 +230,9 @@ def _cluster(cluster: _Entry) -> Iterator[Metric]:
 
 def _subscriber_drops(stats: _Entry, drops: _Drops) -> Metric:
     """One that may drop starts at 0, since Prometheus sees no increase in a series' first value."""
-    counts = [((name or _UNNAMED,), count) for name, count in drops]
-    counts += [((_name(each),), 0) for each in stats["subscribers"] if each["on_slow"] == "drop"]
+    counts = [((full_name(tenant, name or _UNNAMED),), count) for (tenant, name), count in drops]
+    droppers = (each for each in stats["subscribers"] if each["on_slow"] in ("drop", "drop_oldest"))
+    counts += [((_name(each),), 0) for each in droppers]
     series = itertools.islice(_merged(counts, operator.add), MOST_NAMED)
     meaning = f"Messages skipped for subscribers of this name; the {MOST_NAMED} latest to drop."
     return _counter(
@@ -223,7 +249,7 @@ def _lags(log: _Entry) -> Iterable[int]:
 
 
 def _name(client: _Entry) -> str:
-    return client["name"] or _UNNAMED
+    return full_name(client["tenant"] or "", client["name"] or _UNNAMED)
 
 
 def _gauge(name: str, meaning: str, labels: list[str], series: _Series) -> Metric:

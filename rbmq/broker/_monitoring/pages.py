@@ -70,7 +70,9 @@ class Monitor:
 
     async def _scrape(self) -> Response:
         stats, drops = await asyncio.wrap_future(
-            self._control.ask(lambda server: (server.stats(MOST_NAMED), server.drops()))
+            self._control.ask(
+                lambda server: (server.stats(most_consumers=MOST_NAMED), server.drops())
+            )
         )
         return Response(HTTPStatus.OK, exposition(stats, drops), CONTENT_TYPE)
 

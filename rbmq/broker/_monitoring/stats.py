@@ -3,11 +3,40 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, get_args
 
+import msgspec
+
 from rbmq._wire.protocol import Role
 from rbmq.broker._client import Client, Guest
+from rbmq.broker._groups import group_entries
+from rbmq.broker._tenants import Tenant, split_name
 
 if TYPE_CHECKING:
     from rbmq.broker._nats.client import NatsClient
+
+
+_CAUSES = ("handshake", "token", "max_connections", "permission")
+
+
+def totals_of(tenants: list[Tenant]) -> dict[str, Any]:
+    """The first one's limit is that of them all. It lists them, unless none has a name."""
+    counts = [tenant.router.stats() for tenant in tenants]
+    totals: dict[str, Any] = {key: sum(each[key] for each in counts) for key in counts[0]}
+    entries = [
+        {"name": tenant.name or None, "connections": tenant.connections}
+        | its
+        | {"refused": _refusals_of([tenant]), "limits": msgspec.structs.asdict(tenant.settings)}
+        for tenant, its in zip(tenants, counts, strict=True)
+    ]
+    return totals | {
+        "max_memory": tenants[0].max_memory,
+        "refused": _refusals_of(tenants),
+        "tenants": entries if tenants[-1].name else [],
+        "groups": [entry for tenant in tenants for entry in group_entries(tenant)],
+    }
+
+
+def _refusals_of(tenants: list[Tenant]) -> dict[str, int]:
+    return {cause: sum(tenant.refused[cause] for tenant in tenants) for cause in _CAUSES}
 
 
 def entries_of(
@@ -27,10 +56,13 @@ def entries_of(
             publishers.append(entry | _sending_of(client, name_of, owner_of))
         elif client.outlet and not (stats := client.outlet.stats()).evicted:
             entry |= {"patterns": client.outlet.patterns, "on_slow": client.on_slow}
-            entry["log"] = client.reads and client.reads[0]
+            entry["log"] = client.reads and split_name(client.reads[0])[1]
             entry["group"] = client.group
-            counts = ("messages", "bytes", "backlog", "dropped")
-            subscribers.append(entry | {name: getattr(stats, name) for name in counts})
+            lanes = [stats, *([client.express.stats()] if client.express else [])]
+            for key in ("messages", "bytes", "backlog", "dropped"):
+                entry[key] = sum(getattr(lane, key) for lane in lanes)
+            entry["dropped"] += client.dropped_itself
+            subscribers.append(entry)
     # One is a publisher once it has sent something, or while it is nothing else.
     for guest in nats_clients:
         sending, receiving = _sending_of(guest, name_of, owner_of), guest.receiving()

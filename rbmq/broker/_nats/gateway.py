@@ -86,7 +86,7 @@ class Gateway:
         }
         flags = {
             "jetstream": settings.data_dir is not None,
-            "auth_required": bool(settings.users),
+            "auth_required": bool(self._host.admission.users),
             "tls_required": config.tls is not None,
             "ldm": self._is_closing,
             "connect_urls": node and self._is_started and node.nats_addresses(self._is_closing),
@@ -166,6 +166,7 @@ class Gateway:
         self._host.dispatcher.remove(client.id)
         self._jetstream.forget(client)
         client.close()
+        self._host.admission.unseat(client)
         self._host.inlets.orphan(client)
 
     # Stopping

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from rbmq.broker._access.users import User
+from rbmq.broker._access.admission import Admission
+from rbmq.broker._client import Guest
 from rbmq.broker._dispatcher import LoopDispatcher
 from rbmq.broker._groups import Groups
 from rbmq.broker._inlets import Inlets
 from rbmq.broker._logs.storage import Storage
-from rbmq.broker._router import Router
 from rocketbufs import Config, Connection
 
 if TYPE_CHECKING:
@@ -17,16 +17,17 @@ if TYPE_CHECKING:
 
 class Host(NamedTuple):
     config: Config
-    router: Router
+    admission: Admission
     dispatcher: LoopDispatcher
     inlets: Inlets
     groups: Groups
     storage: "Storage | Node"
-    admit: Callable[[str | None, str | None, bool], User]
-    """Takes a token, a user's name, and whether the connection is new."""
-    enter: Callable[[Connection], object]
+    check_open: Callable[[], None]
+    """Raises `ConnectionLost` if clients are to try elsewhere or later."""
+    check_room: Callable[[], None]
+    """The same if there is no place for another connection."""
+    enter: Callable[[Connection], Guest]
     """Takes a connection as that of one of our own clients."""
-    note_forbidden: Callable[[], None]
 
     @property
     def node(self) -> "Node | None":

@@ -10,6 +10,7 @@ from c_nats cimport (
     RB_CALL_JETSTREAM,
     RB_CALL_SUB,
     RB_CALL_UNSUB,
+    RB_PULLER_RING_SIZE,
     rb_call,
     rb_nats,
     rb_nats_close,
@@ -58,6 +59,7 @@ from collections import namedtuple
 
 from rocketbufs import Closed
 
+PULLER_RING_SIZE = RB_PULLER_RING_SIZE
 Call = namedtuple("Call", "verb parts most is_followed")
 State = namedtuple("State", "is_over fault unsent")
 PullerState = namedtuple("PullerState", "has_jobs fault")
@@ -118,6 +120,11 @@ cdef class NatsLink(Handle):
     @property
     def peer(self):
         return self.nats.link.peer.decode()
+
+    @property
+    def credentials(self):
+        cdef char *text = self.nats.link.credentials
+        return text.decode() if text else None
 
     def bind(self, Mailbox mailbox not None, uint64_t token):
         """Posts `token` when it has a call, and when it is over."""

@@ -41,23 +41,27 @@ def examine_tls(config: Config) -> Checkup:
 def _examine_files(checkup: Checkup, settings: TlsSettings) -> bool:
     """Returns whether a client has what it needs."""
 
-    def loads(load: Callable[[TlsSettings], object], label: str, success: str) -> bool:
+    def loads(load: Callable[[TlsSettings], object], label: str, success: str) -> None:
         try:
             load(settings)
         except (ConfigError, OSError) as error:
             cause, _, way_out = str(error).partition("; ")
             checkup.fault(cause, way_out or f"check {label} under [tls]")
-            return False
-        checkup.note(label, success)
-        return True
+        else:
+            checkup.note(label, success)
 
     trusted = f"{settings.ca} loads" if settings.ca else "not set, so the system's are trusted"
-    trusts = loads(client_context, "ca", trusted)
+    loads(lambda its: client_context(TlsSettings(its.ca)), "ca", trusted)
     if settings.cert or settings.key:
         loads(server_context, "cert and key", f"{settings.cert} and {settings.key} load")
     else:
-        checkup.note("cert and key", "not set; only a broker needs them")
-    return trusts
+        checkup.note(
+            "cert and key", "not set; only a broker, or a client without a token, needs them"
+        )
+    try:
+        return bool(client_context(settings))
+    except (ConfigError, OSError):
+        return False
 
 
 def _examine_transports(checkup: Checkup, config: Config) -> None:

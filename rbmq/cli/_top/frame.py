@@ -43,6 +43,10 @@ def _totals(stats: Entry, rates: Entry) -> Iterator[Text]:
     share = rates.get("blocked_share")
     blocked = f"publishers blocked {'-' if share is None else f'{share:.0%}'} of the time"
     line = Text().append(blocked, WARNING if share else "")
+    if "memory" in stats:
+        line.append(f"   memory {size(stats['memory'])} of {size(stats['max_memory'])}")
+    if stats.get("expired"):
+        line.append(f"   expired {amount(stats['expired'])}")
     if refused := [f"{why} {amount(count)}" for why, count in stats["refused"].items() if count]:
         line.append(f"   refused: {', '.join(refused)}")
     yield line

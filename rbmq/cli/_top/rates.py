@@ -32,6 +32,11 @@ def rates_between(before: Entry, after: Entry, seconds: float) -> Entry:
             {"id": each["id"]} | _rates(known.get(each["id"], {}), each, keys, seconds)
             for each in after[kind]
         ]
+    tenants = {each["name"]: each for each in before.get("tenants", [])}
+    rates["tenants"] = [
+        {"name": each["name"]} | _rates(tenants.get(each["name"], {}), each, _TOTALS, seconds)
+        for each in after.get("tenants", [])
+    ]
     shards = {shard["id"]: shard for log in before["logs"] for shard in _shards_of(log)}
     if "cluster" in after:
         keys = ("bytes_fed", "messages_crossed")

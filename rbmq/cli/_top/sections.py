@@ -12,6 +12,7 @@ from rbmq.cli._top.rates import Entry, groups_of
 ALARM, WARNING = "bold red", "yellow"
 # More than any screen has room for.
 _MOST_LISTED = 50
+_NEAR = 0.7
 
 
 class Row(NamedTuple):
@@ -42,6 +43,7 @@ def sections_of(stats: Entry, rates: Entry | None) -> list[Section]:
     sections = [
         _holds(list(held.values())),
         *(_cluster(stats["cluster"]) if "cluster" in stats else ()),
+        _tenants(with_rates("tenants") if "tenants" in stats else []),
         _publishers(publishers),
         _subscribers(with_rates("subscribers"), held),
         _logs(logs),
@@ -98,6 +100,34 @@ def _ailing(cluster: Entry, shards: list[ShardHealth]) -> Section:
     return Section(
         ["SHARD OF", "shard", "in sync", "copies", "state"], len(ranked), map(row, ranked)
     )
+
+
+def _tenants(tenants: list[Entry]) -> Section:
+    def limits_near(each: Entry) -> list[str]:
+        used = {
+            "publish_rate": each["rate"].get("bytes_in", 0),
+            "deliver_rate": each["rate"].get("bytes_out", 0),
+            "max_memory": each["memory"],
+            "max_disk": each["disk"],
+            "max_connections": each["connections"],
+        }
+        limits = {key: limit for key, limit in each["limits"].items() if limit}
+        return [
+            f"{key} {used[key] / limit:.0%}"
+            for key, limit in limits.items()
+            if used[key] >= _NEAR * limit
+        ]
+
+    def row(each: Entry) -> Row:
+        volumes = *map(each["rate"].get, ("bytes_in", "bytes_out")), each["memory"], each["disk"]
+        figures, near = [*map(size, volumes), amount(each["connections"])], limits_near(each)
+        return Row([each["name"] or "(default)", *figures, ", ".join(near)], WARNING * bool(near))
+
+    def interest(each: Entry) -> tuple[float, ...]:
+        return bool(limits_near(each)), each["rate"].get("bytes_in", 0), each["memory"]
+
+    headings = ["TENANT", "in/s", "out/s", "memory", "disk", "clients", "near its limit"]
+    return _section(headings, tenants, interest, row)
 
 
 def _publishers(publishers: list[Entry]) -> Section:
@@ -202,4 +232,5 @@ def _traffic(client: Entry) -> list[str]:
 
 
 def _label(client: Entry) -> str:
-    return str(client["name"] or client["peer"])
+    name = str(client["name"] or client["peer"])
+    return f"{client['tenant']}:{name}" if client.get("tenant") else name

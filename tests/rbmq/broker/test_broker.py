@@ -98,6 +98,7 @@ def test_stats_count_what_came_in_went_out_and_matched_nobody(mq, active_transpo
         "messages": 13,
         "bytes": stats["bytes_in"],
         "user": None,
+        "tenant": None,
         "encrypted": carrier == "tls",
         "backlog": 0,
         "held_by": None,

@@ -204,7 +204,8 @@ def test_a_backlog_whose_members_held_nobody_back_holds_nobody_without_them(mq):
     publish_numbered(pub, range(5))
     pub.flush(WAIT)
     member.close()
-    until(lambda: mq.broker.stats()["groups"] == [{"name": "pool", "members": 0, "backlog": 5080}])
+    deserted = {"name": "pool", "tenant": None, "members": 0, "backlog": 5080}
+    until(lambda: mq.broker.stats()["groups"] == [deserted])
     publish_numbered(pub, range(5, FLOOD))
     pub.flush(WAIT)
     stats = mq.broker.stats()
@@ -224,7 +225,8 @@ def test_a_member_that_is_in_two_groups_spoils_no_taking_back(mq):
 def test_what_a_member_returns_reaches_no_member_of_another_user(
     listen, make_config, own, tmp_path
 ):
-    users = user_keys(tmp_path, worker={"subscribe": ["t"]}, viewer={"subscribe": ["t"]})
+    rights = {"subscribe": ["t"], "groups": ["pool"]}
+    users = user_keys(tmp_path, worker=rights, viewer=rights)
     mq = Embedded(listen, make_config(broker=users | {"resume_within": BRIEF}), own)
     worker, viewer = (member_of(mq, token=token(name)) for name in ("worker", "viewer"))
     viewer._streams[0].send(RETURNED, number_for("pool"), 0, "t", b"made up", None, WAIT)

@@ -49,9 +49,11 @@ def test_a_publisher_held_by_one_subscriber_does_not_block_the_way_to_another(mq
 
 @pytest.mark.heavy
 def test_what_departed_publishers_leave_behind_is_bounded(
-    listen, make_config, own, caplog, carrier
+    listen, make_config, own, caplog, carrier, monkeypatch
 ):
-    mq = Embedded(listen, make_config(buffer_size="64MiB"), own)
+    # With less memory, the publishers would get smaller buffers.
+    monkeypatch.setattr("rbmq.broker._inlets._ORPHANS_PART", 32)
+    mq = Embedded(listen, make_config(buffer_size="64MiB", broker={"max_memory": "8GiB"}), own)
     mq.subscriber("t", name="stalled", config=make_config(buffer_size="2MiB"))
     for count in range(1, 7):
         pub = mq.publisher()

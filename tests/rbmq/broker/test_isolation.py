@@ -26,8 +26,16 @@ def test_keeping_the_last_view_leaves_room_for_any_next_message(mq, options, sha
     assert sub.dropped == 0
 
 
+@pytest.fixture
+def tight(listen, make_config, own):
+    return Embedded(
+        listen, make_config(buffer_size=SMALL_BUFFER, broker={"max_memory": "256MiB"}), own
+    )
+
+
 @pytest.mark.heavy
-def test_stalled_dropping_readers_leave_the_budget_to_others(mq):
+def test_stalled_dropping_readers_leave_memory_to_others(tight):
+    mq = tight
     for _ in range(6):
         mq.subscriber("big", on_slow="drop")
     worker, reader = mq.subscriber("job", group="g"), mq.subscriber("job", on_slow="drop")
@@ -38,7 +46,8 @@ def test_stalled_dropping_readers_leave_the_budget_to_others(mq):
 
 
 @pytest.mark.heavy
-def test_a_large_reply_does_not_wait_behind_large_messages(mq):
+def test_a_large_reply_does_not_wait_behind_large_messages(tight):
+    mq = tight
     mq.subscriber("big")
     for _ in range(4):
         mq.publisher().publish("big", bytes(62 * MIB))

@@ -12,7 +12,7 @@ import pytest
 import rocketbufs as rb
 from rbmq import Config, ConfigError
 from rbmq._wire.log_settings import LogSettings
-from rbmq.broker._settings import UserSettings
+from rbmq.broker._settings import TenantSettings, UserSettings
 from tests.support.children import say
 
 ROOT = Path(__file__).parents[3]
@@ -22,6 +22,17 @@ token_file = "/etc/etl.token"
 publish = ["flights.>"]
 subscribe = "gates.*"
 admin = true
+tenant = "acme"
+certificate = "etl.example"
+groups = "pool"
+zero_copy = true
+
+[broker.tenants.acme]
+publish_rate = "1MiB/s"
+deliver_rate = "2MiB/s"
+max_memory = "3MiB"
+max_disk = "4MiB"
+max_connections = 5
 
 [broker]
 listen = "[::1]:0"
@@ -32,6 +43,7 @@ metrics = "[::1]:7421"
 nats = "[::1]:4222"
 transports = ["shm", "tcp"]
 max_message_size = "1MiB"
+max_memory = "1GiB"
 max_stall = "1m"
 data_dir = "/var/lib/rbmq"
 max_staged = "2GiB"
@@ -76,9 +88,26 @@ def test_a_file_sets_every_key(save):
                     "publish": ("flights.>",),
                     "subscribe": ("gates.*",),
                     "admin": True,
+                    "tenant": "acme",
+                    "certificate": "etl.example",
+                    "groups": ("pool",),
+                    "zero_copy": True,
                 },
             ),
         ),
+        "tenants": (
+            (
+                "acme",
+                {
+                    "publish_rate": 1 << 20,
+                    "deliver_rate": 2 << 20,
+                    "max_memory": 3 << 20,
+                    "max_disk": 4 << 20,
+                    "max_connections": 5,
+                },
+            ),
+        ),
+        "max_memory": 1 << 30,
         "transports": ("shm", "tcp"),
         "max_message_size": 1 << 20,
         "max_stall": 60,
@@ -124,7 +153,7 @@ def test_the_sample_file_for_rdma_holds_the_defaults_but_for_where_to_listen():
 def test_the_manual_describes_every_key():
     manual = (ROOT / "docs/configuration.md").read_text()
     for key in Config().broker.__struct_fields__:
-        table = {"logs": LogSettings, "users": UserSettings}.get(key)
+        table = {"logs": LogSettings, "users": UserSettings, "tenants": TenantSettings}.get(key)
         for row in [f"{key}.NAME.{each}" for each in table.__struct_fields__] if table else [key]:
             assert f"| `broker.{row}` |" in manual
 

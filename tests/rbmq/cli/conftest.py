@@ -53,7 +53,7 @@ def run(config, monkeypatch, capfdbinary):
     monkeypatch.setenv("ROCKETBUFS_CONFIG", str(config))
     # The command takes the process for its own, so what it may change is put back.
     with contextlib.ExitStack() as undo:
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             undo.callback(signal.signal, number, signal.getsignal(number))
         files, log = resource.RLIMIT_NOFILE, logging.getLogger("rbmq")
         undo.callback(resource.setrlimit, files, resource.getrlimit(files))

@@ -62,9 +62,9 @@ def test_it_leaves_alone_the_running_broker_whose_config_it_is_given(
     ("transport", "files", "expected", "said"),
     [
         ("tcp", {}, 0, ".pem load\n"),
-        ("tcp", {"cert": None, "key": None}, 0, "only a broker needs them"),
+        ("tcp", {"cert": None, "key": None}, 0, "not set; only a broker"),
         ("tcp", {"key": None}, 0, "set both cert and key"),
-        ("tcp", {"key": __file__}, 0, "fault:"),
+        ("tcp", {"key": __file__}, 1, "fault:"),
         ("tcp", {"ca": "missing.pem"}, 1, "tls.ca: cannot read"),
         ("shm", {}, 1, "shm is never encrypted, so clients refuse it"),
     ],

@@ -1,6 +1,7 @@
 import os
 import re
 import signal
+import time
 
 import pytest
 
@@ -205,3 +206,32 @@ def test_a_line_that_a_signal_cuts_short_is_named_and_not_sent(start, broker, ar
     command.send_signal(signal.SIGINT)
     assert command.finish() == (130, b"", "rbmq: interrupted; stdin from line 2 on was not sent\n")
     assert arrived() == [b"a"]
+
+
+FORMS = {
+    "argument": (["t", "x"], b""),
+    "file": (["t", "--file", "-"], b"x"),
+    "lines": (["t"], b"x\n"),
+    "json": (["--json"], b'{"topic":"t","data":"x"}\n'),
+}
+
+
+@pytest.mark.parametrize(("arguments", "stdin"), FORMS.values(), ids=FORMS)
+def test_each_form_takes_a_ttl(start, arrived, subscriber, arguments, stdin):
+    assert start("pub", *arguments, "--ttl", "10ms").finish(stdin)[0] == 0
+    time.sleep(0.02)
+    assert (arrived(), subscriber.expired) == ([], 1)
+
+
+def test_an_urgent_message_overtakes(run, publisher, subscriber):
+    publisher.publish("t", b"usual")
+    publisher.flush(WAIT)
+    assert run("pub", "t", "urgent", "--urgent", "--ttl", "1h")[0] == 0
+    assert [subscriber.receive(WAIT).data for _ in range(2)] == [b"urgent", b"usual"]
+
+
+@pytest.mark.parametrize("command", ["pub", "request"])
+@pytest.mark.parametrize(("ttl", "cause"), [("0", "above 0"), ("5 years", "unknown unit")])
+def test_a_bad_ttl_is_refused(run, command, ttl, cause):
+    status, _, err = run(command, "t", "x", "--ttl", ttl)
+    assert (status, cause in err) == (2, True)

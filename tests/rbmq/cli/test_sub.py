@@ -237,6 +237,14 @@ def test_on_slow_drop_holds_nobody_back_and_warns(overrun, broker):
     assert printed == (b"x" * 999 + b"\n") * entry["messages"]
 
 
+def test_on_slow_drop_oldest_ends_with_the_newest(overrun, publisher):
+    command = overrun("drop_oldest")
+    publisher.publish("t", b"newest")
+    assert "has dropped" in command.err_line()
+    lines = iter(io.BufferedReader(command.stdout).readline, b"newest\n")
+    assert len(background(list, lines).result(WAIT)) < 1000
+
+
 def test_on_slow_disconnect_exits_1_after_whole_lines(overrun):
     status, out, err = overrun("disconnect").finish()
     assert (status, set(out.splitlines())) == (1, {b"x" * 999})

@@ -15,6 +15,7 @@ from rbmq.cli._top.samples import Sample, Sampler
 from tests.support.brokers import Clients, await_holder, publish_until_held
 from tests.support.jobs import await_group, queue_jobs, take
 from tests.support.monitoring import AWKWARD_NAMES
+from tests.support.tenants import Shared, tenants_in
 from tests.support.users import token, user_keys
 from tests.support.waiting import WAIT, until
 
@@ -83,6 +84,26 @@ def test_it_shows_each_queue_with_the_deserted_first_and_the_queue_of_each_worke
     assert heading.split() == ["QUEUE", "waiting", "oldest", "done/s", "retries", "dead", "workers"]
     assert re.fullmatch(r"t/no\\x1bbody +9 +\S+ s +0 +0 +0  0", deserted)
     assert re.fullmatch(r"t/g +6 +\S+ s +0 +1 +1  1; 1 in hand, 1 delayed", busy)
+
+
+def test_an_operator_sees_each_tenant_and_a_tenant_only_itself(
+    run, listen, config, own, tmp_path, monkeypatch
+):
+    keys = tenants_in(tmp_path, acme={}, zeta={"max_connections": 1})
+    mq = Shared(listen, config, own, tmp_path, broker=keys)
+    mq["zeta"].subscriber("t", name="audit")
+
+    def screen(user):
+        monkeypatch.setenv("RBMQ_TOKEN", token(user))
+        return run(*TOP, "--count", "1", "--address", mq.address)[1].decode()
+
+    totals, tenants, subscribers = screen("root").strip().split("\n\n")
+    assert re.search(r"memory \S+ KiB of \S+ [MGT]iB", totals)
+    assert re.fullmatch(
+        r"zeta +0 B +0 B +\S+ KiB +0 B +1  max_connections 100%", tenants.split("\n")[1]
+    )
+    assert "zeta:audit" in subscribers
+    assert re.findall("acme|zeta|default", screen("acme")) == ["acme"]
 
 
 def test_the_rates_of_a_group_follow_its_log_and_its_name(broker):

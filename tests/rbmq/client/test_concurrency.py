@@ -6,9 +6,11 @@ import time
 import pytest
 
 import rbmq
+from rbmq._client.channel import Channel
+from rbmq._wire.protocol import Passed
 from tests.support.brokers import Embedded, Separate, expect_numbered, numbered, publish_numbered
 from tests.support.children import say
-from tests.support.waiting import WAIT, Calls, background, many, until
+from tests.support.waiting import WAIT, Calls, background, blocked, many, until
 
 
 @pytest.mark.every_transport
@@ -129,3 +131,22 @@ def test_a_publish_that_races_with_close_either_arrives_or_raises(mq):
             closing.result(WAIT)
         last.publish("end", b"")
         assert reading.result(WAIT) + 1 == publishing.result(WAIT)
+
+
+def test_a_call_is_not_left_waiting_if_it_comes_while_the_session_makes_one_of_its_own(
+    mq, monkeypatch
+):
+    sub, pub, later = mq.subscriber("t"), mq.publisher(), []
+    send = Channel._send
+
+    def send_beside_a_call(channel, requests):
+        if isinstance(requests[0], Passed):
+            later.append(blocked(sub.subscribe, "later"))
+            channel.mailbox.wait(0)  # As the wait for the answer does, if that is slow to come.
+        send(channel, requests)
+
+    monkeypatch.setattr(Channel, "_send", send_beside_a_call)
+    pub.publish("t", b"", ttl=1e-6)
+    pub.publish("t", b"")
+    sub.receive(WAIT)
+    assert until(lambda: later)[0].result(WAIT) is None

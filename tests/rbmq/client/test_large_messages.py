@@ -287,7 +287,8 @@ def test_those_held_by_a_stalled_subscriber_hold_up_nobody_else(listen, config, 
 @pytest.mark.heavy
 @pytest.mark.memory_figures
 def test_large_messages_do_not_pile_up_behind_a_slow_subscriber(listen, make_config, own, spawn):
-    mq = Separate(listen, make_config(buffer_size=SMALL_BUFFER), own, spawn)
+    config = make_config(buffer_size=SMALL_BUFFER, broker={"max_memory": "256MiB"})
+    mq = Separate(listen, config, own, spawn)
     sub, large = mq.subscriber("t"), noise(MIB) * 16
     pubs, before = [mq.publisher() for _ in range(40)], resident_bytes(mq.process.pid)
     for pub in pubs:
@@ -295,16 +296,15 @@ def test_large_messages_do_not_pile_up_behind_a_slow_subscriber(listen, make_con
     for _ in pubs:
         time.sleep(0.02)
         assert sub.receive(timeout=WAIT).data == large
-    # The budget, the two that are on their way to the subscriber, and each client's buffers.
-    assert peak_resident_bytes(mq.process.pid) - before < (256 + 2 * 16 + 40) * MIB
+    assert peak_resident_bytes(mq.process.pid) - before < 256 * MIB
 
 
 @pytest.mark.heavy
 @pytest.mark.memory_figures
 def test_the_brokers_memory_is_bounded_however_many_send_64_mib(
-    listen, config, own, spawn, carrier
+    listen, make_config, own, spawn, carrier
 ):
-    mq = Separate(listen, config, own, spawn)
+    mq = Separate(listen, make_config(broker={"max_memory": "320MiB"}), own, spawn)
     subs, large, admin = [mq.subscriber("t"), mq.subscriber("t")], noise(MIB) * 64, mq.admin()
     pubs, before = [mq.publisher() for _ in range(6)], resident_bytes(mq.process.pid)
 
@@ -327,6 +327,5 @@ def test_the_brokers_memory_is_bounded_however_many_send_64_mib(
     # One loan may overdraw the subscribers' buffers.
     assert sum(each.done() for each in sending) <= (carrier == "shm")
     assert [each.result(WAIT) for each in [background(count_whole, s) for s in subs]] == [6, 6]
-    # The budget for large messages, and each client's buffers, which are mapped twice.
-    assert peak_resident_bytes(mq.process.pid) - before < (256 + 8 * 8) * MIB
+    assert peak_resident_bytes(mq.process.pid) - before < 320 * MIB
     until(lambda: resident_bytes(mq.process.pid) < before + (8 * 8 + 16) * MIB)

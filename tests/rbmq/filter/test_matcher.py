@@ -1,6 +1,7 @@
 """The index, a plain scan and SQLite agree."""
 
 import random
+import re
 
 import pyarrow as pa
 import pytest
@@ -115,3 +116,23 @@ def test_no_filter_multiplies_out_or_backtracks_without_bound():
     event = {f"b{n}": 1 for n in range(300)}
     assert matcher.match(event | {"text": "a" * 50_000}) == [0]
     assert matcher.match(event | {"b299": 0, "text": "a" * 50_000 + "b"}) == [1]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_like_agrees_with_a_regular_expression_however_long_the_pattern(seed):
+    dice, hits = random.Random(seed), 0
+    for _ in range(300):
+        text = "".join(dice.choices("aab€𝄞", k=dice.choice([3, 30, 250])))
+        start = dice.randrange(len(text))
+        pattern = list(text[start : dice.randint(start, len(text))])
+        for _ in range(dice.randrange(6) if pattern else 0):
+            pattern[dice.randrange(len(pattern))] = dice.choice("%____a")
+        pattern = "".join(
+            [*dice.choice(["", "%", "%", "%"]), *pattern, *dice.choice(["", "%", "%"])]
+        )
+        matcher = Matcher()
+        matcher.add(compile_filter(f"h LIKE '{pattern}'"))
+        expected = bool(re.fullmatch(pattern.replace("%", ".*").replace("_", "."), text))
+        assert bool(matcher.match({"h": text})) == expected, (pattern, text)
+        hits += expected
+    assert 75 < hits < 225

@@ -10,6 +10,7 @@ import pytest
 
 import rbmq
 from rbmq._wire import protocol
+from rbmq._wire.admin_requests import DeleteLog
 from tests.support.brokers import publish_until_held
 from tests.support.proxy import address_of, endpoint
 from tests.support.raw_client import ask, open_stream, record, say_hello
@@ -86,14 +87,14 @@ def test_a_client_names_its_capabilities_and_keeps_the_version_that_every_broker
 
 
 def test_a_client_sends_a_request_whose_capability_the_broker_has(answer_hello, monkeypatch):
-    monkeypatch.setattr(protocol.DeleteLog, "needs", lambda _: "tidy")
+    monkeypatch.setattr(DeleteLog, "needs", lambda _: "tidy")
     admin, _, peer = answer_hello(["tidy"])
     background(admin.delete_log, "old")
     assert json.loads(peer.expect(Kind.MESSAGE).body)["op"] == "deletelog"
 
 
 def test_a_client_refuses_a_request_whose_capability_the_broker_lacks(answer_hello, monkeypatch):
-    monkeypatch.setattr(protocol.DeleteLog, "needs", lambda _: "tidy")
+    monkeypatch.setattr(DeleteLog, "needs", lambda _: "tidy")
     admin, _, peer = answer_hello([])
     with pytest.raises(ValueError, match="lacks the capability 'tidy'; upgrade it"):
         admin.delete_log("old")

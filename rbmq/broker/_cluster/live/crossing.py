@@ -21,10 +21,10 @@ from rbmq.broker._dispatcher import LoopDispatcher
 from rbmq.broker._groups import settle_backlogs
 from rbmq.broker._inlets import Inlets
 from rbmq.broker._roll_call import RollCall
-from rbmq.broker._router import Router
 from rbmq.broker._routing import Outlet
 from rbmq.broker._sessions import Sessions
 from rbmq.broker._settings import settings_of
+from rbmq.broker._tenants import Tenants
 from rocketbufs import Config, ConnectionLost
 from rocketnet._core import PATIENCE
 
@@ -34,17 +34,17 @@ _POLL = 0.002
 class Crossing:
     def __init__(
         self,
-        router: Router,
+        tenants: Tenants,
         dispatcher: LoopDispatcher,
         membership: Membership,
         peers: Peers,
         config: Config,
     ) -> None:
-        self._router, self._membership, self._peers = router, membership, peers
+        self._tenants, self._membership, self._peers = tenants, membership, peers
         self._wants = Wants(self._note_fact)
         self._make_home = partial(
             Home,
-            router,
+            tenants,
             dispatcher,
             membership,
             peers,
@@ -99,15 +99,19 @@ class Crossing:
         if self._roll_call.is_calling:
             self._review()
 
+    def note_reload(self) -> None:
+        for upstream in self._upstreams.values():
+            upstream.note_reload()
+
     def settled(self, client: Client, answer: Ok) -> Ok | Coroutine[None, None, Ok]:
         """The answer to a change of patterns, or to `Ready`, once every broker has the patterns."""
         if not (client.on_slow and client.outlet) or self._sessions.is_preparing(client):
             return answer
         return self._settle(client.outlet.id, number_for(client.identity), answer)
 
-    def note_outlet(self, outlet: Outlet) -> None:
+    def note_outlet(self, outlet: Outlet, tenant: str) -> None:
         """For a NATS subscription, before it has its pattern."""
-        self._wants.watch_silent(outlet)
+        self._wants.watch_silent(outlet, tenant)
 
     async def settle_outlets(self, outlets: Collection[int]) -> None:
         """Waits until every broker has their patterns."""
@@ -178,7 +182,7 @@ class Crossing:
         if downstream and downstream.pairing != opening.pairing:
             downstream.close()
         if downstream is None or downstream.is_closed:
-            downstream = Downstream(self._home, wire.peer, opening.max_message_size)
+            downstream = Downstream(self._home, wire.peer)
             self._downstreams[opening.incarnation] = downstream
         self._subscribe_at(wire.peer)
         await downstream.serve(wire)
@@ -249,8 +253,8 @@ class Crossing:
         # In the order in which messages move, so that none is missed between two looks.
         has_all = all(each.is_emptied or not each.is_connected for each in self._upstreams.values())
         is_routed = not self._home.inlets.is_routing()
-        settle_backlogs(self._router)
-        is_dealt = all(each.backlog == each.deserted for each in self._router.groups())
+        settle_backlogs(self._tenants)
+        is_dealt = self._tenants.have_dealt()
         is_sent = not any(each.owes for each in self._open_downstreams())
         return self._sessions.deliver() and has_all and is_routed and is_dealt and is_sent
 
@@ -273,11 +277,12 @@ class Crossing:
         answer.missed = self._is_late.get(number, False)
         return answer
 
-    def _enrol(self, number: int, last_broker: str | None, blocks: bool) -> None:
+    def _enrol(self, number: int, last_broker: str | None, client: Client) -> None:
         self._wants.set(Attendee(number), True)
         if last_broker and self._is_running and number not in self._moves:
             last = self._downstreams.get(last_broker)
-            move = Move(number, last_broker, blocks, follows_death=bool(last and last.has_died))
+            blocks, has_died = client.on_slow in (None, "block"), bool(last and last.has_died)
+            move = Move(number, last_broker, blocks, has_died, client.user.tenant)
             self._wants.set(move, True)
             self._is_late[number] = self._take_move(move)
             self._moves[number] = asyncio.create_task(self._announce(move))
@@ -300,11 +305,11 @@ class Crossing:
 
     def _take_move(self, move: Move) -> bool:
         if move.incarnation == self._home.incarnation:
-            self._sessions.dismiss(move.number)
+            self._sessions.dismiss(move.number, "it has moved to another broker")
             return True
         downstream = self._downstreams.get(move.incarnation)
         if downstream is None or downstream.is_closed:
-            return bool(self._router.stats()["messages_in"])
+            return bool(self._tenants[move.tenant].router.stats()["messages_in"])
         is_late = downstream.is_late(move)
         asyncio.get_running_loop().call_soon(self._review)
         return is_late

@@ -9,12 +9,12 @@ from rbmq.broker._cluster.membership import Membership
 from rbmq.broker._cluster.peers import Peers
 from rbmq.broker._dispatcher import LoopDispatcher
 from rbmq.broker._inlets import Inlets
-from rbmq.broker._router import Router
+from rbmq.broker._tenants import Tenants
 
 
 @dataclass
 class Home:
-    router: Router
+    tenants: Tenants
     dispatcher: LoopDispatcher
     membership: Membership
     peers: Peers

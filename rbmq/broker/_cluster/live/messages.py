@@ -24,10 +24,12 @@ class Pattern(_Fact, frozen=True):
     where: str | None
     membership: tuple[str, int, int, int] | None
     """The group's name and number, the user's number, and the receiver's key for the cohort."""
+    tenant: str = ""
 
 
 class Requester(_Fact, frozen=True):
     address: int
+    tenant: str = ""
 
 
 class Attendee(_Fact, frozen=True):
@@ -44,6 +46,7 @@ class Move(_Fact, frozen=True):
     blocks: bool
     follows_death: bool = False
     """The last broker is known to be dead, though its connections may not have ended yet."""
+    tenant: str = ""
 
 
 Fact: TypeAlias = Pattern | Requester | Attendee | Move
@@ -69,13 +72,21 @@ class LiveOpening(_Message):
     """New each time that the broker starts. Clients know it as the broker's id."""
     pairing: str | None
     """That of the last `Welcome`, to carry on from."""
-    max_message_size: int
+
+
+class Bundle(msgspec.Struct):
+    """The trunks of one tenant. Each has the id `first_bid` plus its index."""
+
+    first_bid: int
+    max_payload: int
+    positions: dict[int, int]
+    """From where the receiver wants each that is used, by its index. Empty for a new limit."""
 
 
 class Positions(_Message):
-    """The receiver has subscribed to each trunk, and wants it from here on."""
+    """The receiver has subscribed to these, by tenant. It says so before any fact of that one's."""
 
-    positions: list[int]
+    bundles: dict[str, Bundle]
 
 
 class Changes(_Message):
@@ -85,7 +96,7 @@ class Changes(_Message):
     status: Status | None
     """Only once no older change is left to send."""
     holders: dict[int, str]
-    """The subscriber that has newly been found to hold up each of these trunks."""
+    """The subscriber that has newly been found to hold up each of these trunks, by its id."""
 
 
 # From the origin
@@ -108,6 +119,7 @@ class Missed(_Message):
 
     blocking: bool
     """By blocking subscribers too."""
+    tenant: str = ""
 
 
 class Emptied(_Message):

@@ -6,7 +6,8 @@ from rbmq.broker._routing import Membership, Outlet
 from rocketnet._core import Handle, Mailbox
 
 TRUNKS: int
-TRUNK_SIZE: int
+
+def trunk_sizes(tenant: str) -> dict[int, int]: ...
 
 class PeerStats(NamedTuple):
     missed: int
@@ -16,8 +17,11 @@ class PeerStats(NamedTuple):
 @final
 class Peer(Handle):
     trunks: tuple[Outlet, ...]
-    def __new__(cls, router: Router, new_id: Callable[[], int], max_payload: int) -> Self: ...
+    def __new__(
+        cls, router: Router, new_id: Callable[[], int], max_payload: int, size: int
+    ) -> Self: ...
     def bind(self, mailbox: Mailbox, token: int) -> None: ...
+    def set_max_payload(self, max_payload: int) -> None: ...
     def set_state(self, state: Literal["cut off", "open", "parted"]) -> None: ...
     def subscribe(
         self, pattern: str, where: str | None, membership: Membership | None, blocks: bool

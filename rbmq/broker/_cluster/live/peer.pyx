@@ -9,7 +9,9 @@ from c_mq cimport (
     RB_PEER_OPEN,
     RB_PEER_PARTED,
     RB_REPLY_TRUNK,
+    RB_TENANT_TRUNKS,
     RB_TRUNKS,
+    RB_URGENT_TRUNK,
     rb_bytes,
     rb_interest,
     rb_membership,
@@ -22,6 +24,7 @@ from c_mq cimport (
     rb_peer_recall,
     rb_peer_remove_interest,
     rb_peer_set_blocks,
+    rb_peer_set_max_payload,
     rb_peer_set_requester,
     rb_peer_set_state,
     rb_peer_stats,
@@ -39,9 +42,15 @@ from rbmq._filter import compile_filter
 from rocketbufs import Closed
 
 TRUNKS = RB_TRUNKS
-TRUNK_SIZE = 2 << 20
 PeerStats = namedtuple("PeerStats", "missed missed_blocking owes")
 cdef dict STATES = {"cut off": RB_PEER_CUT_OFF, "open": RB_PEER_OPEN, "parted": RB_PEER_PARTED}
+
+
+def trunk_sizes(str tenant not None):
+    """By the index of each that it uses. A named one has fewer, since there may be many such."""
+    count, size = (RB_TENANT_TRUNKS, 512 << 10) if tenant else (RB_URGENT_TRUNK, 2 << 20)
+    sizes = dict.fromkeys([*range(count), *range(RB_URGENT_TRUNK, TRUNKS)], size)
+    return sizes | {RB_URGENT_TRUNK: 256 << 10}
 
 
 # Outside the collector, so that its trunks are sure to outlive it.
@@ -55,11 +64,11 @@ cdef class Peer(Handle):
     cdef dict interests
     cdef set requesters
 
-    def __cinit__(self, Router router not None, new_id, uint64_t max_payload):
+    def __cinit__(self, Router router not None, new_id, uint64_t max_payload, uint64_t size):
         cdef rb_outlet *outlets[RB_TRUNKS]
         policies = ["replies" if index == RB_REPLY_TRUNK else "block" for index in range(TRUNKS)]
         self.trunks = tuple(
-            [Outlet(router, new_id(), each, size=TRUNK_SIZE, resumes=True) for each in policies]
+            [Outlet(router, new_id(), each, size=size, resumes=True) for each in policies]
         )
         self.interests, self.requesters = {}, set()
         for index, trunk in enumerate(self.trunks):
@@ -84,6 +93,9 @@ cdef class Peer(Handle):
     def bind(self, Mailbox mailbox not None, uint64_t token):
         """Posts `token` when it has missed messages."""
         rb_mailbox_bind(mailbox.mailbox, &self.core().notice, token)
+
+    def set_max_payload(self, uint64_t max_payload):
+        rb_peer_set_max_payload(self.core(), max_payload)
 
     def set_state(self, str state):
         rb_peer_set_state(self.core(), STATES[state])

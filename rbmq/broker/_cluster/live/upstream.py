@@ -9,6 +9,7 @@ from collections.abc import Callable
 from rbmq.broker._cluster.live.arrivals import Arrivals
 from rbmq.broker._cluster.live.home import Home
 from rbmq.broker._cluster.live.messages import (
+    Attendee,
     Changes,
     Emptied,
     Fact,
@@ -17,7 +18,6 @@ from rbmq.broker._cluster.live.messages import (
     Missed,
     Noted,
     Pattern,
-    Positions,
     Status,
     Strength,
     Welcome,
@@ -51,7 +51,7 @@ class Upstream:
         self._on_late, self._on_death = on_late, on_death
         self._welcome: Welcome | None = None
         self._wire: Wire | None = None
-        self._has_said_farewell = self._was_refused = False
+        self._has_said_farewell = self._was_refused = self._is_reloaded = False
         self._absence: asyncio.TimerHandle | None = None
         self._arrivals: list[Arrivals] = []
         # Each fact waits once, in the place of its oldest change, and is sent as it is by then.
@@ -95,6 +95,10 @@ class Upstream:
             self._news.set()
 
     def note_status(self) -> None:
+        self._news.set()
+
+    def note_reload(self) -> None:
+        self._is_reloaded = True
         self._news.set()
 
     def noted(self) -> asyncio.Future[None] | None:
@@ -141,12 +145,12 @@ class Upstream:
     async def _connect(self) -> None:
         home, self._was_refused = self._home, True
         pairing = self._welcome.pairing if self._welcome else None
-        opening = LiveOpening(home.incarnation, pairing, home.router.max_payload)
+        opening = LiveOpening(home.incarnation, pairing)
         wire = await home.peers.dial(self._broker, opening)
         telling = None
         try:
             self._meet(await wire.receive(Welcome))
-            await wire.send(Positions(self._arrivals[-1].open(wire.link)))
+            await wire.send(self._arrivals[-1].open(wire.link))
             self._wire = wire
             telling = asyncio.create_task(self._tell(wire))
             while True:
@@ -170,7 +174,7 @@ class Upstream:
         home, self._welcome = self._home, welcome
         self._arrivals = [each for each in self._arrivals if each]
         self._arrivals.append(
-            Arrivals(home.router, home.dispatcher, home.inlets, self._note_holder)
+            Arrivals(home.tenants, home.dispatcher, home.inlets, self._note_holder)
         )
         for fact in home.wants:
             self.note(fact)
@@ -234,16 +238,28 @@ class Upstream:
         return Changes(facts, None if self._waiting else self._home.status, holders)
 
     async def _tell(self, wire: Wire) -> None:
-        with contextlib.suppress(Error):
+        try:
             while True:
+                while self._is_reloaded:
+                    self._is_reloaded = False
+                    if limits := self._arrivals[-1].new_limits():
+                        await wire.send(limits)
                 self._unnoted = sent = self._unnoted or self._next_changes()
                 if sent:
-                    await wire.send(sent)
+                    await self._send(wire, sent)
                 while self._unnoted is sent:
                     await self._news.wait()
                     self._news.clear()
                     if sent is None:
                         break
+        except (Error, OSError) as error:
+            wire.close(str(error))
+
+    async def _send(self, wire: Wire, changes: Changes) -> None:
+        tenants = (fact.tenant for fact, _ in changes.facts if not isinstance(fact, Attendee))
+        if more := self._arrivals[-1].open_more(wire.link, tenants):
+            await wire.send(more)
+        await wire.send(changes)
 
     def _hear(self, message: Noted | Missed | Emptied | Farewell) -> None:
         match message:
@@ -251,9 +267,9 @@ class Upstream:
                 for number in late:
                     self._on_late(number)
                 self._take_note(self._unnoted)
-            case Missed(blocking):
+            case Missed(blocking, tenant):
                 why = f"{self._name} had no room for them, or they exceed max_message_size here"
-                self._home.wants.tell_gap(why, blocking=blocking)
+                self._home.wants.tell_gap(why, blocking=blocking, tenant=tenant)
             case Emptied():
                 self.is_emptied = True
             case Farewell():

@@ -48,31 +48,39 @@ class Wants:
         if listener := self._listeners.get(outlet.id):
             listener.client = client
             return
-        outlet.watcher = self._listeners[outlet.id] = _Listener(self, client, outlet)
+        outlet.watcher = self._listeners[outlet.id] = _Listener(
+            self, client, outlet, client.user.tenant
+        )
         if client.role == "publisher":
-            self.set(Requester(outlet.id), True)
+            self.set(Requester(outlet.id, client.user.tenant), True)
 
-    def watch_silent(self, outlet: Outlet) -> None:
+    def watch_silent(self, outlet: Outlet, tenant: str) -> None:
         """For one that blocks, and whose client has no way to hear of a gap."""
-        outlet.watcher = self._listeners[outlet.id] = _Listener(self, None, outlet)
+        outlet.watcher = self._listeners[outlet.id] = _Listener(self, None, outlet, tenant)
 
     def unwatch(self, outlet: int) -> None:
-        del self._listeners[outlet]
-        self.set(Requester(outlet), False)
+        self.set(Requester(outlet, self._listeners.pop(outlet).tenant), False)
 
     def promise(self, outlet: int) -> None:
         """The subscriber has been told that its patterns are in effect."""
         if listener := self._listeners.get(outlet):
             listener.is_promised = True
 
-    def tell_gap(self, why: str, *, blocking: bool, among: Iterable[int] | None = None) -> None:
+    def tell_gap(
+        self,
+        why: str,
+        *,
+        blocking: bool,
+        among: Iterable[int] | None = None,
+        tenant: str | None = None,
+    ) -> None:
         """To the subscribers that do not block, and with `blocking` to all."""
         found = map(self._listeners.get, self._listeners if among is None else among)
         concerned = [
             each
             for each in found
             if each and each.is_promised and each.outlet.subscriptions
-            if blocking or not each.blocks
+            if (blocking or not each.blocks) and tenant in (None, each.tenant)
         ]
         if concerned:
             _log.warning("%d subscribers may have missed messages: %s", len(concerned), why)
@@ -85,6 +93,7 @@ class _Listener:
     wants: Wants
     client: Client | None
     outlet: Outlet
+    tenant: str
     is_promised: bool = False
 
     @property
@@ -94,7 +103,7 @@ class _Listener:
     def count(
         self, pattern: str, where: str | None, membership: Membership | None, change: int
     ) -> None:
-        fact = Pattern(pattern, where, membership)
+        fact = Pattern(pattern, where, membership, self.tenant)
         self.wants.count(fact, change * _BLOCKING if self.blocks else change)
 
     def end(self) -> None:

@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Iterable, Iterator
 
-from rbmq._wire.protocol import INBOX, Hello, Ok, Request, Subscribe, Where
+from rbmq._wire.control import Request
+from rbmq._wire.protocol import INBOX, Hello, Ok, Subscribe, Where
 from rbmq.broker._asker import Asker
 from rbmq.broker._client import Client
 from rbmq.broker._cluster.readers.splice import Splice

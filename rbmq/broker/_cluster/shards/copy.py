@@ -194,15 +194,15 @@ class Copy:
     # These wait for the disk.
 
     def _open_folder(self) -> tuple[Shared, int | None]:
-        router, folder = self._context.surroundings.router, self.place.folder
+        tenants, folder = self._context.surroundings.tenants, self.place.folder
         settings = self.log_entry.settings
         if not folder.exists():
-            make_shard(router, self._context.disk, self.place, settings, self.id)
+            make_shard(tenants, self._context.disk, self.place, settings, self.id)
         self._has_aside = files.has_aside(folder)
         missing, stored = files.first_missing(folder), None
         with contextlib.suppress(LogError):  # etcd has the settings, and the files have the id.
             stored = read_stored(folder)
-        shared = Shared(open_shard(router, self.place, settings, self.id))
+        shared = Shared(open_shard(tenants, self.place, settings, self.id))
         if stored != (settings, self.id):
             with contextlib.suppress(OSError):  # A log opens on a full disk.
                 write_settings(folder, settings, self.id)

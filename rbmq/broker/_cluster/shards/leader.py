@@ -176,7 +176,8 @@ class Leader:
             return ""
         if self._copy.is_damaged:
             return "its copy is damaged"
-        if (fault := self._shared.log.stats().fault) and now - self._began > self._lease:
+        stats = self._shared.log.stats()
+        if (fault := stats.fault) and not stats.is_over_quota and now - self._began > self._lease:
             self._copy.unfit_until = now + 10 * self._lease
             return fault
         if me not in staying and heirs.keys() & staying:

@@ -12,6 +12,7 @@ from rbmq.broker._cluster.shards.context import Context
 from rbmq.broker._cluster.shards.directory import Key
 from rbmq.broker._cluster.shards.messages import STREAM, Carry, Subscribed
 from rbmq.broker._logs.keeper import Courier, Keeper
+from rbmq.broker._tenants import split_name
 from rbmq.broker._waiting import Tasks, end_all
 from rocketbufs import Error
 
@@ -32,6 +33,7 @@ class Routes:
     def __init__(self, context: Context, clients: Callable[[], Iterable[Client]]) -> None:
         self.keepers: dict[str, Keeper] = {}
         self._context, self._directory, self._clients = context, context.directory, clients
+        self._tenants = context.surroundings.tenants
         self._routes: dict[Key, _Route] = {}
         self._tasks = Tasks()
         self._watching: asyncio.Task[None] | None = None
@@ -56,7 +58,7 @@ class Routes:
         if name in self.keepers and (log is None or log.id != self._routes[name, 0].id):
             self._remove(name)
         if log and (name in self.keepers or self._add(name, log.settings.shards)):
-            self.keepers[name].keep(self._context.surroundings.router, log.settings.topics)
+            self.keepers[name].keep(self._tenants.router_of(name), log.settings.topics)
             self._steer(key)
 
     def _add(self, name: str, shards: int) -> bool:
@@ -70,7 +72,7 @@ class Routes:
         return True
 
     def _remove(self, name: str) -> None:
-        (keeper := self.keepers.pop(name)).keep(self._context.surroundings.router, ())
+        (keeper := self.keepers.pop(name)).keep(self._tenants.router_of(name), ())
         for shard in range(len(keeper.shards)):
             route = self._routes.pop((name, shard))
             self._context.couriers.pop(route.id).close()
@@ -124,6 +126,8 @@ class Routes:
         stalls: dict[int, Held] = {}
         for key, route in self._routes.items():
             if (seconds := route.courier.stalled_for()) > _STALLED_AFTER:
-                held = Held(key[0], round(seconds, 1), self._directory.trouble_with(*key))
+                held = Held(
+                    split_name(key[0])[1], round(seconds, 1), self._directory.trouble_with(*key)
+                )
                 stalls |= dict.fromkeys(route.courier.review(), held)
         return stalls

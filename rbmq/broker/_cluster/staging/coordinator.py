@@ -10,8 +10,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from rbmq._wire.admin_requests import Apply
 from rbmq._wire.errors import LogError
-from rbmq._wire.protocol import Apply, Ok
+from rbmq._wire.protocol import Ok
 from rbmq.broker._cluster.staging.ledger import Decision, Ledger, Share
 from rbmq.broker._cluster.staging.questions import REPORT_EVERY, ReportStages
 from rbmq.broker._cluster.staging.store import Store
@@ -21,6 +22,7 @@ from rbmq.broker._logs.disk import DataDir
 from rbmq.broker._logs.kept_log import KeptLog
 from rbmq.broker._logs.log import Mark
 from rbmq.broker._settings import BrokerSettings
+from rbmq.broker._tenants import Tenants
 from rocketbufs import ConnectionLost, Error
 
 _T = TypeVar("_T")
@@ -42,11 +44,12 @@ class Coordinator:
         gatherer: Gatherer,
         targets: Targets,
         settings: BrokerSettings,
+        tenants: Tenants,
     ) -> None:
         self._log, self._disk = kept.log, disk
         self._gatherer, self._targets = gatherer, targets
         self._ledger = Ledger(kept, disk)
-        self._store = Store(kept.log, self._ledger, settings.stage_timeout, settings.max_staged)
+        self._store = Store(kept.log, self._ledger, settings, tenants)
         self._writers = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self._commits: dict[Mark, asyncio.Task[Ok]] = {}
         self._finishers: dict[str, asyncio.Task[None]] = {}
@@ -116,7 +119,7 @@ class Coordinator:
             # writer's present stages would then be those of a later batch.
             is_current = self._store.has_any(names)
             try:
-                answer = answer_to_repeat(mark, await self._last_mark(writer, mark, request.topic))
+                answer = answer_to_repeat(mark, await self._last_mark(request, mark))
                 if answer is None:
                     await self._decide(request, mark, names)
                     return Ok()
@@ -133,13 +136,13 @@ class Coordinator:
         with contextlib.suppress(LogError):
             await self._ledger.confirm()
 
-    async def _last_mark(self, writer: str, mark: Mark, topic: str) -> Mark | None:
-        if last := self._ledger.decisions.get(writer):
+    async def _last_mark(self, request: Apply, mark: Mark) -> Mark | None:
+        if last := self._ledger.decisions.get(request.writer):
             return last.mark if self._targets.exists(last.log, last.log_id) else None
-        return await self._targets.find_mark(mark.key, topic)
+        return await self._targets.find_mark(mark.key, request.tenant, request.topic)
 
     async def _decide(self, request: Apply, mark: Mark, names: list[str]) -> None:
-        target = self._targets.keeper_of(request.topic)
+        target = self._targets.keeper_of(request.tenant, request.topic)
         with self._store.committing(names, request.batch, request.messages) as share:
             gathered = await self._gather(share, target.topics, mark)
         self._store.discard(names)
@@ -164,7 +167,7 @@ class Coordinator:
                         leftovers.callback(self._gatherer.remove, gathered)
                     batch = await self._disk.wait_for(partial(self._gatherer.open, gathered))
                     leftovers.callback(batch.close)
-                    await self._gatherer.apply(batch, decision.mark)
+                    await self._gatherer.apply(decision.log, batch, decision.mark)
             await self._ledger.mark_applied(writer)
         except LogError as error:
             raise unfinished(decision.mark.value, error) from None

@@ -9,8 +9,9 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from rbmq._wire.admin_requests import Apply
 from rbmq._wire.errors import LogError
-from rbmq._wire.protocol import Apply, Ok
+from rbmq._wire.protocol import Ok
 from rbmq.broker._client import OpenStage
 from rbmq.broker._cluster.logs import ClusterLogs
 from rbmq.broker._cluster.peers import Peers
@@ -34,8 +35,8 @@ from rbmq.broker._logs.batches import STAGE_FOLDERS, Gatherer
 from rbmq.broker._logs.decisions import decided_folders
 from rbmq.broker._logs.disk import DataDir
 from rbmq.broker._logs.kept_log import KeptLog
-from rbmq.broker._router import Router
 from rbmq.broker._settings import settings_of
+from rbmq.broker._tenants import Tenants
 from rocketbufs import Config, ConnectionLost, Error
 from rocketnet._core import Link, Timeout
 
@@ -51,7 +52,7 @@ class Staging:
     def __init__(
         self,
         config: Config,
-        router: Router,
+        tenants: Tenants,
         dispatcher: LoopDispatcher,
         disk: DataDir,
         inlets: Inlets,
@@ -66,8 +67,8 @@ class Staging:
                 "start the broker once without [cluster], which finishes that, and then with it"
             )
         self._settings, self._disk = settings_of(config), disk
-        self._directory, self._logs = directory, logs
-        self._gatherer = Gatherer(router, disk, inlets.replay)
+        self._tenants, self._directory, self._logs = tenants, directory, logs
+        self._gatherer = Gatherer(tenants, disk, inlets.replay)
         self._targets = Targets(peers, directory, replicas, logs)
         self._id = os.urandom(8).hex()
         self._used: dict[Link, str] = {}
@@ -159,7 +160,7 @@ class Staging:
     def _on_lead(self, kept: KeptLog) -> None:
         if kept.name == STAGES_LOG and not self._is_closed:
             self._coordinator = Coordinator(
-                kept, self._disk, self._gatherer, self._targets, self._settings
+                kept, self._disk, self._gatherer, self._targets, self._settings, self._tenants
             )
             kept.on_close(self._coordinator.close)
 

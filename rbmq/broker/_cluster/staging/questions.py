@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from rbmq._wire.protocol import Apply, Ok
+from rbmq._wire.admin_requests import Apply
+from rbmq._wire.protocol import Ok
 from rbmq.broker._logs.log import Mark
 
 STAGES_LOG = "~stages"

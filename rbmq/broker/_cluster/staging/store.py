@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -15,8 +16,11 @@ from rbmq.broker._logs.batches import (
     MOST_STAGES,
     TOO_MANY_STAGES,
     no_longer_staged,
+    tenant_of_stage,
 )
 from rbmq.broker._logs.log import Log
+from rbmq.broker._settings import BrokerSettings
+from rbmq.broker._tenants import Tenants
 
 _log = logging.getLogger("rbmq.broker")
 # A broker that has not reported a stage for this long no longer has its publisher.
@@ -44,12 +48,15 @@ class _Stage:
 class Store:
     """A log loses only its oldest files, so a stage keeps all that was staged after it began."""
 
-    def __init__(self, log: Log, ledger: Ledger, timeout: float, max_staged: int) -> None:
-        self._log, self._ledger = log, ledger
-        self._timeout, self._max_staged = timeout, max_staged
+    def __init__(
+        self, log: Log, ledger: Ledger, settings: BrokerSettings, tenants: Tenants
+    ) -> None:
+        self._log, self._ledger, self._tenants = log, ledger, tenants
+        self._timeout, self._max_staged = settings.stage_timeout, settings.max_staged
         self._stages: dict[str, _Stage] = {}
         """Oldest first."""
-        self._size = 0
+        self._sizes: Counter[str] = Counter()
+        """By tenant."""
         self._refused: dict[str, str] = {}
         self._is_blocked = False
         self._entering = asyncio.Lock()
@@ -57,7 +64,7 @@ class Store:
     async def load(self) -> None:
         for name, key, start in await self._ledger.load():
             self._stages[name] = stage = _Stage(key, start)
-            self._measure(stage)
+            self._measure(name, stage)
 
     async def enter(self, name: str, gateway: str) -> int:
         """Returns the stage's key."""
@@ -117,7 +124,7 @@ class Store:
     def discard(self, names: Iterable[str]) -> None:
         for name in list(names):
             if stage := self._stages.pop(name, None):
-                self._size -= stage.size
+                self._sizes[tenant_of_stage(name)] -= stage.size
                 self._ledger.drop_stage(name)
 
     def discard_all_of(self, writer: str) -> None:
@@ -154,18 +161,25 @@ class Store:
                 return first
         return 0
 
-    def _measure(self, stage: _Stage) -> bool:
+    def _measure(self, name: str, stage: _Stage) -> bool:
         """Returns whether it has grown. A stream's mark is how many bytes the log has of it."""
         growth = mark.value - stage.size if (mark := self._log.find_mark(stage.key)) else 0
         stage.size += growth
-        self._size += growth
+        self._sizes[tenant_of_stage(name)] += growth
         return growth > 0
 
     def _check_room(self, name: str, stage: _Stage) -> None:
-        if not self._measure(stage) or stage.committing:
+        if not self._measure(name, stage) or stage.committing:
             return
-        size = self._size + sum(each.size for each in self._ledger.unapplied.values())
-        if size > self._max_staged:
+        size = self._sizes.total() + sum(each.size for each in self._ledger.unapplied.values())
+        own = self._tenants[tenant := tenant_of_stage(name)].settings.max_disk
+        if own and self._sizes[tenant] > own:
+            self._refuse(
+                name,
+                f"rows that wait for a commit would take more than {own} bytes; "
+                f"make the batches smaller, or raise max_disk under [broker.tenants.{tenant}]",
+            )
+        elif size > self._max_staged:
             self._refuse(
                 name,
                 f"rows that wait for a commit would take more than {self._max_staged} bytes; "

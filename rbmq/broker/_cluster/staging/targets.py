@@ -10,6 +10,7 @@ from rbmq.broker._cluster.shards.replicas import Replicas
 from rbmq.broker._cluster.staging.questions import FindWriter, WriterFound
 from rbmq.broker._logs.batches import no_log_keeps
 from rbmq.broker._logs.log import Mark
+from rbmq.broker._tenants import split_name
 from rocketbufs import Error
 
 
@@ -26,8 +27,8 @@ class Targets:
         self._directory, self._replicas, self._logs = directory, replicas, logs
         peers.answer(FindWriter, self._on_find)
 
-    def keeper_of(self, topic: str) -> Target:
-        if (name := self._logs.keeper_of(topic)) is None:
+    def keeper_of(self, tenant: str, topic: str) -> Target:
+        if (name := self._logs.keeper_of(tenant, topic)) is None:
             raise no_log_keeps(topic)
         log = self._directory.logs[name]
         return Target(name, log.id, log.settings.topics)
@@ -35,12 +36,12 @@ class Targets:
     def exists(self, name: str, id: str) -> bool:
         return (log := self._directory.logs.get(name)) is not None and log.id == id
 
-    async def find_mark(self, key: int, topic: str) -> Mark | None:
+    async def find_mark(self, key: int, tenant: str, topic: str) -> Mark | None:
         """A writer's last batch on a lone broker, whose logs the cluster has taken over.
 
         Only the log that keeps `topic` has to answer: a batch can be repeated in no other.
         """
-        needed = self._logs.keeper_of(topic)
+        needed = self._logs.keeper_of(tenant, topic)
 
         async def ask(name: str) -> Mark | None:
             question = FindWriter(name, key)
@@ -54,7 +55,8 @@ class Targets:
                 return None
             return found.mark
 
-        marks = await asyncio.gather(*map(ask, list(self._logs.settings)))
+        names = [name for name in self._logs.settings if split_name(name)[0] == tenant]
+        marks = await asyncio.gather(*map(ask, names))
         return max(filter(None, marks), key=lambda mark: mark.value, default=None)
 
     async def _on_find(self, question: FindWriter) -> WriterFound:

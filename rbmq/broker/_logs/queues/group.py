@@ -21,8 +21,8 @@ from rbmq.broker._dispatcher import LoopDispatcher
 from rbmq.broker._logs.queues.queue import MOST_JOBS, News, Queue
 from rbmq.broker._logs.queues.store import Record, Save
 from rbmq.broker._logs.queues.terms import Pulling, Selection, Terms, describe, takes_all
-from rbmq.broker._router import Router
 from rbmq.broker._routing import Outlet
+from rbmq.broker._tenants import Tenants
 from rocketbufs import NotAuthorized
 
 _log = logging.getLogger("rbmq.broker")
@@ -31,7 +31,7 @@ _SAVE_WITHIN = (None, 1.0, 0.02, 0.0)
 
 
 class Surroundings(NamedTuple):
-    router: Router
+    tenants: Tenants
     dispatcher: LoopDispatcher
     resume_within: float
 
@@ -43,6 +43,7 @@ class Group:
         self, log: str, history: History, record: Record, terms: Terms, queue: Queue
     ) -> None:
         self.record, self.terms, self.queue = record, terms, queue
+        self._log_name = log
         self.label = f"the group {terms.name!r} of the log {log!r}"
         self.news = News(0, None, 0, 0, 0, 0, False, None)
         self.buried = 0
@@ -123,7 +124,9 @@ class Group:
         self.hear()
         before, selection, warning = self.terms, frozenset(outlet.selection), ""
         if request.pulls:
-            for pattern, _ in (selection := before.selection):
+            selection = before.selection
+            client.pulls = [pattern for pattern, _ in selection]
+            for pattern in client.pulls:
                 client.user.subscribe.check(pattern)
         elif before.pulling.created and self._is_same(selection, client.user, topics):
             selection = before.selection
@@ -141,6 +144,7 @@ class Group:
         if timer := self._away.pop(client.key, None):
             timer.cancel()
         self._present[client.key], client.group = client, terms.name
+        client.needs_admin = terms.owner not in (None, client.user.name)
         self.queue.attach(client.key, outlet, request.pulls)
         return warning
 
@@ -276,8 +280,8 @@ class Group:
         self.queue.set_terms(wanted, former, self.terms)
 
     def _selector(self, selection: Selection) -> Outlet:
-        router, dispatcher, _ = self._surroundings
-        outlet = Outlet(router, dispatcher.new_token(), "log")
+        tenants, dispatcher, _ = self._surroundings
+        outlet = Outlet(tenants.router_of(self._log_name), dispatcher.new_token(), "log")
         filters = {w: Filter(compile_filter(w)) for w in {w for _, w in selection} if w is not None}
         for pattern, where in selection:
             outlet.subscribe(pattern, None, where, None if where is None else filters[where])

@@ -1,6 +1,6 @@
 from typing import NamedTuple, Protocol, Self, final
 
-from rbmq._wire.protocol import Grave
+from rbmq._wire.admin_requests import Grave
 from rbmq.broker._logs.log import Log
 from rbmq.broker._routing import Outlet
 from rocketnet._core import Mailbox

@@ -56,7 +56,7 @@ from rocketnet._core.mailbox cimport Mailbox
 
 from collections import namedtuple
 
-from rbmq._wire.protocol import Grave
+from rbmq._wire.admin_requests import Grave
 from rocketbufs import Closed
 
 cdef enum:

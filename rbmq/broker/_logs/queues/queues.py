@@ -12,18 +12,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from rbmq._wire.admin_requests import AnyGroupRequest, DeadJobs, DeleteGroup, PurgeDead, Redrive
 from rbmq._wire.errors import LogError
 from rbmq._wire.history import History
-from rbmq._wire.protocol import (
-    MOST_ATTEMPTS,
-    AnyGroupRequest,
-    DeadJobs,
-    DeleteGroup,
-    Join,
-    Ok,
-    PurgeDead,
-    Redrive,
-)
+from rbmq._wire.protocol import MOST_ATTEMPTS, Join, Ok
 from rbmq.broker._alarm import Alarm
 from rbmq.broker._client import Client
 from rbmq.broker._logs.journal import LEADER_IS_CHANGING, Journal
@@ -96,7 +88,7 @@ class Queues:
         outlet = client.outlet
         if not request.group or outlet is None or not (outlet.patterns or request.pulls):
             raise UsageError("a worker needs a group with a name, and at least one pattern")
-        if self._surroundings.router.max_payload > LARGEST_JOB:
+        if self._surroundings.tenants.default.router.max_payload > LARGEST_JOB:
             raise LogError(
                 f"a dead job is at most {LARGEST_JOB >> 20} MiB; "
                 "to have workers, lower broker.max_message_size to that"

@@ -14,8 +14,8 @@ import msgspec
 from msgspec import msgpack
 from msgspec.structs import replace
 
+from rbmq._wire.admin_requests import Grave
 from rbmq._wire.errors import LogError
-from rbmq._wire.protocol import Grave
 from rbmq.broker._logs.database import Databases, Transaction
 from rbmq.broker._logs.queues.queue import Changes
 from rbmq.broker._logs.queues.terms import Terms

@@ -7,15 +7,17 @@ from typing import Any
 
 import msgspec
 
-from rbmq._wire.protocol import LONGEST_DELAY, MAX_NAME
+from rbmq._wire.control import MAX_NAME
+from rbmq._wire.protocol import LONGEST_DELAY
 from rbmq.broker._access.users import User
 from rbmq.broker._logs.catalogue import NO_DATA_DIR
+from rbmq.broker._logs.tenant_logs import TenantLogs
 from rbmq.broker._nats.client import NatsClient
 from rbmq.broker._nats.forms import SECOND, Count, Pull, Verdict, one_line, read_object
 from rbmq.broker._nats.host import Host
 from rbmq.broker._nats.jetstream import consumers, errors, streams
 from rbmq.broker._nats.jetstream.errors import ApiError, api_error
-from rbmq.broker._nats.jetstream.worker import Worker
+from rbmq.broker._nats.jetstream.worker import COST, Worker
 from rbmq.broker._settings import settings_of
 from rbmq.broker._waiting import Tasks
 from rocketbufs import Error
@@ -80,6 +82,9 @@ class JetStream:
             for worker in workers.values():
                 worker.puller.refuse(b"409 Server Shutdown")
 
+    def _logs_of(self, user: User) -> TenantLogs:
+        return TenantLogs(self._host.storage.logs, user.tenant)
+
     # Pulls and acknowledgements
 
     def _worker(self, client: NatsClient, stream: bytes, consumer: bytes) -> Worker:
@@ -87,13 +92,15 @@ class JetStream:
         key = stream.decode(errors="replace"), consumer.decode(errors="replace")
         if key not in workers:
             try:
-                consumers.check_stream(self._host.storage.logs, client.user, key[0])
+                consumers.check_stream(self._logs_of(client.user), client.user, key[0])
             except Error as error:
                 raise api_error(error) from None
             if len(key[1]) > MAX_NAME:
                 raise ApiError(errors.NO_CONSUMER, "consumer not found", 404)
             if len(workers) >= _MOST_WORKERS:
                 raise ApiError(errors.BAD_REQUEST, "a connection uses at most 1,000 consumers")
+            if refusal := client.tenant.router.refusal_of(COST, in_reserve=False):
+                raise ApiError(errors.BAD_REQUEST, refusal, 503)
             workers[key] = Worker(client, *key, self._host)
             self._tasks.spawn(self._run(workers, key))
         return workers[key]
@@ -157,7 +164,7 @@ class JetStream:
         client.link.answer(reply, msgspec.json.encode({"type": _type_of(words)} | answer))
 
     async def _serve(self, user: User, words: list[str], payload: bytes) -> dict[str, Any]:
-        logs = self._host.storage.logs
+        logs = self._logs_of(user)
         match words:
             case ["INFO"]:
                 return self._account(user)
@@ -197,7 +204,7 @@ class JetStream:
 
     def _account(self, user: User) -> dict[str, Any]:
         """Of the logs that this broker keeps or leads, as far as they are the user's to see."""
-        logs = self._host.storage.logs
+        logs = self._logs_of(user)
         names = streams.names(logs, user, None)
         entries = [each for each in logs.own_entries(0) if each["name"] in names]
         limits = ("max_memory", "max_storage", "max_streams", "max_consumers", "max_ack_pending")

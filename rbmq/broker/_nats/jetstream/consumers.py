@@ -6,8 +6,10 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from rbmq._wire.admin_requests import DeleteGroup
+from rbmq._wire.control import MAX_NAME
 from rbmq._wire.patterns import lies_within, overlap
-from rbmq._wire.protocol import LONGEST_DELAY, MAX_NAME, MOST_ATTEMPTS, DeleteGroup
+from rbmq._wire.protocol import LONGEST_DELAY, MOST_ATTEMPTS
 from rbmq.broker._access.users import User
 from rbmq.broker._logs.logs import Logs
 from rbmq.broker._logs.queues.terms import Pulling, Terms, takes_all

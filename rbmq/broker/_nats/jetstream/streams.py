@@ -27,6 +27,7 @@ _ACCEPTED: dict[str, tuple[object, ...] | None] = {
     "persist_mode": ("default", "async"),
     **dict.fromkeys(("description", "metadata", "compression")),
     **dict.fromkeys(("deny_delete", "deny_purge", "allow_direct")),
+    "allow_msg_ttl": None,  # Every log does.
 }
 
 

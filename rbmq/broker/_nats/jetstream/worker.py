@@ -12,13 +12,15 @@ from rbmq.broker._asker import Asker
 from rbmq.broker._nats.client import NatsClient
 from rbmq.broker._nats.forms import one_line
 from rbmq.broker._nats.host import Host
-from rbmq.broker._nats.link import Puller
+from rbmq.broker._nats.link import PULLER_RING_SIZE, Puller
+from rbmq.broker._router import Charge
 from rocketbufs import Connection, ConnectionLost, Error, NotAuthorized
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 # For so long, pulls wait for a log that has no leader, and a client's last answers do.
 _PATIENCE = 8.0
 _MOST_CONFIRMATIONS = 100_000
+COST = PULLER_RING_SIZE + (32 << 10)
 
 
 class Worker:
@@ -35,9 +37,11 @@ class Worker:
             identity,
             log=stream,
             token=client.token,
-            capabilities=("queues",),
+            capabilities=("queues", "handling"),
+            certified=client.credentials.names,
         )
         self._join = Join(consumer, pulls=True)
+        self._charge = Charge(client.tenant.router, COST)
         self._news = asyncio.Event()
         self._confirmations: list[bytes] = []
         self._asker: Asker | None = None
@@ -91,7 +95,7 @@ class Worker:
         if self._asker:
             self._asker.close("it is connecting again")
         near, far = Connection._pair(self._host.config)
-        self._host.enter(far)
+        self._host.enter(far).is_vouched_for = True
 
         def lose(cause: Exception) -> None:
             asker.close(str(cause))

@@ -349,8 +349,10 @@ def test_refused_strangers_that_stay_use_up_no_descriptors(short_of_descriptors,
 
 @pytest.mark.tcp_only
 def test_clients_that_stop_within_large_messages_give_way_to_one_that_waits(listen, impatient, own):
-    mq, limit = Embedded(listen, impatient, own), rbmq.Config().broker.max_message_size
-    stuck = [own(RawPeer.dial(mq.address)).greet() for _ in range(4)]
+    limit = 4 << 20
+    keys = {"max_message_size": limit, "max_memory": 4 * limit}
+    mq = Embedded(listen, rbmq.Config.load(impatient).replace(broker=keys), own)
+    stuck = [own(RawPeer.dial(mq.address)).greet() for _ in range(2)]
     for peer in stuck:
         say_hello(peer, "publisher")
         open_stream(peer, limit=limit)
@@ -361,8 +363,8 @@ def test_clients_that_stop_within_large_messages_give_way_to_one_that_waits(list
             while peer.expect(Kind.CREDIT).value < end:
                 pass
     sub = mq.subscriber("t")
-    mq.publisher().publish("t", bytes(1 << 20))
-    assert len(with_heartbeats(stuck, sub.receive, WAIT).data) == 1 << 20
+    mq.publisher().publish("t", bytes(limit))
+    assert len(with_heartbeats(stuck, sub.receive, WAIT).data) == limit
     assert "no more of a large record" in stuck[0].expect_rejection()
 
 
@@ -370,13 +372,15 @@ def test_clients_that_stop_within_large_messages_give_way_to_one_that_waits(list
 def test_the_buffers_of_publishers_that_have_gone_count_by_their_use(
     mq, make_config, monkeypatch, caplog
 ):
-    set_constants(monkeypatch, {"rbmq.broker._inlets._MOST_ORPHANED": 3 << 20})
+    part = mq.broker.stats()["max_memory"] // (3 << 20)
+    set_constants(monkeypatch, {"rbmq.broker._inlets._ORPHANS_PART": part})
     mq.subscriber("t")
     publish_until_held(mq.publisher())
     await_holder(mq.broker)
-    for _ in range(4):
+    for count in [0] * 8 + [1100] * 3:
+        assert "dropping" not in caplog.text
         pub = mq.publisher(config=make_config(buffer_size="1MiB"))
-        publish_numbered(pub, range(1100), "elsewhere")
+        publish_numbered(pub, range(count), "elsewhere")
         pub.flush(WAIT)
         pub.publish("t", b"little")
         pub.publish("t", b"is left")

@@ -381,7 +381,7 @@ def test_a_token_is_the_same_however_its_file_was_saved(mq, tmp_path):
     ("content", "settings", "complaint"),
     [
         (b"\n", {}, "the token is empty"),
-        (b"one\ntwo", {}, "not one line"),
+        (b"one\ntwo\nthree", {}, "more than two lines"),
         ("token".encode("utf-16"), {}, "not UTF-8"),
         (b"x" * 513, {}, "longer than 512"),
         (b"first", {}, "that of the user 'one' too"),

@@ -9,7 +9,7 @@ import pytest
 
 import rbmq
 from rbmq._connector.staging import Committer, Staged, id_of
-from rbmq._wire.protocol import Apply, Include
+from rbmq._wire.admin_requests import Apply, Include
 from tests.support.batches import (
     LARGE,
     abandon_midway,

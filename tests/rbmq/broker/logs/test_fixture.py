@@ -1,13 +1,14 @@
 """A data directory in each version of the disk format, which every later release must open.
 
 Never write one again. A release with a new format adds its own beside the others, with
-`python -m tests.rbmq.broker.logs.test_fixture tests/rbmq/broker/logs/fixtures/v5`.
+`python -m tests.rbmq.broker.logs.test_fixture tests/rbmq/broker/logs/fixtures/v6`.
 """
 
 import datetime
 import json
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -19,12 +20,13 @@ from tests.support.jobs import queue_jobs, take
 from tests.support.log_files import files_of, parse, parse_index
 from tests.support.logs import Logged, flush_each
 from tests.support.owner import Owner
+from tests.support.tenants import As, tenants_in
 from tests.support.waiting import WAIT
 
 pytestmark = pytest.mark.tcp_only
 
 FIXTURES = Path(__file__).with_name("fixtures")
-VERSIONS = sorted({"v1", "v2", "v3", "v4", *(path.name for path in FIXTURES.glob("v*"))})
+VERSIONS = sorted({"v1", "v2", "v3", "v4", "v5", *(path.name for path in FIXTURES.glob("v*"))})
 SETTINGS = {
     "events": {"topics": ["events", "events.>", "audit.*"], "max_age": None, "max_size": None},
     "orders": {"topics": ["orders.>"], "max_age": None, "max_size": 32 << 10},
@@ -71,6 +73,11 @@ def leave_jobs(mq):
         delayed.retry(0.5)
 
 
+def as_tenant(data_dir, folder, own):
+    config = rbmq.Config(broker={"data_dir": data_dir} | tenants_in(folder, acme={}))
+    return As("acme", own(rbmq.Broker("127.0.0.1:0", config=config)).address, None, own)
+
+
 def write_fixture(folder):
     """Makes `data`, and `facts.json` for what differs each time: ids, times and a stage's name."""
     data_dir = folder / "data"
@@ -97,6 +104,13 @@ def write_fixture(folder):
             "times": {log: [m.timestamp.isoformat() for m in mq.messages(log)] for log in MESSAGES},
             "stage": mq.stage(WAITING, "events.waiting"),
         }
+    with Owner() as own:
+        acme = as_tenant(data_dir, Path(own.enter_context(tempfile.TemporaryDirectory())), own)
+        acme.admin().create_log("t", ["t"])
+        with acme.publisher() as pub:
+            for ttl in (1e-6, 100 * 365 * 86400):
+                pub.publish("t", b"", HEADERS, ttl=ttl, urgent=True)
+        facts["ids"]["acme:t"] = acme.admin().logs()[0]["id"]
     (folder / "facts.json").write_text(json.dumps(facts, indent=2) + "\n")
 
 
@@ -177,6 +191,13 @@ def test_each_topic_stays_in_its_shard(mq):
         pub.publish_batch((topic, b"") for topic in SHARDS)
     found = sorted((m.topic, m.shard) for m in mq.reader(log="split", end="latest"))
     assert found == sorted([*SHARDS.items()] * 2)
+
+
+@pytest.mark.parametrize("fixture", VERSIONS[4:], indirect=True)
+def test_a_tenant_has_its_log_and_each_message_its_expiry(fixture, data_dir, tmp_path, own):
+    shutil.copytree(fixture / "data", data_dir)
+    reader = as_tenant(data_dir, tmp_path, own).reader(end="latest")
+    assert [(message.offset, message.headers) for message in reader] == [(1, HEADERS)]
 
 
 def test_a_restore_from_before_an_upgrade_is_noticed(mq, fixture, data_dir):

@@ -172,7 +172,7 @@ def test_awkward_equal_and_missing_names_pass_promtool_and_the_manual_has_each_m
     names = {name for (name,) in metrics["rbmq_subscriber_backlog_bytes"]}
     assert {'say "hi" \\', r"two\nlines", r"\x1b[2J", "日本語", "twin", "(unnamed)"} <= names
     documented = set(re.findall(r"\brbmq_\w+", MANUAL.read_text(encoding="utf-8")))
-    of_a_lone_broker = {name for name in documented if not name.startswith("rbmq_cluster_")}
+    of_a_lone_broker = {name for name in documented if not re.match("rbmq_(cluster|tenant)_", name)}
     assert of_a_lone_broker == {name for name in metrics if name.startswith("rbmq_")}
 
 
@@ -185,9 +185,9 @@ def test_the_alert_rules_of_the_manual_pass_promtool(tmp_path):
 def test_a_crowd_gives_the_largest_by_name_and_totals_of_all(mq):
     stats, crowd = mq.broker.stats(), range(10_000)
     stats["subscribers"] = [
-        {"id": n, "name": f"s{n}", "backlog": n, "on_slow": "drop"} for n in crowd
+        {"id": n, "name": f"s{n}", "tenant": None, "backlog": n, "on_slow": "drop"} for n in crowd
     ]
-    held = {"held_by": "s0", "held_by_id": 0, "backlog": 1}
+    held = {"held_by": "s0", "held_by_id": 0, "backlog": 1, "tenant": None}
     stats["publishers"] = [held | {"name": f"p{n}", "held_for": n} for n in crowd]
     consumers = [{"name": f"c{n}", "lag": n} for n in crowd]
     log = stats["logs"][0] | {"consumers": consumers, "consumer_count": 0, "total_lag": 0}

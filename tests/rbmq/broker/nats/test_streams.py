@@ -104,7 +104,6 @@ def test_a_flush_follows_plain_messages_into_their_log(mq):
         ("Nats-Expected-Stream: other", "expected stream does not match"),
         ("Nats-Expected-Last-Sequence: 0", "Nats-Expected-Last-Sequence is not supported"),
         ("Nats-Rollup: all", "Nats-Rollup is not supported"),
-        ("Nats-TTL: 5s", "Nats-TTL is not supported"),
     ],
 )
 def test_a_header_that_cannot_be_obeyed_keeps_the_message_out(mq, header, said):
