@@ -14,11 +14,11 @@ _MIB = 1 << 20
 _TENANTS = 1000
 
 
-def _fairness(rounds: int, seconds: float) -> dict[str, list[neighbours.Outcome]]:
+def _fairness(rounds: int, seconds: float, yields: bool) -> dict[str, list[neighbours.Outcome]]:
     runs: dict[str, list[neighbours.Outcome]] = {name: [] for name in neighbours.NEIGHBOURS}
     for _ in range(rounds):
         for name, outcomes in runs.items():
-            outcomes.append(neighbours.measure(name, seconds))
+            outcomes.append(neighbours.measure(name, seconds, yields))
 
     def row(name: str) -> list[str]:
         medians, tails, rates = zip(*runs[name], strict=True)
@@ -31,6 +31,7 @@ def _fairness(rounds: int, seconds: float) -> dict[str, list[neighbours.Outcome]
         ]
 
     headings = ["Beside a tenant that", "Median µs", "p99 µs", "p99 to alone", "Of its rate"]
+    print("The neighbour's clients", "yield the processor:" if yields else "compete as equals:")
     print_table(headings, map(row, runs))
     return runs
 
@@ -62,7 +63,8 @@ def main() -> None:
     figures: dict[str, object] = {}
     with forking_workers():
         if options.only != "memory":
-            figures["fairness"] = _fairness(options.rounds, options.seconds)
+            for key, yields in ("yielding", True), ("competing", False):
+                figures[key] = _fairness(options.rounds, options.seconds, yields)
         if options.only != "fairness":
             check_disk(options.disk)
             figures["memory"] = _memory(options.disk)

@@ -69,7 +69,7 @@ cdef extern from "mq/filter/index.h" nogil:
     void rb_names_clear(rb_names *)
     void rb_names_read(rb_names *, rb_bytes headers, bint is_text)
     void rb_names_set(rb_names *, rb_name *, rb_value)
-    int32_t rb_rule_try(const rb_rule *, int32_t next, int64_t *effort)
+    int32_t rb_rule_try(const rb_rule *, int64_t *effort)
     void rb_rule_destroy(rb_names *, rb_rule *)
     rb_rule *rb_index_add(rb_index *, rb_names *, const rb_filter *, uint64_t id)
     void rb_index_remove(rb_index *, rb_rule *)

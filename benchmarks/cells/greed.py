@@ -36,7 +36,7 @@ def _stay(report: Report, _kept: object) -> None:
     signal.pause()
 
 
-def _freeze(report: Report, _kept: object) -> None:
+def freeze(report: Report, _kept: object) -> None:
     """So that not even its own buffers take anything."""
     report(None)
     os.kill(os.getpid(), signal.SIGSTOP)
@@ -73,16 +73,16 @@ def _subscribers(place: Place, count: int, **options: Any) -> list[object]:
 
 
 def blocker(place: Place, report: Report) -> None:
-    _freeze(report, _subscribers(place, 1, **place.options()))
+    freeze(report, _subscribers(place, 1, **place.options()))
 
 
 def droppers(place: Place, report: Report) -> None:
     kinds = "drop", "drop_oldest"
-    _freeze(report, [_subscribers(place, 100, on_slow=kind) for kind in kinds])
+    freeze(report, [_subscribers(place, 100, on_slow=kind) for kind in kinds])
 
 
 def members(place: Place, report: Report) -> None:
-    _freeze(report, [_subscribers(place, 1, group=f"g{n}", on_slow="drop") for n in range(100)])
+    freeze(report, [_subscribers(place, 1, group=f"g{n}", on_slow="drop") for n in range(100)])
 
 
 def readers(place: Place, report: Report) -> None:
@@ -92,7 +92,7 @@ def readers(place: Place, report: Report) -> None:
     workers = _as_many(
         lambda: rbmq.Worker(place.address, "t", log="t", group=f"w{next(names)}", **terms), 20
     )
-    _freeze(report, (workers, _subscribers(place, 100, log="t")))
+    freeze(report, (workers, _subscribers(place, 100, log="t")))
 
 
 def nats_subscribers(place: Place, report: Report) -> None:

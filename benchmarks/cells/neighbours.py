@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import signal
 import statistics
 import threading
@@ -19,7 +20,9 @@ RATE = 50 << 20
 """The neighbour's publish_rate."""
 _PAYLOAD, _BURST = 1024, 64
 _PAUSE, _WARM_UP = 0.001, 0.5
-_LONGEST_HEADER = 65_000
+_WIDEST = "\U0001f680"
+_LONGEST_HEADER = {"h": _WIDEST * 16_000}
+_MOST_HEADERS = {"h": _WIDEST * 1000} | {f"{n:x}": "" for n in range(8000)}
 
 
 class Outcome(NamedTuple):
@@ -76,6 +79,11 @@ def _count(seconds: float, place: Place, report: Report) -> None:
             pass
 
 
+def _huge_subscribers(place: Place, report: Report) -> None:
+    subscriber = partial(rbmq.Subscriber, place.address, "t", **place.options(buffer_size="1GiB"))
+    greed.freeze(report, [subscriber(on_slow="drop"), subscriber(on_slow="drop_oldest")])
+
+
 def _flood_huge_buffers(place: Place, report: Report) -> None:
     def flood() -> None:
         with contextlib.suppress(rbmq.Error):
@@ -90,36 +98,44 @@ def _flood_huge_buffers(place: Place, report: Report) -> None:
     signal.pause()
 
 
-def _worst_filters(place: Place, report: Report) -> None:
+def _worst_filters(headers: dict[str, str], place: Place, report: Report) -> None:
     """Each has as many of the longest and slowest patterns as a filter has room for."""
     with (
         rbmq.Subscriber(place.address, **place.options()) as subscriber,
         rbmq.Publisher(place.address, **place.options()) as publisher,
     ):
         for number in range(10):
-            likes = (f"h LIKE '%{'a_' * 120}{number}.{n}%'" for n in range(370))
+            likes = (f"h LIKE '%{_WIDEST * 240}_{number}.{n}%'" for n in range(370))
             subscriber.subscribe("t", where=" OR ".join(likes))
         report(None)
-        publisher.publish_many("t", itertools.repeat(b""), {"h": "a" * _LONGEST_HEADER})
+        publisher.publish_many("t", itertools.repeat(b""), headers)
 
 
 NEIGHBOURS: dict[str, list[Callable[[Place, Report], None]]] = {
     "nobody": [],
     "floods": [_flood],
     "never reads": [greed.blocker, _flood],
-    "asks for huge buffers": [greed.droppers, _flood_huge_buffers],
-    "has the worst filters": [_worst_filters],
+    "asks for huge buffers": [_huge_subscribers, _flood_huge_buffers],
+    "and has 200 subscribers that drop": [greed.droppers, _flood_huge_buffers],
+    "has the worst filters": [partial(_worst_filters, _LONGEST_HEADER)],
+    "and sends 8,000 headers": [partial(_worst_filters, _MOST_HEADERS)],
 }
 
 
-def measure(neighbour: str, seconds: float) -> Outcome:
+def _as_if_elsewhere(job: greed.Job, place: Place, report: Report) -> None:
+    """It yields its processor at once to the other tenant's clients. The broker does not know."""
+    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    job(place, report)
+
+
+def measure(neighbour: str, seconds: float, yields: bool) -> Outcome:
     limits = {"publish_rate": RATE, "max_memory": "256MiB"}
     with shared_broker({"quiet": {}, "loud": limits}) as broker:
         collect([broker.start(_echo, "quiet")])
         counters = [broker.start(partial(_count, seconds), "loud")] if neighbour == "floods" else []
         collect(counters)
         for job in NEIGHBOURS[neighbour]:
-            collect([broker.start(job, "loud")])
+            collect([broker.start(partial(_as_if_elsewhere, job) if yields else job, "loud")])
         (trips,) = collect([broker.start(partial(_ping, seconds), "quiet")], seconds + 60)
         rates = collect(counters)
     return Outcome(

@@ -136,7 +136,7 @@ static bool is_full(const struct rb_batch *batch)
 {
     size_t parts =
         RB_COUNT(&batch->transfers, struct rb_transfer) + RB_COUNT(&batch->pieces, struct rb_piece);
-    return batch->size - rb_fifo_size(&batch->frames) >= BATCH_BYTES ||
+    return batch->size - rb_fifo_size(&batch->frames) >= rb_turn_size(BATCH_BYTES) ||
            batch->loans == BATCH_LOANS || parts + 2 > RB_BATCH_PARTS;
 }
 
@@ -178,7 +178,7 @@ static uint64_t add_bytes(struct rb_subscription *subscription, struct rb_range 
     struct rb_credit *credit = &subscription->credit;
     uint64_t size = range.size;
     if (subscription->stream)
-        size = rb_max(1, rb_min(rb_min(size, BATCH_BYTES), rb_credit_room(credit)));
+        size = rb_max(1, rb_min(rb_turn_size(rb_min(size, BATCH_BYTES)), rb_credit_room(credit)));
     if (!rb_credit_spend(credit, size)) {
         ask_for_room(subscription, size);
         return 0;

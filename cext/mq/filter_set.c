@@ -129,7 +129,11 @@ static bool try_pending(struct rb_trial *trial, int64_t *effort)
     for (struct rb_rule *rule; rb_fifo_size(&trial->pending); trial->has_begun = false) {
         rule = *RB_ITEMS(&trial->pending, struct rb_rule *);
         if (rule->id) {
-            trial->next = rb_rule_try(rule, trial->has_begun ? trial->next : rule->start, effort);
+            if (!trial->has_begun) {
+                trial->next = rule->start;
+                trial->like.taken = 0;
+            }
+            trial->next = rb_rule_go_on(rule, trial->next, &trial->like, effort);
             if ((trial->has_begun = trial->next >= 0))
                 return false;
             if (trial->next == RB_HOLDS)

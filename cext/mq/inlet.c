@@ -50,6 +50,7 @@ static void retire(struct rb_inlet *inlet)
     inlet->replaying = false;
     rb_list_remove(&inlet->waiting);
     rb_trial_end(&inlet->trial);
+    rb_ring_disown(&inlet->ahead);
     if (!inlet->overdraft) {
         rb_large_drop(inlet);
         rb_inlet_note_caught_up(inlet);

@@ -53,18 +53,20 @@ struct rb_ring *rb_large_copy(struct rb_router *router, struct rb_bytes records)
     return ring;
 }
 
-/* Copies what has come of the first `size` bytes. Returns whether all of those have. */
-static bool assemble(struct rb_inlet *inlet, uint64_t size)
+/* Copies what has come of the first `size` bytes. RB_LARGE once it has all of those. */
+static enum rb_step assemble(struct rb_inlet *inlet, uint64_t size)
 {
     struct rb_ring *large = inlet->large;
     uint64_t have = rb_ring_head(large), from = inlet->large_start + have;
-    uint64_t more =
+    uint64_t come =
         rb_min(size - have, rb_inlet_accepted(inlet) - rb_min(from, rb_inlet_accepted(inlet)));
+    uint64_t more = rb_pace_copy(&inlet->router->pace, come, false);
     memcpy(rb_ring_at(large, have), rb_ring_at(inlet->ring, from), more);
     rb_ring_advance(large, more);
     rb_ring_release(inlet->ring,
                     inlet->large_start + rb_min(have + more, large->capacity - LAST_WORD));
-    return have + more == size;
+    inlet->rests = more < come;
+    return inlet->rests ? RB_WAITING : have + more == size ? RB_LARGE : RB_INCOMPLETE;
 }
 
 /* RB_LARGE once the record may take up memory: its subscribers have room, and so has its tenant.
@@ -73,10 +75,8 @@ static enum rb_step await_turn(struct rb_inlet *inlet)
 {
     uint64_t size = inlet->large->capacity;
     struct rb_router *router = inlet->router;
-    if (!assemble(inlet, rb_min(size, MOST_LABEL)))
-        return RB_INCOMPLETE;
-    enum rb_step step = rb_router_preview(inlet);
-    if (step != RB_LARGE)
+    enum rb_step step = assemble(inlet, rb_min(size, MOST_LABEL));
+    if (step != RB_LARGE || (step = rb_router_preview(inlet)) != RB_LARGE)
         return step;
     uint64_t kept =
         inlet->terms.of_replies ? 0 : rb_min(router->in_large, rb_account_most(router->memory) / 4);
@@ -93,10 +93,8 @@ enum rb_step rb_large_route(struct rb_inlet *inlet)
 {
     uint64_t size = inlet->large->capacity, position = 0;
     enum rb_step step = inlet->assembly == RB_AWAITING_TURN ? await_turn(inlet) : RB_LARGE;
-    if (step != RB_LARGE)
+    if (step != RB_LARGE || (step = assemble(inlet, size)) != RB_LARGE)
         return step;
-    if (!assemble(inlet, size))
-        return RB_INCOMPLETE;
     step = rb_router_pass(inlet, inlet->large, NULL, &position, size);
     inlet->assembly = RB_ASSEMBLED;
     if (step == RB_WAITING || step == RB_MALFORMED || (step == RB_INCOMPLETE && !position))

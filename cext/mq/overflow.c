@@ -128,7 +128,7 @@ void rb_outlet_set_aside(struct rb_outlet *outlet, struct rb_bytes records, stru
     if (outlet->terms.policy != RB_DROP_OLDEST)
         rb_outlet_tell_drops(outlet);
     if (large && (rb_outlet_backlog(outlet) + records.size > outlet->size + SHARE_FROM ||
-                  rb_memory_is_short(outlet->router)))
+                  rb_memory_is_short(outlet->router) || rb_turns_are_short()))
         load.range = (struct rb_range){rb_hold_create(large, 0), 0, records.size};
     else if ((load.range = rb_stream_claim(outlet, records.size)).hold)
         memcpy(rb_range_bytes(load.range), records.data, records.size);

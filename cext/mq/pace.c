@@ -1,9 +1,11 @@
 #include "mq/router.h"
 
-/* A rate is kept in steps of the first, and saves up for the second at most. */
-#define RATE_STEP (10 * RB_MILLISECOND)
+/* A rate is kept in steps. Others would feel the bursts of long ones. */
+#define SHARED_STEP RB_MILLISECOND
+#define OWN_STEP (10 * RB_MILLISECOND)
 #define MOST_SAVED (30 * RB_MILLISECOND)
-/* Turns for filters. A tenant that is alone only has to let its other clients be heard. */
+/* Turns for filters and copies. A tenant that is alone only has to let its other clients be heard.
+ */
 #define SHARED_TURN (20 * RB_MICROSECOND)
 #define OWN_TURN RB_MILLISECOND
 #define COMPANY_LASTS RB_SECOND
@@ -26,10 +28,22 @@ uint64_t rb_rate_allowance(const struct rb_rate *rate)
 
 uint64_t rb_rate_due(const struct rb_rate *rate)
 {
-    return rate->cost && rate->paid_at + RATE_STEP > rb_now() ? rate->paid_at + RATE_STEP : 0;
+    if (!rate->cost)
+        return 0;
+    uint64_t due = rate->paid_at + (rb_turns_are_short() ? SHARED_STEP : OWN_STEP);
+    return due > rb_now() ? due : 0;
 }
 
 /* ---- Turns ---- */
+
+void rb_pace_note_change(struct rb_pace *pace, const struct rb_router *router)
+{
+    if (pace->activity->last) {
+        pace->activity->changed_at = rb_now();
+        rb_turns_shorten(pace->activity->changed_at + COMPANY_LASTS);
+    }
+    pace->activity->last = router;
+}
 
 static bool has_company(const struct rb_pace *pace)
 {
@@ -45,6 +59,16 @@ uint64_t rb_pace_pause(const struct rb_pace *pace)
 void rb_pace_begin_turn(struct rb_pace *pace)
 {
     pace->effort = has_company(pace) ? SHARED_TURN : OWN_TURN;
+}
+
+/* Fresh pages take about a nanosecond for a byte. */
+uint64_t rb_pace_copy(struct rb_pace *pace, uint64_t size, bool insists)
+{
+    if (!has_company(pace))
+        return size;
+    size = pace->effort > 0 || insists ? rb_min(size, RB_SHORT_TURN / 2) : 0;
+    pace->effort -= (int64_t)size;
+    return size;
 }
 
 uint64_t rb_pace_ask(struct rb_pace *pace, uint64_t *rests_until)
@@ -78,22 +102,29 @@ static uint64_t due_for(const struct rb_inlet *inlet)
                   pays_to_publish(inlet) ? rb_rate_due(&pace->publish) : 0);
 }
 
-uint64_t rb_inlet_allowance(const struct rb_inlet *inlet)
+uint64_t rb_inlet_allowance(const struct rb_inlet *inlet, size_t receivers)
 {
     const struct rb_pace *pace = &inlet->router->pace;
-    if ((!pace->publish.cost && !pace->deliver.cost) || inlet->router->closing ||
-        !pace->alarm.worker)
+    if (inlet->router->closing || !pace->alarm.worker)
         return UINT64_MAX;
+    uint64_t most = !rb_turns_are_short()        ? UINT64_MAX
+                    : pace->lead < RB_SHORT_TURN ? RB_SHORT_TURN
+                                                 : 0;
+    if (!pace->publish.cost && !pace->deliver.cost)
+        return most;
     if (due_for(inlet))
         return 0;
-    return rb_min(rb_rate_allowance(&pace->deliver),
+    return rb_min(rb_min(most, rb_rate_allowance(&pace->deliver) / rb_max(receivers, 1)),
                   pays_to_publish(inlet) ? rb_rate_allowance(&pace->publish) : UINT64_MAX);
 }
 
-void rb_inlet_pay(struct rb_inlet *inlet, uint64_t weight)
+void rb_inlet_pay(struct rb_inlet *inlet, uint64_t payloads, uint64_t records)
 {
+    struct rb_pace *pace = &inlet->router->pace;
+    if (rb_turns_are_short())
+        pace->lead += records;
     if (pays_to_publish(inlet))
-        rb_rate_spend(&inlet->router->pace.publish, weight);
+        rb_rate_spend(&pace->publish, rb_weight_of(payloads, records));
 }
 
 void rb_inlet_rest(struct rb_inlet *inlet)
@@ -115,6 +146,8 @@ void rb_inlet_rest(struct rb_inlet *inlet)
 void rb_pace_wake(struct rb_timer *alarm)
 {
     struct rb_pace *pace = RB_CONTAINER(alarm, struct rb_pace, alarm);
+    pace->lead -=
+        rb_worker_is_behind(alarm->worker) ? rb_min(pace->lead, RB_SHORT_TURN) : pace->lead;
     rb_pace_begin_turn(pace);
     rb_inlets_wake(&pace->resting);
 }

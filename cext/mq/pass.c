@@ -242,10 +242,11 @@ static struct rb_reach find_audience(struct pass *pass)
 
 static enum rb_step wait_for_room(struct pass *pass, struct rb_reach reach)
 {
-    const struct rb_inlet *inlet = pass->inlet;
+    struct rb_inlet *inlet = pass->inlet;
+    inlet->copies_ahead = false; /* or it would copy the record each time that it looks for room */
     if (reach.waits_for_peer && pass->router->closing && inlet->terms.resumes)
         return RB_INCOMPLETE; /* Its client keeps it for the next broker. */
-    rb_inlet_note_debt(pass->inlet, reach.holder, UINT64_MAX);
+    rb_inlet_note_debt(inlet, reach.holder, UINT64_MAX);
     return RB_WAITING;
 }
 
@@ -290,7 +291,7 @@ static enum rb_step route_returned(struct pass *pass)
 static void share_allowance(struct pass *pass)
 {
     size_t seats = RB_COUNT(&pass->router->audience, struct rb_seat);
-    uint64_t share = rb_inlet_allowance(pass->inlet) / rb_max(seats, 1);
+    uint64_t share = rb_inlet_allowance(pass->inlet, seats);
     pass->stop = pass->position + rb_min(share, pass->stop - pass->position);
 }
 
@@ -298,6 +299,8 @@ static enum rb_step route_to_all(struct pass *pass)
 {
     struct rb_router *router = pass->router;
     const struct rb_record *record = &pass->record;
+    if (pass->inlet->copies_ahead && (pass->inlet->rests = !rb_pass_copy_ahead(pass)))
+        return RB_WAITING;
     struct rb_reach reach = find_audience(pass);
     if (reach.waits)
         return wait_for_room(pass, reach);
@@ -312,8 +315,9 @@ static enum rb_step route_to_all(struct pass *pass)
     struct rb_traffic traffic;
     if (router->pace.deliver.cost)
         share_allowance(pass);
-    enum rb_step step = take_run(pass, record->kind == RB_PLAIN ? rb_min(room, reach.copied) : 0,
-                                 reach.overflow, &traffic);
+    bool is_alone = record->kind != RB_PLAIN || pass->inlet->ahead;
+    enum rb_step step =
+        take_run(pass, is_alone ? 0 : rb_min(room, reach.copied), reach.overflow, &traffic);
     rb_pass_queue_run(pass, pass->position - start, traffic);
     if (reach.keeper && (!pass->inlet->cursor || pass->inlet->resumption.key))
         rb_pass_queue_in_log(pass, reach.keeper, pass->position - start);
@@ -381,13 +385,15 @@ enum rb_step rb_router_pass(struct rb_inlet *inlet, struct rb_ring *ring, struct
     pass.position = *position;
     pass.origin = inlet->routed - *position;
     pass.next = rb_bytes_at(ring, loan, pass.position);
-    pass.stop = pass.position + rb_min(rb_inlet_allowance(inlet), end - pass.position);
+    pass.stop = pass.position + rb_min(rb_inlet_allowance(inlet, 1), end - pass.position);
     inlet->passes++;
     enum rb_step step = look(&pass);
     while (step < RB_INCOMPLETE && pass.overdrawn_bytes < OVERDRAFT_BYTES &&
            pass.overdrawn_runs < OVERDRAFT_RUNS && !inlet->inquiry)
         step = (inlet->rests = pass.position >= pass.stop) ? RB_WAITING : route_next(&pass);
-    rb_inlet_pay(inlet, rb_weight_of(pass.payloads, pass.position - *position));
+    rb_inlet_pay(inlet, pass.payloads, pass.position - *position);
+    if (inlet->ahead && !(inlet->rests && inlet->ahead_start == pass.origin + pass.position))
+        rb_ring_disown(&inlet->ahead);
     if (pass.overdraft)
         rb_inlet_park(inlet, pass.overdraft);
     rb_hold_unref(pass.hold);

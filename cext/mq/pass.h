@@ -11,6 +11,7 @@ struct pass {
     struct rb_ring *ring;
     struct rb_loan *loan;
     struct rb_ring *copy; /* of the run, once own_ring has made one */
+    bool has_copied;      /* the run, in that way or another */
     const uint8_t *next;  /* the first record that is not in a run */
     uint64_t position, end;
     uint64_t stop;           /* no run starts from here on, for the sake of its tenant's rates */
@@ -26,6 +27,10 @@ struct pass {
     bool is_forbidden; /* the record is passed over for that */
     struct rb_inquiry *inquiry; /* for the request that is being queued, or NULL */
 };
+
+/* In short turns, a long record is copied a step at a time before it is routed, if the inlet's last
+ * one needed a copy. Returns whether the record at `next` can be routed now. */
+bool rb_pass_copy_ahead(struct pass *pass);
 
 /* Each of these three is for the `size` bytes before `next`. */
 void rb_pass_queue_run(struct pass *pass, uint64_t size, struct rb_traffic traffic);

@@ -237,6 +237,10 @@ struct rb_inlet {
     struct rb_ring *large;
     uint64_t large_start;
     enum rb_assembly assembly;
+    /* See rb_pass_copy_ahead. */
+    struct rb_ring *ahead;
+    uint64_t ahead_start;
+    bool copies_ahead;
     struct rb_task task;
     struct rb_hold *overdraft; /* without a reference; set while it is parked */
     struct rb_node waiting, pressed;

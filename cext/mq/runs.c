@@ -2,6 +2,8 @@
 #include "mq/pass.h"
 
 #define LEND_FROM (16 << 10)
+/* A ring of its own takes mappings, so a shorter record is copied at once. */
+#define LONG_FROM (256 << 10)
 
 void rb_inlet_note_debt(struct rb_inlet *inlet, uint64_t outlet, uint64_t end)
 {
@@ -42,11 +44,38 @@ static bool is_crowded(const struct pass *pass, uint64_t size)
     return seats > 1 && size > rb_memory_spare(pass->router) / 2 / seats;
 }
 
+bool rb_pass_copy_ahead(struct pass *pass)
+{
+    struct rb_inlet *inlet = pass->inlet;
+    uint64_t size = pass->record.size, start = pass->origin + pass->position;
+    if (inlet->ahead && (inlet->ahead_start != start || inlet->ahead->capacity != size))
+        rb_ring_disown(&inlet->ahead);
+    if (!inlet->ahead && size >= LONG_FROM && rb_turns_are_short() && !is_large(pass) &&
+        size <= rb_memory_spare(pass->router) / 2)
+        inlet->ahead = rb_ring_create(size);
+    if (!inlet->ahead)
+        return true;
+    uint64_t have = rb_ring_head(inlet->ahead);
+    /* Its filters run again before each step, and may leave nothing of any turn. */
+    uint64_t more = rb_pace_copy(&pass->router->pace, size - have, pass->has_filters);
+    memcpy(rb_ring_at(inlet->ahead, have), pass->next + have, more);
+    rb_ring_advance(inlet->ahead, more);
+    inlet->ahead_start = start;
+    /* Its receivers are found as if it had no copy yet, or that could take up their room. */
+    rb_ring_charge(inlet->ahead, pass->router->memory, have + more < size ? size : 0);
+    return have + more == size;
+}
+
 /* One with just the run, for all who copy it, if it is too large for a copy each; or NULL. */
 static struct rb_ring *own_ring(struct pass *pass, uint64_t size)
 {
+    pass->has_copied = true;
     if (is_large(pass))
         return pass->ring;
+    if (!pass->copy && pass->inlet->ahead) {
+        pass->copy = rb_ring_ref(pass->inlet->ahead);
+        rb_ring_charge(pass->copy, pass->router->memory, size);
+    }
     if (!pass->copy &&
         (size > pass->ring->capacity || (size > RB_LEAST_COPIES && is_crowded(pass, size))))
         pass->copy = rb_large_copy(pass->router, (struct rb_bytes){pass->next - size, size});
@@ -192,6 +221,9 @@ void rb_pass_queue_run(struct pass *pass, uint64_t size, struct rb_traffic traff
                            traffic);
         }
     }
-    rb_ring_unref(pass->copy);
-    pass->copy = NULL;
+    if (size >= traffic.messages * LONG_FROM)
+        pass->inlet->copies_ahead = pass->has_copied;
+    pass->has_copied = false;
+    rb_ring_disown(&pass->copy);
+    rb_ring_disown(&pass->inlet->ahead);
 }

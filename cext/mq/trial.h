@@ -6,6 +6,7 @@
 
 #include "base/fifo.h"
 #include "base/list.h"
+#include "mq/filter/like.h"
 
 struct rb_trial {
     struct rb_node node;            /* in the router's list, while it is open */
@@ -14,6 +15,7 @@ struct rb_trial {
     uint64_t serial;                /* it has found all the rules up to this one */
     struct rb_fifo pending, passed; /* rules */
     int32_t next;                   /* the first pending rule's test, if that `has_begun` */
+    struct rb_like_place like;      /* and where in that test it is */
     bool has_begun;
 };
 

@@ -10,6 +10,7 @@
 #include "net/reactor.h"
 #include "net/spin.h"
 #include "net/transport.h"
+#include "net/turns.h"
 
 enum rb_link_state {
     RB_LINK_GREETING,
@@ -98,6 +99,7 @@ struct rb_link {
     struct rb_task send_task;
     struct rb_timer send_timer;
     bool sending, send_again, blocked, mute;
+    bool is_bulky;     /* its last batch was large */
     bool is_backed_up; /* the last wait to finish sending was in vain, so the next is left out */
     bool owed;         /* the transport has bytes of its own to send, even if the batch is empty */
     struct rb_timer pace_timer;

@@ -18,6 +18,8 @@
 #define MOST_QUEUED_FRAMES (16 << 20)
 /* Batches that a thread sends before it hands the link to the worker and sees to its own work. */
 #define MOST_ROUNDS 4
+#define SHORT_ROUNDS 2
+#define BULKY_FROM (16 << 10)
 #define MOST_FINISHING (200 * RB_MILLISECOND)
 
 static struct {
@@ -100,6 +102,7 @@ static void build_batch(struct rb_link *link)
     if (link->state == RB_LINK_OPEN && link->ops->fill(link, batch))
         link->send_again = true;
     link->paced_bytes += batch->size + batch->loans * RB_LEAST_LOAN;
+    link->is_bulky = batch->size >= BULKY_FROM;
     rb_spin_note_traffic(batch->size);
 }
 
@@ -117,7 +120,14 @@ static void send_batch(struct rb_link *link)
         rb_link_drop_batch(link);
 }
 
-static void send_batches(struct rb_link *link)
+/* In short turns, a link that has been sending much sends only from its timer. */
+static bool waits_for_turn(const struct rb_link *link, bool is_its_turn)
+{
+    return link->is_bulky && !is_its_turn && !link->batch.size && link->state == RB_LINK_OPEN &&
+           rb_turns_are_short();
+}
+
+static void send_batches(struct rb_link *link, bool is_its_turn)
 {
     if (link->sending || link->blocked || link->state >= RB_LINK_ENDED)
         return;
@@ -126,8 +136,9 @@ static void send_batches(struct rb_link *link)
     for (int round = 0; link->state < RB_LINK_ENDED && !link->blocked; round++) {
         if (!link->batch.size && !link->send_again && !link->owed)
             break;
-        if (round == MOST_ROUNDS) {
-            rb_timer_set(&link->send_timer, 0);
+        if (round == MOST_ROUNDS || waits_for_turn(link, is_its_turn && round < SHORT_ROUNDS)) {
+            if (!rb_timer_is_set(&link->send_timer))
+                rb_timer_set(&link->send_timer, 0);
             break;
         }
         if (!link->batch.size)
@@ -142,12 +153,12 @@ static void send_batches(struct rb_link *link)
 
 static void on_send_task(struct rb_task *task)
 {
-    send_batches(RB_CONTAINER(task, struct rb_link, send_task));
+    send_batches(RB_CONTAINER(task, struct rb_link, send_task), false);
 }
 
 static void on_send_timer(struct rb_timer *timer)
 {
-    send_batches(RB_CONTAINER(timer, struct rb_link, send_timer));
+    send_batches(RB_CONTAINER(timer, struct rb_link, send_timer), true);
 }
 
 void rb_link_send(struct rb_link *link)

@@ -13,11 +13,14 @@
 #include "base/thread.h"
 #include "net/bypass.h"
 #include "net/spin.h"
+#include "net/turns.h"
 
 enum {
     MAX_EVENTS = 64,
     MAX_BYPASSES = 8,
 };
+
+#define TIMERS_IN_SHORT_TURN (20 * RB_MICROSECOND)
 
 struct rb_worker {
     struct rb_worker **slot;
@@ -119,6 +122,11 @@ static uint64_t next_deadline(struct rb_worker *worker)
     return timer_count(worker) ? timer_at(worker, 1)->deadline : RB_NEVER;
 }
 
+bool rb_worker_is_behind(struct rb_worker *worker)
+{
+    return next_deadline(worker) <= rb_now();
+}
+
 /* ---- Watches ---- */
 
 enum rb_status rb_watch_set(struct rb_watch *watch, uint32_t events)
@@ -207,7 +215,7 @@ static int look(void *subject, bool sleep)
 
 static void take_turn(struct rb_worker *worker)
 {
-    bool due = next_deadline(worker) <= rb_now();
+    bool due = rb_worker_is_behind(worker);
     if (!due)
         set_alarm(worker, next_deadline(worker));
     watch_bypasses(worker);
@@ -237,6 +245,8 @@ static void take_turn(struct rb_worker *worker)
         struct rb_timer *timer = timer_at(worker, 1);
         rb_timer_cancel(timer);
         timer->expired(timer);
+        if (rb_turns_are_short() && rb_now() > now + TIMERS_IN_SHORT_TURN)
+            break;
     }
     rb_tasks_run();
 }

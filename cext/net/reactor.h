@@ -53,6 +53,9 @@ struct rb_timer {
 void rb_timer_set(struct rb_timer *timer, uint64_t deadline);
 void rb_timer_cancel(struct rb_timer *timer);
 
+/* Whether a timer is due. */
+bool rb_worker_is_behind(struct rb_worker *worker);
+
 static inline bool rb_timer_is_set(const struct rb_timer *timer)
 {
     return timer->place;

@@ -72,8 +72,9 @@ static size_t size_of_read_ahead(struct rb_link *link)
 
 static enum rb_status receive_by_way_of(struct rb_link *link, uint8_t *ahead)
 {
-    size_t direct = link->landing.left, got;
-    struct iovec parts[] = {{link->landing.next, direct}, {ahead, size_of_read_ahead(link)}};
+    size_t direct = rb_turn_size(link->landing.left), got;
+    size_t past = direct < link->landing.left ? 0 : rb_turn_size(size_of_read_ahead(link));
+    struct iovec parts[] = {{link->landing.next, direct}, {ahead, past}};
     struct msghdr message = {.msg_iov = parts + !direct, .msg_iovlen = direct ? 2 : 1};
     enum rb_status status = rb_socket_receive(link, &message, &got);
     if (status)

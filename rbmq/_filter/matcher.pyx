@@ -92,7 +92,7 @@ cdef class Matcher:
             rb_index_match(&self.index, &search)
             return
         for rule in rules[: self.added()]:
-            if rule and rb_rule_try(rule, rule.start, &search.effort) == RB_HOLDS:
+            if rule and rb_rule_try(rule, &search.effort) == RB_HOLDS:
                 rb_fifo_append(&self.found, &rule.id, sizeof(uint64_t))
 
     def __len__(self):

@@ -3,7 +3,7 @@
 
 HERE := tests/fuzz
 CORE := $(wildcard cext/base/*.c cext/buffer/*.c cext/mq/*.c cext/mq/*/*.c cext/net/link*.c) \
-	cext/net/bypass.c cext/net/spin.c
+	cext/net/bypass.c cext/net/spin.c cext/net/turns.c
 HEADERS := $(wildcard cext/*/*.h cext/mq/*/*.h $(HERE)/*.h)
 TARGETS := $(addprefix $(OUT)/,frames records logs answers cluster nats)
 FLAGS := -std=gnu11 -D_GNU_SOURCE -g -Wall -Wextra -Werror -pthread -fno-strict-aliasing -Icext \

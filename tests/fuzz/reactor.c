@@ -52,6 +52,11 @@ void rb_timer_cancel(struct rb_timer *timer)
     worker.timers[worker.count] = NULL;
 }
 
+bool rb_worker_is_behind(struct rb_worker *asked)
+{
+    return asked->count;
+}
+
 void expire_timer(size_t choice)
 {
     rb_lock();

@@ -185,10 +185,9 @@ static inline void consider(struct rb_search *search, const struct rb_entry *ent
             return;
         entry->rule->event = search->names->event;
     }
-    int32_t next = entry->suffices ? RB_HOLDS
-                   : search->effort > 0
-                       ? rb_rule_try(entry->rule, entry->rule->start, &search->effort)
-                       : 0;
+    int32_t next = entry->suffices      ? RB_HOLDS
+                   : search->effort > 0 ? rb_rule_try(entry->rule, &search->effort)
+                                        : 0;
     if (next == RB_HOLDS)
         *RB_PUSH(search->ids, uint64_t) = entry->id;
     else if (next >= 0 && search->untried)

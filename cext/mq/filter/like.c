@@ -3,9 +3,17 @@
  * rest, so nothing is tried twice. */
 #include "mq/filter/like.h"
 
+#include "base/clock.h"
 #include "mq/filter/filter.h"
 
 #define MOST_WORDS (RB_MOST_LIKE / 64)
+/* Bytes of text that are read however little effort is left. */
+#define LEAST_STEP 256
+
+static size_t words_for(struct rb_bytes stretch)
+{
+    return (stretch.size + 63) / 64;
+}
 
 static bool continues_character(uint8_t byte)
 {
@@ -24,7 +32,8 @@ static void finish_character(struct rb_bytes *text)
         drop(text, 1);
 }
 
-/* Each of these four returns whether the stretch is there, and takes it off the text. */
+/* Each of these four returns whether the stretch is there, and takes what it has read off the text.
+ */
 
 static bool take_start(struct rb_bytes *text, struct rb_bytes stretch)
 {
@@ -54,20 +63,16 @@ static bool take_end(struct rb_bytes *text, struct rb_bytes stretch)
 static bool take_literal(struct rb_bytes *text, struct rb_bytes stretch)
 {
     const uint8_t *found = memmem(text->data, text->size, stretch.data, stretch.size);
-    if (found)
-        drop(text, (size_t)(found - text->data) + stretch.size);
+    drop(text, found ? (size_t)(found - text->data) + stretch.size : text->size);
     return found;
 }
 
-/* Bit n of `live` says that the text so far ends with the stretch's first n + 1 bytes. */
-static bool take_with_blanks(struct rb_bytes *text, struct rb_bytes stretch)
+/* It goes on from `live`, so the text may come in parts. */
+static bool take_bit_by_bit(struct rb_bytes *text, struct rb_bytes stretch, uint64_t *restrict live)
 {
     uint16_t slots[256] = {0}, count = 0;
-    uint64_t places[257][MOST_WORDS], live[MOST_WORDS];
-    size_t words = (stretch.size + 63) / 64;
-    if (words > MOST_WORDS)
-        return false;
-    memset(live, 0, words * sizeof *live);
+    uint64_t places[257][MOST_WORDS];
+    size_t words = words_for(stretch);
     memset(places[0], 0, words * sizeof *live);
     for (size_t i = 0; i < stretch.size; i++) {
         if (!slots[stretch.data[i]])
@@ -85,28 +90,63 @@ static bool take_with_blanks(struct rb_bytes *text, struct rb_bytes stretch)
             live[i] = (next & same[i]) | (blanks[i] & (stays ? live[i] : next));
         }
     }
-    finish_character(text);
     return live[words - 1] & last;
 }
 
-bool rb_is_like(struct rb_bytes text, struct rb_bytes pattern, int64_t *effort)
+/* Takes the text up to the end of the stretch, or as far as it has looked. */
+static enum rb_likeness seek(struct rb_bytes *text, struct rb_bytes stretch, uint64_t *live,
+                             bool has_begun, int64_t *effort)
+{
+    size_t cost = 1 + words_for(stretch), most = LEAST_STEP;
+    if (*effort > (int64_t)(LEAST_STEP * cost))
+        most = (size_t)*effort / cost;
+    struct rb_bytes part = {text->data, rb_min(text->size, most)};
+    bool is_whole = part.size == text->size, is_there;
+    if (!has_begun && is_whole && !memchr(stretch.data, RB_ANY_CHARACTER, stretch.size)) {
+        is_there = take_literal(&part, stretch);
+    } else {
+        if (!has_begun)
+            memset(live, 0, words_for(stretch) * sizeof *live);
+        is_there = take_bit_by_bit(&part, stretch, live);
+    }
+    *effort -= (int64_t)((size_t)(part.data - text->data) * cost);
+    drop(text, (size_t)(part.data - text->data));
+    if (is_there)
+        finish_character(text);
+    return is_there ? RB_ALIKE : is_whole ? RB_UNLIKE : RB_UNFINISHED;
+}
+
+enum rb_likeness rb_like(struct rb_bytes text, struct rb_bytes pattern, struct rb_like_place *place,
+                         int64_t *effort)
 {
     const uint8_t *end = pattern.data + pattern.size;
     const uint8_t *run = memchr(pattern.data, RB_ANY_RUN, pattern.size);
+    size_t taken = place->taken;
+    place->taken = 0;
     *effort -= (int64_t)pattern.size;
     if (!run)
-        return take_start(&text, pattern) && !text.size;
+        return take_start(&text, pattern) && !text.size ? RB_ALIKE : RB_UNLIKE;
     const uint8_t *last_run = memrchr(run, RB_ANY_RUN, (size_t)(end - run));
-    if (!take_start(&text, (struct rb_bytes){pattern.data, (size_t)(run - pattern.data)}) ||
+    if (pattern.size > RB_MOST_LIKE ||
+        !take_start(&text, (struct rb_bytes){pattern.data, (size_t)(run - pattern.data)}) ||
         !take_end(&text, (struct rb_bytes){last_run + 1, (size_t)(end - last_run - 1)}))
-        return false;
-    *effort -= run < last_run ? (int64_t)(text.size * (2 + pattern.size / 64)) : 0;
-    for (const uint8_t *next; run < last_run; run = next) {
+        return RB_UNLIKE;
+    const uint8_t *start = text.data;
+    if (taken) {
+        drop(&text, rb_min(taken, text.size)); /* A client may have changed it meanwhile. */
+        run = pattern.data + place->run;
+    }
+    for (const uint8_t *next; run < last_run; run = next, taken = 0) {
         next = memchr(run + 1, RB_ANY_RUN, (size_t)(last_run - run));
         struct rb_bytes stretch = {run + 1, (size_t)(next - run - 1)};
-        bool has_blanks = memchr(stretch.data, RB_ANY_CHARACTER, stretch.size);
-        if (stretch.size && !(has_blanks ? take_with_blanks : take_literal)(&text, stretch))
-            return false;
+        enum rb_likeness found =
+            stretch.size ? seek(&text, stretch, place->live, taken, effort) : RB_ALIKE;
+        if (found == RB_UNFINISHED) {
+            place->taken = (size_t)(text.data - start);
+            place->run = (size_t)(run - pattern.data);
+        }
+        if (found != RB_ALIKE)
+            return found;
     }
-    return true;
+    return RB_ALIKE;
 }

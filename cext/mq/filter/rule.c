@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/status.h"
-#include "mq/filter/like.h"
 
 /* Estimates, in nanoseconds and in bytes for one. */
 enum {
@@ -99,7 +98,8 @@ static struct rb_bytes text_of(const struct rb_value *value)
     return (struct rb_bytes){value->data, value->size};
 }
 
-static inline bool passes(const struct rb_test *test, int64_t *effort)
+/* The result does not count if it leaves `like` under way. */
+static inline bool passes(const struct rb_test *test, struct rb_like_place *like, int64_t *effort)
 {
     const struct rb_name *name = test->name;
     const struct rb_value *value = &name->value;
@@ -119,20 +119,34 @@ static inline bool passes(const struct rb_test *test, int64_t *effort)
         return value->sort == list->sort && !is_listed(value, list, test->value_count);
     case RB_LIKE:
     case RB_NOT_LIKE:
-        return value->sort == RB_TEXT &&
-               rb_is_like(text_of(value), text_of(list), effort) == (test->operator == RB_LIKE);
+        if (value->sort != RB_TEXT)
+            like->taken = 0; /* It may have been text in the last turn, in a client's memory. */
+        return value->sort == RB_TEXT && (rb_like(text_of(value), text_of(list), like, effort) ==
+                                          RB_ALIKE) == (test->operator == RB_LIKE);
     default:
         return (value->sort == RB_MISSING) == (test->operator == RB_IS_NULL);
     }
 }
 
-int32_t rb_rule_try(const struct rb_rule *rule, int32_t next, int64_t *effort)
+int32_t rb_rule_go_on(const struct rb_rule *rule, int32_t next, struct rb_like_place *like,
+                      int64_t *effort)
 {
     int64_t left = *effort;
     while (next >= 0 && left > 0) {
         const struct rb_test *test = &rule->tests[next];
-        next = passes(test, &left) ? test->if_true : test->if_false;
+        bool is_true = passes(test, like, &left);
+        if (like->taken)
+            left = left > 0 ? 0 : left;
+        else
+            next = is_true ? test->if_true : test->if_false;
     }
     *effort = left;
     return next;
+}
+
+int32_t rb_rule_try(const struct rb_rule *rule, int64_t *effort)
+{
+    struct rb_like_place like;
+    like.taken = 0;
+    return rb_rule_go_on(rule, rule->start, &like, effort);
 }

@@ -3,6 +3,7 @@
 #define RB_FILTER_RULE_H
 
 #include "mq/filter/filter.h"
+#include "mq/filter/like.h"
 #include "mq/filter/names.h"
 
 struct rb_test {
@@ -35,8 +36,11 @@ struct rb_rule {
 /* It has room for a placing for each clause. */
 struct rb_rule *rb_rule_create(struct rb_names *names, const struct rb_filter *filter, uint64_t id);
 void rb_rule_destroy(struct rb_names *names, struct rb_rule *rule);
-/* Goes on from the test `next` while `*effort` lasts, and takes an estimate of its nanoseconds off
- * that. Returns the verdict, or the test that is due. It makes each test once at most. */
-int32_t rb_rule_try(const struct rb_rule *rule, int32_t next, int64_t *effort);
+/* Makes its tests while `*effort` lasts, and takes an estimate of their nanoseconds off that.
+ * Returns the verdict, or the test that is due. It makes each test once at most. */
+int32_t rb_rule_try(const struct rb_rule *rule, int64_t *effort);
+/* The same from the test `next`, and from `like` within that. */
+int32_t rb_rule_go_on(const struct rb_rule *rule, int32_t next, struct rb_like_place *like,
+                      int64_t *effort);
 
 #endif

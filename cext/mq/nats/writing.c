@@ -297,7 +297,7 @@ bool rb_nats_fill(struct rb_link *link, struct rb_batch *batch)
     struct rb_nats_writing *writing = &nats->writing;
     struct rb_fifo *out = &batch->frames;
     uint64_t share = nats->router ? rb_memory_spare(nats->router) / 64 : 0;
-    writing->batch_size = rb_min(rb_max(share, RB_LEAST_COPIES), MOST_BATCH);
+    writing->batch_size = rb_min(rb_max(share, RB_LEAST_COPIES), rb_turn_size(MOST_BATCH));
     if (writing->pending > out->capacity && !link->in_clear)
         rb_fifo_make_room(out, rb_min(writing->pending, writing->batch_size));
     while (writing->pending && rb_fifo_size(out) < writing->batch_size && !link->in_clear) {

@@ -85,7 +85,7 @@ static enum rb_status tls_send(struct rb_link *link, struct rb_batch *batch)
 
 static enum rb_status receive_by_way_of(struct rb_link *link, uint8_t *buffer)
 {
-    struct iovec part = {buffer + SEALED_RECORD, MOST_RECEIVED};
+    struct iovec part = {buffer + SEALED_RECORD, rb_turn_size(MOST_RECEIVED)};
     struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
     struct rb_space records = {part.iov_base, 0};
     enum rb_status status = rb_socket_receive(link, &message, &records.left);
