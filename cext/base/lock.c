@@ -16,6 +16,7 @@ enum {
 };
 
 static pthread_mutex_t mutex = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+static _Atomic unsigned waiters; /* Relaxed: it only guides a pause. */
 /* Sleepers are woken after the unlock, so that they do not wake into a held lock. */
 static void *wakes[MAX_WAKES];
 static size_t wake_count;
@@ -30,8 +31,17 @@ static void wake(void *word)
 void rb_lock(void)
 {
     int error = errno; /* callers lock between a system call and the look at its error */
-    pthread_mutex_lock(&mutex);
+    if (pthread_mutex_trylock(&mutex)) {
+        atomic_fetch_add_explicit(&waiters, 1, memory_order_relaxed);
+        pthread_mutex_lock(&mutex);
+        atomic_fetch_sub_explicit(&waiters, 1, memory_order_relaxed);
+    }
     errno = error;
+}
+
+bool rb_lock_is_wanted(void)
+{
+    return atomic_load_explicit(&waiters, memory_order_relaxed);
 }
 
 void rb_unlock(void)

@@ -15,6 +15,8 @@
 
 void rb_lock(void);
 void rb_unlock(void);
+/* Whether a thread waits for it. One that sleeps gets it only if it stays free for a while. */
+bool rb_lock_is_wanted(void);
 /* Ends an entry: runs this thread's tasks, unlocks, and passes `status` and its text through. */
 enum rb_status rb_leave(enum rb_status status);
 

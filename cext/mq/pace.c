@@ -4,8 +4,7 @@
 #define SHARED_STEP RB_MILLISECOND
 #define OWN_STEP (10 * RB_MILLISECOND)
 #define MOST_SAVED (30 * RB_MILLISECOND)
-/* Turns for filters and copies. A tenant that is alone only has to let its other clients be heard.
- */
+/* Turns for filters and copies. A tenant that is alone only has to let others be heard. */
 #define SHARED_TURN (20 * RB_MICROSECOND)
 #define OWN_TURN RB_MILLISECOND
 #define COMPANY_LASTS RB_SECOND
@@ -50,10 +49,13 @@ static bool has_company(const struct rb_pace *pace)
     return rb_now() - pace->activity->changed_at < COMPANY_LASTS;
 }
 
-/* In company it leaves the processor for as long as it has had it. */
+/* In company it leaves the processor for as long as it has had it. Alone it must still let other
+ * threads have the lock, or no company could connect. */
 uint64_t rb_pace_pause(const struct rb_pace *pace)
 {
-    return has_company(pace) ? SHARED_TURN + (uint64_t)(pace->effort < 0 ? -pace->effort : 0) : 0;
+    if (has_company(pace))
+        return SHARED_TURN + (uint64_t)(pace->effort < 0 ? -pace->effort : 0);
+    return rb_lock_is_wanted() ? OWN_TURN / 4 : 0;
 }
 
 void rb_pace_begin_turn(struct rb_pace *pace)

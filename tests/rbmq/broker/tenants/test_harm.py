@@ -5,7 +5,7 @@ import ctypes
 import pytest
 
 import rbmq
-from tests.support.brokers import FLOOD, numbered, publish_numbered
+from tests.support.brokers import FLOOD, Separate, numbered, publish_numbered
 from tests.support.children import pause, say
 from tests.support.tenants import tenants_in, users_in
 from tests.support.waiting import BRIEF, WAIT, background, until
@@ -143,3 +143,17 @@ def test_a_filter_that_takes_many_turns_gives_the_right_answer(share, kind):
     for number, end in enumerate(["", "369", "x", "0"]):
         pub.publish("t", b"%d" % number, {"h": "a" * 3000 + end})
     assert [sub.receive(WAIT).data for _ in range(2)] == [b"1", b"3"]
+
+
+def test_slow_filters_leave_the_lock_to_the_thread_that_answers_requests(
+    listen, make_config, own, spawn
+):
+    """In a process of its own, the broker's worker keeps a core, and its other threads sleep."""
+    mq = Separate(listen, make_config(), own, spawn)
+    slow = mq.subscriber("t", where=SLOWEST)
+    minutes = background(mq.publisher().publish_many, "t", [b""] * 2000, {"h": "a" * 60_000})
+    for _ in range(50):
+        with mq.admin() as admin:
+            assert admin.stats()["messages_in"] < 2000
+    slow.close()
+    minutes.result(WAIT)
