@@ -25,8 +25,7 @@ class Broker(Resource):
         from rbmq.broker._server import Server
 
         self._config = settings = resolve_config(config)
-        # The program may change its folder.
-        self._source = os.path.abspath(config) if isinstance(config, str | os.PathLike) else config
+        self._source = _anchored(config)
         self._reloading = threading.Lock()
         with contextlib.ExitStack() as undo:
             # Logs are recovered first, so that meanwhile clients are refused and not kept waiting.
@@ -91,9 +90,7 @@ class Broker(Resource):
         with self._reloading:
             source = self._source if config is None else config
             self._thread.reload(read_again(self._config, resolve_config(source), self._listeners))
-            self._source = (
-                os.path.abspath(source) if isinstance(source, str | os.PathLike) else source
-            )
+            self._source = _anchored(source)
 
     def close(self) -> None:
         """Hand subscribers what was accepted, for 10 s at most, log what is left, and stop."""
@@ -112,3 +109,8 @@ class Broker(Resource):
 
     def __repr__(self) -> str:
         return f"<Broker on {self._address}>"
+
+
+def _anchored(config: ConfigLike) -> ConfigLike:
+    """The program may change its folder before a reload."""
+    return os.path.abspath(config) if isinstance(config, str | os.PathLike) else config
