@@ -68,7 +68,7 @@ def _broker_cpu(server: Server) -> float:
 
 @dataclass(frozen=True)
 class Throughput:
-    """One publisher floods; the clock runs from its first call to the last subscriber's end.
+    """The publishers flood; the clock runs from the first call to the last subscriber's end.
 
     With no subscriber, it runs until the broker has confirmed the last message.
     """
@@ -93,15 +93,23 @@ class Throughput:
             ]
             collect(subscribers)
             flood = partial(self._flood, system, server, seconds)
-            publisher = stack.enter_context(worker("publisher", flood, system.environment))
-            (sent, start, flushed, cpu_before), *ends = collect(
-                [publisher, *subscribers], seconds + SECONDS_TO_DRAIN
-            )
-            cpu = _broker_cpu(server) - cpu_before
+            publishers = [
+                stack.enter_context(worker("publisher", flood, system.environment))
+                for _ in range(system.publishers)
+            ]
+            reports = collect([*publishers, *subscribers], seconds + SECONDS_TO_DRAIN)
+            floods, ends = reports[: len(publishers)], reports[len(publishers) :]
+            counts, starts, flushes, cpu_before, publishers_cpu = zip(*floods, strict=True)
+            cpu = _broker_cpu(server) - min(cpu_before)
+        sent = sum(counts)
         for received, _, _ in ends:
             check_count(received, sent)
-        rate = sent / (max((end for _, end, _ in ends), default=flushed) - start)
-        figures = {"messages_per_second": rate, "megabytes_per_second": rate * self.size / 1e6}
+        rate = sent / (max((end for _, end, _ in ends), default=max(flushes)) - min(starts))
+        figures = {
+            "messages_per_second": rate,
+            "megabytes_per_second": rate * self.size / 1e6,
+            "publisher_cpu_seconds_per_million": sum(publishers_cpu) / sent * 1e6,
+        }
         if server.pid != NO_BROKER:
             figures["broker_cpu_seconds_per_million"] = cpu / sent * 1e6
         if ends:
@@ -126,17 +134,17 @@ class Throughput:
         system.subscribe(address, self.size, ready, done)
 
     def _flood(self, system: System, server: Server, seconds: float, report: Report) -> None:
-        sent, start, cpu_before = 0, 0.0, 0.0
+        sent, start, cpu_before, own_cpu = 0, 0.0, 0.0, 0.0
 
         def bursts() -> Iterator[int]:
-            nonlocal sent, start, cpu_before
-            cpu_before, start = _broker_cpu(server), time.monotonic()
+            nonlocal sent, start, cpu_before, own_cpu
+            cpu_before, own_cpu, start = _broker_cpu(server), time.process_time(), time.monotonic()
             for burst in self._bursts(seconds):
                 sent += burst
                 yield burst
 
         system.publish(server.address, random.randbytes(self.size), bursts())
-        report((sent, start, time.monotonic(), cpu_before))
+        report((sent, start, time.monotonic(), cpu_before, time.process_time() - own_cpu))
 
 
 @dataclass(frozen=True)

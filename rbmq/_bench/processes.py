@@ -34,7 +34,7 @@ class Worker(NamedTuple):
 
 
 @contextlib.contextmanager
-def _uninterrupted() -> Iterator[Callable[[], object]]:
+def uninterrupted() -> Iterator[Callable[[], object]]:
     """Put off Ctrl-C until the block ends. A child that is forked in it calls what it yields."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
     unblock = partial(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
@@ -50,7 +50,7 @@ def child(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[b
     parent = os.getpid()
     with contextlib.ExitStack() as stack:
         # Python ignores a KeyboardInterrupt that is raised in its handlers of a fork.
-        with _uninterrupted() as unblock:
+        with uninterrupted() as unblock:
 
             def prepare() -> None:
                 _die_with(parent)
@@ -117,7 +117,7 @@ class _Nursery:
         parent = self._parents[key]
         ours, theirs = Pipe()
         with ours, contextlib.ExitStack() as stack:
-            with theirs, _uninterrupted():
+            with theirs, uninterrupted():
                 pid = _order(parent, job, theirs)
                 stack.callback(_order, parent, pid)
             yield Worker(role, pid, ours)
@@ -126,7 +126,7 @@ class _Nursery:
 def _order(parent: Worker, order: object, reports: Connection | None = None) -> int:
     """Have a job forked or a process ended. Half an exchange would garble all later ones."""
     try:
-        with _uninterrupted():
+        with uninterrupted():
             parent.reports.send(order)
             if reports:
                 send_handle(parent.reports, reports.fileno(), parent.pid)

@@ -32,6 +32,11 @@ class System(ABC):
     # Whether messages that nobody subscribes to reach the broker, and `publish` waits for that.
     takes_unheard: ClassVar[bool] = True
 
+    @property
+    def publishers(self) -> int:
+        """How many processes flood it at once. `subscribe` has to wait for the END of each."""
+        return 1
+
     @abstractmethod
     def serve(self, size: int) -> AbstractContextManager[Server]:
         """Run a fresh broker on a free port of this machine, for payloads of `size` bytes."""
