@@ -15,6 +15,7 @@ from rbmq.cli import (
     _consumer,
     _doctor,
     _log,
+    _plan,
     _pub,
     _queue,
     _request,
@@ -52,6 +53,7 @@ _app.add_typer(_queue.app, name="queue")
 _app.add_typer(_cluster.app, name="cluster")
 _app.command()(_top.top)
 _app.command()(_bench.bench)
+_app.command()(_plan.plan)
 _app.command()(_doctor.doctor)
 
 

@@ -45,8 +45,8 @@ def bench(
     from rbmq._bench.runs import medians, run_interleaved
 
     payload_size = _payload_size(size)
-    systems = [Rbmq(path, _own_config(path)) for path in dict.fromkeys(config or [])]
-    systems = systems or [Rbmq("default", _own_config(None))]
+    systems = [Rbmq(path, own_config(path)) for path in dict.fromkeys(config or [])]
+    systems = systems or [Rbmq("default", own_config(None))]
     cells = (Throughput(payload_size, subscribers), RoundTrip(payload_size))
     with forking_workers():
         runs = run_interleaved(systems, cells, _REPEATS, _SECONDS_PER_RUN, say)
@@ -61,10 +61,11 @@ def bench(
         _print_table(rows)
 
 
-def _own_config(path: str | None) -> Config:
-    """The file may be that of a broker that is running, whose disk and ports are not ours."""
-    unshared: dict[str, object] = {"data_dir": None, "logs": {}, "users": {}, "metrics": None}
-    return resolve_config(path).replace(broker=unshared)
+def own_config(path: str | None) -> Config:
+    """The file may be that of a running broker, whose disk, ports and cluster are not ours."""
+    unshared: dict[str, object] = {"logs": {}, "users": {}}
+    unshared |= {"data_dir": None, "metrics": None, "nats": None}
+    return resolve_config(path).replace(broker=unshared, cluster={"etcd": []})
 
 
 def _payload_size(text: str) -> int:
