@@ -17,6 +17,7 @@ from examples.local_spark import start_spark, wait_for_streams
 from examples.market import bars, expected, network, synthetic
 from examples.market.gateway import Counts
 from examples.market.processes import run_gateway, run_subscriber, started
+from examples.market.report import check
 
 # Each pattern, and the same choice by service and symbol.
 SUBSCRIPTIONS: dict[str, Callable[[int, int], bool]] = {
@@ -26,11 +27,6 @@ SUBSCRIPTIONS: dict[str, Callable[[int, int], bool]] = {
     "xdp.104.17": lambda service, symbol: (service, symbol) == (104, 17),
 }
 _SECONDS_WITHOUT_PROGRESS = 60
-
-
-def check(what: str, received: object, wanted: object, shown: str) -> bool:
-    print(f"{what:<24}{shown:<58} {'agrees' if received == wanted else 'DIFFERS'}")
-    return received == wanted
 
 
 def check_bars(received: list[bars.Bar], wanted: list[bars.Bar]) -> bool:

@@ -1,0 +1,1 @@
+"""An order book for each symbol, matched in parallel by ordered workers."""
