@@ -5,6 +5,8 @@ from typing import Annotated, TypeAlias
 
 from msgspec import Meta, Struct
 
+from rocketnet._core import TRANSPORTS
+
 _Size: TypeAlias = Annotated[int, Meta(ge=1, le=1 << 30)]
 _Seconds: TypeAlias = Annotated[float, Meta(ge=0, le=1000)]
 Curve: TypeAlias = Annotated[dict[_Size, _Seconds], Meta(min_length=1)]
@@ -62,7 +64,7 @@ class FilterCosts(Struct, frozen=True):
 class Costs(Struct, frozen=True):
     """`log` and `filters` are measured only if they are wanted."""
 
-    transport: str
+    transport: Annotated[str, Meta(pattern=rf"\A({'|'.join(TRANSPORTS)})\Z")]
     cores: Annotated[int, Meta(ge=1, le=1 << 20)]
     live: LiveCosts
     log: LogCosts | None = None

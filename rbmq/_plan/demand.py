@@ -32,6 +32,7 @@ class Traffic(NamedTuple):
     received: float
     sent: float
     stored: float
+    fed: float  # It is read back from the log for a follower.
 
 
 def traffic_of(workload: Workload, brokers: int, shards: int) -> Traffic:
@@ -46,14 +47,16 @@ def traffic_of(workload: Workload, brokers: int, shards: int) -> Traffic:
         others = min(brokers, workload.subscribers) - 1
         crossings = min(wanted * others, workload.fan_out - deliveries)
     crossed = (1 - published) * wanted
-    received, sent, stored = published + crossed, deliveries + published * crossings, 0.0
+    received, sent = published + crossed, deliveries + published * crossings
+    stored = fed = 0.0
     if workload.copies:
         led = _most(shards, brokers) / shards
         stored = _most(shards * workload.copies, brokers) / shards
+        fed = led * (workload.copies - 1)
         # A leader hears from the other brokers' publishers, and a follower from its leader.
         received += led * (1 - published) + (stored - led)
-        sent += published * (1 - led) + led * (workload.copies - 1)
-    return Traffic(published, crossed, received, sent, stored)
+        sent += published * (1 - led) + fed
+    return Traffic(published, crossed, received, sent, stored, fed)
 
 
 def _most(things: int, brokers: int) -> int:
@@ -82,7 +85,7 @@ def on_broker(workload: Workload, costs: Costs, brokers: int, shards: int) -> De
     """On the busiest broker's machine. "matching" is a part of "broker_cpu"."""
     traffic = traffic_of(workload, brokers, shards)
     routing, matching, storing = _processor_times(workload, costs, traffic, brokers)
-    # One thread routes. A log's thread takes from it only if there is no second core.
+    # One thread routes. A log's threads run beside it, as far as there are cores.
     demand: Demand = {"broker_cpu": max(routing, (routing + storing) / costs.cores)}
     if workload.subscriptions:
         demand["matching"] = matching
@@ -108,7 +111,8 @@ def _processor_times(
         matching = traffic.published * matching_time(index, workload)
         matching += traffic.crossed * matching_time(index, workload, holders)
     if workload.copies and costs.log:
-        storing = traffic.stored * at(costs.log.cpu, size)
+        # Reading a message back is taken to cost as much as writing it.
+        storing = (traffic.stored + traffic.fed) * at(costs.log.cpu, size)
     intake, delivery = at(costs.live.intake, size), at(costs.live.delivery, size)
     return traffic.received * intake + traffic.sent * delivery + matching, matching, storing
 

@@ -19,6 +19,7 @@ pytestmark = pytest.mark.tcp_only
         "request",
         "top",
         "bench",
+        "plan",
         "doctor",
         "log list",
         "log create",
