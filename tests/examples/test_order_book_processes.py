@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import json
 import os
 import random
 import re
@@ -140,6 +141,25 @@ def test_two_workers_give_the_trades_of_a_direct_computation_and_so_does_a_repla
     day.start(run_worker)
     day.await_jobs()
     assert day.check() == first
+
+
+def test_the_documented_orders_give_a_trade_under_the_documented_pattern(day, own):
+    page = (ROOT / "docs/order-book.md").read_text(encoding="utf-8")
+    (orders,) = re.findall(r"^```json\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    address, config = day.exchange.address, day.exchange.config
+    trades = own(rbmq.Subscriber(address, "book.trades.ACME.*", log="book-trades", config=config))
+    day.send(0, ("ACME", orders))
+    day.start(run_worker)
+    day.start(run_writer)
+    wanted = {
+        "price": 1001,
+        "volume": 4,
+        "buyer": "bob",
+        "buy_id": 1,
+        "seller": "ann",
+        "sell_id": 1,
+    }
+    assert json.loads(trades.receive(timeout=WAIT).data) == wanted
 
 
 def test_an_order_for_no_valid_symbol_is_answered_and_stops_nothing(day):

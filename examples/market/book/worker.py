@@ -29,7 +29,7 @@ class Books:
         results = submit(book, symbol, offset, data)
         self._copies[symbol] = offset, book
         outputs = {kind: to_lines(getattr(results, kind)) for kind in OUTPUTS}
-        # Both the cost of snapshots and that of catching up then stay in proportion.
+        # Snapshots then cost about as much as the orders, and catching up as much as a snapshot.
         if history.size_of_jobs + len(data) >= len(history.snapshot):
             return Entry(symbol, offset, outputs, True, book.snapshot())
         return Entry(symbol, offset, outputs, False, data)
@@ -37,7 +37,7 @@ class Books:
     def up_to_date(self, symbol: str, history: History) -> Book:
         if not history.snapshot:
             return Book()
-        offset, book = self._copies.get(symbol) or (-1, None)
+        offset, book = self._copies.pop(symbol, (-1, None))
         # A copy is ahead if the queue has given this worker the same job twice.
         if book is None or not history.snapshot_offset <= offset <= history.offset:
             offset, book = history.snapshot_offset, Book.restored(history.snapshot)
