@@ -16,7 +16,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH):/usr/sbin
 # Container images often set this, and then every process that a test starts compiles the project.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo demo-cluster demo-video demo-market lint format bench soak fuzz clean
+.PHONY: help demo demo-cluster demo-video demo-market demo-context lint format bench soak fuzz clean
 .PHONY: test test-all test-slow test-sanitizers test-rdma test-spark35 test-newest
 .NOTPARALLEL:
 
@@ -25,6 +25,7 @@ help:
 	@echo 'make demo-cluster  the same through a cluster of three brokers (CONFIG)'
 	@echo 'make demo-video    serve live video, and say where to watch (CONFIG, FILE=video, DURATION=s)'
 	@echo 'make demo-market   replay an exchange feed to subscribers, and price bars on Spark (CONFIG)'
+	@echo 'make demo-context  dim street lights through an NGSI v2 context broker (CONFIG)'
 	@echo 'make test          run the linters and the quick tests, in a few minutes (WORKERS=n)'
 	@echo 'make test-all      run those and all the others, in about an hour; see docs/development.md'
 	@echo 'make lint          run the linters alone'
@@ -51,6 +52,10 @@ demo-video:
 demo-market:
 	@tools/setup demo
 	@$(BIN)/python -m examples.market $${CONFIG:+--config="$$CONFIG"}
+
+demo-context:
+	@tools/setup context
+	@$(BIN)/python -m examples.context_broker $${CONFIG:+--config="$$CONFIG"}
 
 test:
 	@tools/setup test

@@ -1,0 +1,1 @@
+"""An NGSI v2 context broker on RBMQ. docs/context-broker.md describes it."""

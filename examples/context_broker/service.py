@@ -1,0 +1,67 @@
+"""Puts the parts of the context broker together, and runs them."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+
+from aiohttp import web
+
+import rbmq
+import rbmq.aio
+from examples.context_broker.allow_list import AllowList
+from examples.context_broker.api.app import make_runner
+from examples.context_broker.api.call import Parts
+from examples.context_broker.connection import OUTAGE, Connection
+from examples.context_broker.matcher import Matcher
+from examples.context_broker.store import Store
+from examples.context_broker.webhooks import Webhooks
+
+RETRY_FOR = 24 * 60 * 60
+
+
+async def _stay_the_owner(reader: rbmq.aio.Subscriber) -> None:
+    """Nothing is published for this reader. It fails when another takes its consumer's name."""
+    try:
+        await reader.receive()
+    except rbmq.LogError as error:
+        raise rbmq.LogError(
+            f"another context broker has taken over, or the log is gone: {error}"
+        ) from None
+
+
+@contextlib.asynccontextmanager
+async def serving(
+    listener: socket.socket,
+    connection: Connection,
+    allowed: AllowList,
+    retry_for: float = RETRY_FOR,
+) -> AsyncIterator[None]:
+    """Serves for as long as the block lasts. If a part fails, the block ends with its error."""
+    async with contextlib.AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        owner = await enter(connection.reader("ngsi.state.owner", consumer="owner"))
+        store = Store(connection, await enter(connection.publisher("ngsi-state")))
+        await store.load()
+        matcher = Matcher(connection, store, await enter(connection.publisher("ngsi-webhooks")))
+        await matcher.register()
+        webhooks = Webhooks(await enter(connection.worker()), store, allowed, retry_for)
+        searchers = stack.enter_context(ThreadPoolExecutor(4, "search"))
+        runner = make_runner(Parts(store, webhooks, allowed, searchers))
+        await runner.setup()
+        try:
+            async with asyncio.TaskGroup() as group:
+                parts = _stay_the_owner(owner), store.keep_short(), matcher.run(), webhooks.run()
+                tasks = list(map(group.create_task, parts))
+                try:
+                    await web.SockSite(runner, listener, backlog=1024).start()
+                    yield
+                finally:
+                    await runner.cleanup()
+                for task in tasks:
+                    task.cancel()
+        except* (rbmq.Error, OSError) as errors:
+            raise errors.exceptions[0] from None
+        with contextlib.suppress(*OUTAGE):
+            await webhooks.save()
