@@ -7,6 +7,7 @@ again and makes the same jobs, because those depend on nothing but the log and t
 
 import asyncio
 import contextlib
+import logging
 
 import rbmq
 import rbmq.aio
@@ -30,6 +31,8 @@ _CONSUMER = "matcher"
 _BATCH = 100
 # A reader cannot drop a single filter, so it is replaced once this many are out of use.
 _MAX_STALE_FILTERS = 1000
+
+_log = logging.getLogger("context")
 
 
 class Matcher:
@@ -70,7 +73,12 @@ class Matcher:
 
     async def _watch(self, reader: rbmq.aio.Subscriber, cursor: Cursor) -> None:
         where = filter_of(self._watches.add(cursor).trigger)
-        await reader.subscribe(changes_topic(cursor.subscription.service), where=where)
+        topic = changes_topic(cursor.subscription.service)
+        try:
+            await reader.subscribe(topic, where=where)
+        except ValueError as error:  # Such as when RBMQ is short of memory.
+            _log.warning("subscription %s goes without a filter: %s", cursor.id, error)
+            await reader.subscribe(topic)
         self._filters += 1
 
     async def _queue(self, messages: list[rbmq.Message]) -> None:

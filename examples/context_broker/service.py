@@ -31,6 +31,10 @@ async def _stay_the_owner(reader: rbmq.aio.Subscriber) -> None:
         ) from None
 
 
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 @contextlib.asynccontextmanager
 async def serving(
     listener: socket.socket,
@@ -62,6 +66,6 @@ async def serving(
                 for task in tasks:
                     task.cancel()
         except* (rbmq.Error, OSError) as errors:
-            raise errors.exceptions[0] from None
+            raise _first(errors) from None
         with contextlib.suppress(*OUTAGE):
             await webhooks.save()

@@ -23,6 +23,8 @@ from examples.context_broker.store import Store
 
 _SECONDS_TO_ANSWER = 10
 _SECONDS_BETWEEN_SAVES = 1
+# A job also ages while the context broker is down, so one failure is no reason to give it up.
+_SECONDS_OF_GRACE = 600
 # These answers object to the notification itself, so sending it again would not help.
 _FINAL = (400, 413, 422)
 
@@ -36,6 +38,7 @@ class Webhooks:
         self._worker, self._store = worker, store
         self._allowed, self._retry_for = allowed, retry_for
         self._unsaved: dict[str, Deliveries] = {}
+        self._failing_since: dict[str, float] = {}
 
     def deliveries(self, subscription_id: str) -> Deliveries:
         return (
@@ -58,6 +61,8 @@ class Webhooks:
                 group.create_task(self._do(job, session))
 
     async def save(self) -> None:
+        for deleted in self._failing_since.keys() - self._store.state.subscriptions.keys():
+            del self._failing_since[deleted]
         for subscription_id, deliveries in list(self._unsaved.items()):
             await self._store.note(deliveries)
             if self._unsaved.get(subscription_id) is deliveries:
@@ -80,9 +85,7 @@ class Webhooks:
         if offset <= (before := self.deliveries(subscription.id)).offset:
             job.ack()
             return
-        assert job.timestamp is not None
-        is_old = time.time() - job.timestamp.timestamp() > self._retry_for
-        if is_old and before.counters.fails_counter:
+        if self._is_hopeless(subscription.id, job):
             _log.warning(
                 "subscription %s: gave up a notification of %s", subscription.id, job.timestamp
             )
@@ -93,11 +96,19 @@ class Webhooks:
         if counters.fails_counter:
             _log.warning("subscription %s: %s", subscription.id, counters.last_failure_reason)
         if counters.fails_counter and answer not in _FINAL:
+            self._failing_since.setdefault(subscription.id, time.monotonic())
             self._unsaved[subscription.id] = replace(before, counters=counters)
             job.retry()
         else:
+            self._failing_since.pop(subscription.id, None)
             self._unsaved[subscription.id] = replace(before, counters=counters, offset=offset)
             job.ack()
+
+    def _is_hopeless(self, subscription_id: str, job: rbmq.Job) -> bool:
+        assert job.timestamp is not None
+        age, now = time.time() - job.timestamp.timestamp(), time.monotonic()
+        failing_for = now - self._failing_since.get(subscription_id, now)
+        return age > self._retry_for and failing_for > min(self._retry_for, _SECONDS_OF_GRACE)
 
     async def _post(
         self, subscription: Subscription, job: rbmq.Job, session: aiohttp.ClientSession

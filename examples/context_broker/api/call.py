@@ -49,6 +49,8 @@ class Call:
                 raise BadRequest(f"the parameter {shown(name)} is not supported here")
             if len(self.query.getall(name)) > 1:
                 raise BadRequest(f"the parameter {name} is given twice; join values with commas")
+        if request.method in ("GET", "DELETE") and request.body_exists:
+            raise BadRequest(f"{request.method} takes no body")
         self.options = set(self.listed("options"))
         for name in self.options.difference(options.split()):
             raise BadRequest(f"the option {shown(name)} is not supported here")

@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Annotated, Any, TypeVar
 
@@ -14,11 +13,9 @@ from examples.context_broker.ngsi.errors import BadRequest, ParseError, shown
 MAX_DEPTH = 50
 MAX_ITEMS = 1000
 MAX_PATTERN_LENGTH = 1000
-# RE2 takes at most one step for each of a pattern's instructions and each byte of the text.
 MAX_PATTERN_INSTRUCTIONS = 2000
 
 Names = Annotated[tuple[str, ...], msgspec.Meta(max_length=MAX_ITEMS)]
-Pattern = Callable[[str], object]
 
 _NAME = re.compile(r"""(?:(?![&?/#<>"'=;()])[!-~]){1,256}""")
 _INTEGER = re.compile(r"[-+]?[0-9]{1,300}")
@@ -107,15 +104,21 @@ def _written(moment: datetime) -> str:
     return moment.replace(tzinfo=None).isoformat(timespec="milliseconds") + "Z"
 
 
-def pattern(text: str, what: str) -> Pattern:
-    """A search for a user's regular expression, which takes time linear in the text searched."""
-    if not 0 < len(text) <= MAX_PATTERN_LENGTH:
-        raise BadRequest(f"{what} must have 1 to {MAX_PATTERN_LENGTH:,} characters")
-    try:
-        compiled = re2.compile(text.encode(), _RE2)
-    except re2.error as error:
-        cause = error.args[0].decode(errors="replace")
-        raise BadRequest(f"{what} is not a regular expression of RE2: {cause}") from None
-    if compiled.programsize > MAX_PATTERN_INSTRUCTIONS:
-        raise BadRequest(f"{what} {shown(text)} is too complex; use smaller counts in {{}}")
-    return lambda searched: compiled.search(searched.encode())
+class Pattern:
+    """A user's regular expression. A search takes time linear in the text, and frees the GIL."""
+
+    def __init__(self, text: str, what: str) -> None:
+        if not 0 < len(text) <= MAX_PATTERN_LENGTH:
+            raise BadRequest(f"{what} must have 1 to {MAX_PATTERN_LENGTH:,} characters")
+        try:
+            self._compiled = re2.compile(text.encode(), _RE2)
+        except re2.error as error:
+            cause = error.args[0].decode(errors="replace")
+            raise BadRequest(f"{what} is not a regular expression of RE2: {cause}") from None
+        # At worst, a search takes a step for each of these and each byte of the text.
+        self.instructions: int = self._compiled.programsize
+        if self.instructions > MAX_PATTERN_INSTRUCTIONS:
+            raise BadRequest(f"{what} {shown(text)} is too complex; use smaller counts in {{}}")
+
+    def is_in(self, text: str) -> bool:
+        return self._compiled.search(text.encode()) is not None

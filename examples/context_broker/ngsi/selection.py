@@ -40,13 +40,13 @@ class Choice:
         if names and pattern is not None:
             raise BadRequest(f"{what} and {what}Pattern cannot be used together")
         self.names = frozenset(fields.name(each, f"the entity {what}") for each in names)
-        self._search = None
+        self._pattern = None
         if pattern is not None and pattern != ".*":
-            self._search = fields.pattern(pattern, f"{what}Pattern")
+            self._pattern = fields.Pattern(pattern, f"{what}Pattern")
 
     def includes(self, name: str) -> bool:
-        if self._search:
-            return bool(self._search(name))
+        if self._pattern:
+            return self._pattern.is_in(name)
         return not self.names or name in self.names
 
 

@@ -12,6 +12,8 @@ from examples.context_broker.ngsi.entities import Entity, Typed, metadata_of
 from examples.context_broker.ngsi.errors import BadRequest, shown
 
 MAX_STATEMENTS = 100
+# For all the patterns of a query together. It is lower than for ids, because values can be long.
+MAX_INSTRUCTIONS = 500
 
 # Only values of one kind are compared with each other.
 Kind = Literal["number", "text", "date", "boolean", "null", "structured"]
@@ -45,7 +47,7 @@ class Statement:
     test: str
     negated: bool = False
     operands: tuple[Operand, ...] = ()
-    search: fields.Pattern | None = None
+    pattern: fields.Pattern | None = None
 
     def holds_for(self, entity: Entity) -> bool:
         target = self._target(entity)
@@ -71,8 +73,8 @@ class Statement:
         return target
 
     def _passes(self, kind: Kind, value: Any) -> bool:
-        if self.search:
-            return kind == "text" and bool(self.search(value))
+        if self.pattern:
+            return kind == "text" and self.pattern.is_in(value)
         if self.test == "in":
             return kind != "structured" and (kind, value) in self._members
         others = [operand[kind] for operand in self.operands if kind in operand]
@@ -97,6 +99,8 @@ def parse(query: str | None, parameter: Literal["q", "mq"]) -> list[Statement]:
             statements.append(_statement(text, of_metadata=parameter == "mq"))
         except BadRequest as error:
             raise BadRequest(f"{parameter}, in {shown(text)}: {error}") from None
+    if sum(each.pattern.instructions for each in statements if each.pattern) > MAX_INSTRUCTIONS:
+        raise BadRequest(f"{parameter}: the patterns are too complex; use fewer or simpler ones")
     return statements
 
 
@@ -128,8 +132,8 @@ def _statement(text: str, of_metadata: bool) -> Statement:
         raise BadRequest("! cannot come before a comparison")
     path, sign, right = _path(text[: found.start()], of_metadata), found[0], text[found.end() :]
     if sign == "~=":
-        search = fields.pattern(_unquoted(right.strip()), "the pattern")
-        return Statement(*path, sign, search=search)
+        pattern = fields.Pattern(_unquoted(right.strip()), "the pattern")
+        return Statement(*path, sign, pattern=pattern)
     items, ends = _split(right, ","), _split(right, "..")
     if len(items) > fields.MAX_ITEMS:
         raise BadRequest(f"a list may have at most {fields.MAX_ITEMS:,} values")

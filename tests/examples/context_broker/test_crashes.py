@@ -13,7 +13,7 @@ import rbmq
 from examples.context_broker.connection import QUEUE_LOG, STATE_LOG
 from examples.context_broker.store import SLACK
 from tests.examples.context_broker.support import Client, Receiver, Server
-from tests.support.waiting import WAIT, background, blocked, still_waits, until
+from tests.support.waiting import WAIT, Calls, background, blocked, still_waits, until
 
 
 class Rbmq:
@@ -37,6 +37,9 @@ class Rbmq:
     def close(self):
         with self.process:
             self.process.kill()
+
+    def checkpoint(self):
+        return next(x for x in self.log(STATE_LOG)["consumers"] if x["name"] == "checkpoint")
 
     def log(self, name):
         with rbmq.Admin(self.address) as admin:
@@ -102,12 +105,15 @@ def test_kills_at_any_moment_lose_nothing_that_was_acknowledged(ngsi, broker, ow
     """Each writer counts up, and edits its subscription, while checkpoints are being written."""
     stop, receivers = threading.Event(), [own(Receiver()) for _ in range(3)]
 
-    def write(name, receiver, path):
+    progress = Calls()
+
+    def write(name, path):
         acknowledged = []
         for number in itertools.takewhile(lambda _: not stop.is_set(), itertools.count()):
             try:
                 ngsi.put(name, n=number, odd=number % 2 == 1, padding=str(number).ljust(30_000))
                 acknowledged.append(number)
+                progress()
                 if number % 10 == 0:
                     ngsi.ok("PATCH", path, {"description": str(number)})
             except (OSError, http.client.HTTPException):
@@ -118,10 +124,10 @@ def test_kills_at_any_moment_lose_nothing_that_was_acknowledged(ngsi, broker, ow
     for name, receiver in zip("abc", receivers, strict=True):
         chosen = {"entities": [{"id": name}], "condition": {"expression": {"q": "odd==true"}}}
         path = ngsi.subscribe(receiver.url, notification={"attrs": ["n"]}, **chosen)
-        writers[name] = background(write, name, receiver, path)
+        writers[name] = background(write, name, path)
     chance = random.Random(1)
     for victims in [[ngsi.server], [broker], [broker, ngsi.server]] * 4:
-        time.sleep(chance.uniform(0.5, 1.2))
+        progress.take(chance.randrange(100, 400))
         for each in victims:
             each.close()
         for each in victims:
@@ -129,14 +135,13 @@ def test_kills_at_any_moment_lose_nothing_that_was_acknowledged(ngsi, broker, ow
     stop.set()
     for (name, writer), receiver in zip(writers.items(), receivers, strict=True):
         acknowledged = writer.result(WAIT)
-        assert len(acknowledged) > 20
         assert ngsi.get(f"/v2/entities/{name}/attrs/n/value") >= acknowledged[-1]
         ngsi.put(name, n=-1, odd=True)
         heard = receiver.take_until("n", -1)
         assert set(heard) >= {number for number in acknowledged if number % 2}
         assert all(number % 2 for number in heard)
         assert list(dict.fromkeys(heard)) == sorted(set(heard))
-    assert broker.log(STATE_LOG)["first_offset"] > 0
+    assert broker.checkpoint()["next_offset"] > 0
 
 
 @pytest.mark.slow
@@ -160,7 +165,9 @@ def test_the_log_stays_short_and_still_rebuilds_everything(ngsi, broker, receive
     path = ngsi.subscribe(receiver.url, entities=[{"id": "z"}])
     for number in range(400):
         ngsi.put("busy", text=str(number).ljust(250_000))
-    until(lambda: broker.log(STATE_LOG)["bytes"] < 4 * SLACK)
+    # Each change took 500 kB, and RBMQ deletes whole files of 64 MiB.
+    until(lambda: broker.checkpoint()["lag"] < 20)
+    until(lambda: broker.log(STATE_LOG)["bytes"] < (64 << 20) + 2 * SLACK)
     before = ngsi.get("/v2/entities"), ngsi.get(path)
     ngsi.server.kill_and_restart()
     assert (ngsi.get("/v2/entities"), ngsi.get(path)) == before
@@ -193,6 +200,21 @@ def test_a_dead_receiver_is_given_up_on_and_its_queue_empties(broker, own):
     receiver.status = 204
     ngsi.put("e", n=3)
     assert receiver.take(1, "n") == [3]
+
+
+@pytest.mark.slow
+def test_a_notification_that_aged_during_a_stop_is_still_tried(broker, own):
+    ngsi = Client(own(Server(f"--broker={broker.address}", "--allow=127.0.0.1", "--retry-for=2")))
+    receiver = own(Receiver(503))
+    path = ngsi.subscribe(receiver.url)
+    ngsi.put("e")
+    until(lambda: ngsi.get(path)["notification"].get("failsCounter"))
+    ngsi.server.process.terminate()
+    ngsi.server.process.wait(WAIT)
+    time.sleep(2)
+    receiver.status = 204
+    ngsi.server.start()
+    assert receiver.take(1, "id") == ["e"]
 
 
 @pytest.mark.slow

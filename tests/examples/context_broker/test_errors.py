@@ -19,6 +19,12 @@ def test_bad_json_is_a_parse_error(ngsi, body):
     assert ngsi.request("POST", "/v2/entities", body).error == (400, "ParseError")
 
 
+def test_a_number_that_is_too_large_is_refused(ngsi):
+    for number in (b"1e999", b"9" * 5000):
+        body = b'{"id": "a", "b": {"value": %s}}' % number
+        assert ngsi.request("POST", "/v2/entities", body).error == (400, "ParseError")
+
+
 def test_a_file_with_a_byte_order_mark_is_read(ngsi):
     ngsi.ok("POST", "/v2/entities", '{"id": "a",\r\n"b": {"value": "ñ"}}'.encode("utf-8-sig"))
     assert ngsi.get("/v2/entities/a/attrs/b/value") == "ñ"
@@ -78,6 +84,7 @@ def test_a_bad_entity_is_refused(ngsi, entity):
         *({"q": q} for q in ("a==1||b==2", "a==1..x", "a==1..2..3", "a~=(", "a>1e999", "id==a")),
         {"q": "a>2018-12-05T14:00:00 01:00"},
         {"q": ";".join("a" * 101)},
+        {"q": "a~=[ab]{300};b~=[ab]{300}"},
         {"mq": "a==1"},
         {"idPattern": r"(a)\1"},
         {"idPattern": ".{900}"},
@@ -108,6 +115,7 @@ def test_what_is_not_supported_says_so(ngsi):
     assert ngsi.request("PUT", "/v2/entities", {}).error == (405, "MethodNotAllowed")
     assert ngsi.request("GET", "/v2/entities?type=a&type=b").error == BAD
     assert ngsi.request("GET", "/v2/entities", headers={"Fiware-Service": "a.>"}).error == BAD
+    assert ngsi.request("GET", "/v2/entities", {"type": "a"}).error == BAD
     assert ngsi.at("relative").request("GET", "/v2/entities").error == BAD
     packed = ngsi.request("POST", "/v2/entities", b"x", {"Content-Encoding": "gzip"})
     assert packed.error == (415, "UnsupportedMediaType")

@@ -19,6 +19,8 @@ from examples.context_broker.store import Store
 from tests.examples.context_broker.support import terms
 from tests.support.waiting import WAIT
 
+WITH_REFUSED_FILTERS = 6
+
 
 def subscription(name, q, throttling=0):
     wanted = terms("", condition={"expression": {"q": q}}, throttling=throttling)
@@ -60,6 +62,8 @@ async def started(connection):
 )
 async def test_the_jobs_depend_only_on_the_log(seed, tmp_path, own, monkeypatch):
     monkeypatch.setattr(matcher, "_MAX_STALE_FILTERS", 4)
+    if seed == WITH_REFUSED_FILTERS:
+        monkeypatch.setattr(matcher, "filter_of", lambda trigger: "(")
     broker = own(own_broker(tmp_path, rbmq.Config()))
     connection, chance = own(Connection(broker.address, rbmq.Config())), random.Random(seed)
     records, due = history(chance)
