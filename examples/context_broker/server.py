@@ -98,7 +98,7 @@ def main() -> bool:
         address = (
             options.broker or stack.enter_context(own_broker(options.data_dir, config)).address
         )
-        connection = Connection(address, config, os.environ.get("RBMQ_TOKEN"))
+        connection = Connection(address, config, os.environ.get("RBMQ_TOKEN") or None)
         stack.callback(connection.close)
         asyncio.run(serve(listener, connection, options))
     return True

@@ -13,6 +13,7 @@ from examples.context_broker.filters import filter_of, headers_of
 from examples.context_broker.ngsi import geo
 from examples.context_broker.ngsi.entities import read_attributes
 from examples.context_broker.ngsi.errors import BadRequest
+from examples.context_broker.ngsi.statements import Statement
 from examples.context_broker.ngsi.subscriptions import Subscription, Trigger, read_terms
 from examples.context_broker.ngsi.updates import creation
 from tests.examples.context_broker.support import terms
@@ -87,6 +88,13 @@ def test_on_any_value_the_filter_passes_all_that_fires(passed):
     changes.append(change({f"a{number or ''}": {"value": "x" * 200} for number in range(400)}))
     for q, trigger in triggers(["a", "a.k", long, "dateCreated"], WORDS[:8] + ODD_WORDS, 150):
         assert passed(trigger, changes) >= fired(trigger, changes), q
+
+
+@pytest.mark.parametrize("text", TEXTS)
+def test_any_text_stays_text(passed, text):
+    trigger = trigger_for()
+    trigger.selection.statements = [Statement("a", None, (), "in", operands=({"text": text},))]
+    assert passed(trigger, [change({"a": {"value": x}}) for x in TEXTS]) == {TEXTS.index(text)}
 
 
 def test_ids_paths_attributes_and_a_box_are_in_the_filter(passed):
