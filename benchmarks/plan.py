@@ -64,7 +64,7 @@ def measure(workload: Workload, disk: Path, seconds: float) -> float:
     system = LoadedRbmq(
         "rbmq",
         Config(transport=workload.transport),
-        flooders=workload.publishers,
+        publishers=workload.publishers,
         disk=disk if workload.is_stored else None,
         accounts=workload.subscriptions // (workload.matches or 1),
         matches=workload.matches // (workload.subscribers or 1),

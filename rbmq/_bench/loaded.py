@@ -25,14 +25,10 @@ class LoadedRbmq(Rbmq):
     each account. So every message passes `matches` filters of every subscriber.
     """
 
-    flooders: int = 1
+    publishers: int = 1
     disk: Path | None = None
     accounts: int = 0
     matches: int = 1
-
-    @property
-    def publishers(self) -> int:
-        return self.flooders
 
     @contextlib.contextmanager
     def serve(self, size: int) -> Iterator[Server]:

@@ -31,11 +31,8 @@ class System(ABC):
     environment: ClassVar[Mapping[str, str]] = {}
     # Whether messages that nobody subscribes to reach the broker, and `publish` waits for that.
     takes_unheard: ClassVar[bool] = True
-
-    @property
-    def publishers(self) -> int:
-        """How many processes flood it at once. `subscribe` has to wait for the END of each."""
-        return 1
+    # How many processes flood it at once. `subscribe` has to wait for the END of each.
+    publishers: int = 1
 
     @abstractmethod
     def serve(self, size: int) -> AbstractContextManager[Server]:

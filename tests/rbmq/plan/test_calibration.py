@@ -89,7 +89,7 @@ def test_a_stored_flood_is_in_its_log_with_its_headers_and_leaves_no_file(config
 @pytest.mark.tcp_only
 def test_every_subscriber_gets_the_messages_of_every_publisher_through_its_filters(config):
     """The cell fails unless the counts agree."""
-    system = LoadedRbmq("filtered", rbmq.Config.load(config), flooders=3, accounts=5, matches=2)
+    system = LoadedRbmq("filtered", rbmq.Config.load(config), publishers=3, accounts=5, matches=2)
     with forking_workers():
         figures = Throughput(16, subscribers=2).run(system, 0)
     assert figures["publisher_cpu_seconds_per_million"] > 0
