@@ -12,6 +12,8 @@ if _missing := [name for name in ("pyspark", "pyarrow", "pandas") if _find_spec(
 
 from spark_connector._match import match
 from spark_connector._register import register
+from spark_connector._serving.policy import Scale
+from spark_connector._serving.start import serve_matches
 from spark_connector._writer import RBMQWriter
 
-__all__ = ["RBMQWriter", "match", "register"]
+__all__ = ["RBMQWriter", "Scale", "match", "register", "serve_matches"]

@@ -1,7 +1,7 @@
 """On an executor: the steps of `match` that compile subscriptions and match events."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rbmq import InvalidFilter
-from rbmq._connector import Matcher, UsageError, compile_filter, events_of
+from rbmq._connector import Compiled, Matcher, UsageError, compile_filter, events_of
 
 # One batch of results has about this many ids at most, however many its events match.
 _MOST_IDS = 1 << 20
 _LONGEST_REMEMBERED = 500
-_decode = msgspec.msgpack.Decoder(
+unpack_filter: Callable[[bytes], Compiled] = msgspec.msgpack.Decoder(
     tuple[
         int,
         tuple[tuple[int, int, int, str, str | None, tuple[Any, ...]], ...],
@@ -59,7 +59,7 @@ def match_cells(
         if step % 2 == 0:
             ids.append(run.column("id"))
             for compiled in run.column("compiled").to_pylist():
-                matcher.add(_decode(compiled))
+                matcher.add(unpack_filter(compiled))
             continue
         if len(ids) > 1:
             ids = [pa.concat_arrays(ids)]

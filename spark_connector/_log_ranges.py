@@ -17,7 +17,7 @@ from spark_connector._options import Place, ReadOptions, place_in
 
 _log = logging.getLogger("spark_connector")
 # Seconds that the driver and the tasks wait for a broker that has gone to come back.
-_PATIENCE = 30
+PATIENCE = 30
 # Below this, a further task costs more than it saves.
 _LEAST_TASK_BYTES = 1 << 20
 _MOST_TASK_BYTES = 512 << 20
@@ -44,15 +44,14 @@ class Extent(NamedTuple):
     next: int
     size: int
     history: History
+    topics: Sequence[str] = ()
 
     def range(self, start: int, until: int) -> Range:
         return Range(self.log_id, self.shard, start, until, self.history.epoch_before(until))
 
 
 def connect(options: ReadOptions) -> LogOffsets:
-    return LogOffsets(
-        options.address, config=options.config, token=options.token, timeout=_PATIENCE
-    )
+    return LogOffsets(options.address, config=options.config, token=options.token, timeout=PATIENCE)
 
 
 def hold_consumer(options: ReadOptions, shard: int, name: str) -> ConsumerPlace:
@@ -61,7 +60,7 @@ def hold_consumer(options: ReadOptions, shard: int, name: str) -> ConsumerPlace:
         options.log,
         name,
         shard=shard,
-        patience=_PATIENCE,
+        patience=PATIENCE,
         config=options.config,
         token=options.token,
     )
@@ -92,7 +91,7 @@ def report_loss(options: ReadOptions, extent: Extent, loss: str) -> None:
     shard = f"shard {extent.shard} of " if extent.shards > 1 else ""
     loss = f"data loss in {shard}the log {options.log!r}: {loss}"
     if options.fail_on_data_loss:
-        raise LogError(f"{loss}; to go on with what there is, set failOnDataLoss to false")
+        raise LogError(f"{loss}; {options.after_loss}")
     _log.warning("%s", loss)
 
 
@@ -146,7 +145,7 @@ def split(
 def read_range(options: ReadOptions, part: Range) -> Iterator[pa.RecordBatch]:
     while part.start < part.until:
         try:
-            with _open(options, part, part.start) as reader:
+            with open_range(options, part, part.start) as reader:
                 for batch in reader.batches():
                     if batch.num_rows:
                         part = replace(part, start=batch["offset"][-1].as_py() + 1)
@@ -164,7 +163,8 @@ def _extent(entry: dict[str, Any]) -> Extent:
     history = History(entry["id"], tuple(map(tuple, entry.get("epochs", ()))))
     shard, shards = entry.get("shard", 0), entry.get("shards", 1)
     offsets = entry["first_offset"], entry["next_offset"]
-    return Extent(entry["id"], shard, shards, *offsets, entry["bytes"], history)
+    topics = entry.get("topics", ())
+    return Extent(entry["id"], shard, shards, *offsets, entry["bytes"], history, topics)
 
 
 def _skip_lost(options: ReadOptions, part: Range, extent: Extent) -> int:
@@ -196,7 +196,7 @@ def _offset_at(options: ReadOptions, extent: Extent, time: datetime) -> int | No
         return 0
     whole = Range(extent.log_id, extent.shard, extent.first, extent.next, None)
     try:
-        with _open(options._replace(where=None), whole, time) as reader:
+        with open_range(options._replace(where=None), whole, time) as reader:
             for batch in reader.batches():
                 return int(batch["offset"][0].as_py())
     except LogError as error:
@@ -206,7 +206,7 @@ def _offset_at(options: ReadOptions, extent: Extent, time: datetime) -> int | No
     return extent.next
 
 
-def _open(options: ReadOptions, part: Range, start: int | datetime) -> RangeReader:
+def open_range(options: ReadOptions, part: Range, start: Place) -> RangeReader:
     return RangeReader(
         options.address,
         options.patterns,
@@ -214,7 +214,7 @@ def _open(options: ReadOptions, part: Range, start: int | datetime) -> RangeRead
         start,
         part.until,
         shard=part.shard,
-        patience=_PATIENCE,
+        patience=PATIENCE,
         where=options.where,
         log_id=part.log_id,
         epoch=part.epoch,

@@ -49,13 +49,14 @@ class ReadOptions(NamedTuple):
     token: Token | None
     log: str
     patterns: list[str]
-    where: str | None
-    start: Places | None
-    end: Places | None
-    max_offsets: int | None
-    min_partitions: int
-    fail_on_data_loss: bool
-    consumer: str | None
+    where: str | None = None
+    start: Places | None = None
+    end: Places | None = None
+    max_offsets: int | None = None
+    min_partitions: int = 1
+    fail_on_data_loss: bool = True
+    consumer: str | None = None
+    after_loss: str = "to go on with what there is, set failOnDataLoss to false"
 
 
 class WriteOptions(NamedTuple):

@@ -6,7 +6,9 @@ from typing import Any
 import msgspec
 
 from rbmq import LogError
-from spark_connector._log_ranges import Extent
+from rbmq._connector import went_back
+from spark_connector._log_ranges import Extent, report_loss
+from spark_connector._options import ReadOptions
 
 # A log with one shard keeps to the first version, so that earlier releases can read its checkpoint.
 _ONE_SHARD, _SHARDED = 1, 2
@@ -44,3 +46,23 @@ def decode(offset: dict[str, Any]) -> list[Position]:
             "new checkpoint"
         )
     return msgspec.convert(offset["shards"] if version == _SHARDED else [offset], list[Position])
+
+
+def resume(options: ReadOptions, positions: Sequence[Position], extent: Extent) -> int:
+    """Where a shard goes on from the checkpoint's positions."""
+    if extent.shard >= len(positions):
+        return 0  # The log was made again with more shards, which the first one has reported.
+    at = positions[extent.shard]
+    if at.log_id != extent.log_id:
+        loss = f"it was deleted and made again, and had been read up to offset {at.offset}"
+        began = 0
+    elif at.offset > extent.next:
+        loss = f"it now ends at {extent.next}, but had been read up to offset {at.offset}"
+        began = extent.next if at.epoch is None else extent.history.fork(at.offset, at.epoch)
+    elif not extent.history.has(at.offset, at.epoch):
+        loss = f"it {went_back(at.offset)}, the last one read"
+        began = extent.history.fork(at.offset, at.epoch)
+    else:
+        return at.offset
+    report_loss(options, extent, loss)
+    return began

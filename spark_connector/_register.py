@@ -12,14 +12,18 @@ _LEAST_SPARK = (4, 2)
 _ASSUMED_CORES = 8
 
 
-def register(spark: SparkSession) -> None:
-    """Make `format("rbmq")` work in this session: read, readStream, write and writeStream."""
+def require_data_sources(spark: SparkSession, user: str, alternative: str) -> None:
     for version in (pyspark.__version__, spark.version):
         if release_of(version) < _LEAST_SPARK:
             raise UsageError(
-                f'format("rbmq") needs Spark {_LEAST_SPARK[0]}.{_LEAST_SPARK[1]} or later, and '
-                f"this is {version}; upgrade, or write with RBMQWriter, which works from 3.5 on"
+                f"{user} needs Spark {_LEAST_SPARK[0]}.{_LEAST_SPARK[1]} or later, and this is "
+                f"{version}; upgrade, or {alternative}, which works from 3.5 on"
             )
+
+
+def register(spark: SparkSession) -> None:
+    """Make `format("rbmq")` work in this session: read, readStream, write and writeStream."""
+    require_data_sources(spark, 'format("rbmq")', "write with RBMQWriter")
     from spark_connector._format import RBMQFormat
 
     context = context_of(spark)

@@ -13,11 +13,11 @@ from pyspark.sql.streaming.datasource import (
     SupportsTriggerAvailableNow,
 )
 
-from rbmq._connector import ConsumerPlace, History, LogOffsets, UsageError, went_back
+from rbmq._connector import ConsumerPlace, History, LogOffsets, UsageError
 from spark_connector import _log_ranges as ranges
 from spark_connector._log_ranges import Extent, Range
 from spark_connector._options import ReadOptions
-from spark_connector._positions import Position, decode, encode
+from spark_connector._positions import Position, decode, encode, resume
 
 
 class _Reader:
@@ -87,7 +87,7 @@ class StreamReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow)
 
     def latestOffset(self, start: dict[str, Any], limit: ReadLimit) -> dict[str, Any]:
         before, extents = decode(start), self._look()
-        starts = [self._resume(before, extent) for extent in extents]
+        starts = [resume(self._options, before, extent) for extent in extents]
         ends = []
         for extent, began in zip(extents, starts, strict=True):
             if place := self._places.get(extent.shard):
@@ -132,25 +132,6 @@ class StreamReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow)
             at_load = ranges.extent_for(extent.shard, self._at_load)
             return Position.within(at_load, at_load.next)
         return Position.within(extent, ranges.starting_offset(self._options, extent))
-
-    def _resume(self, positions: Sequence[Position], extent: Extent) -> int:
-        """Where a shard goes on from the checkpoint's positions."""
-        if extent.shard >= len(positions):
-            return 0  # The log was made again with more shards, which the first one has reported.
-        at = positions[extent.shard]
-        if at.log_id != extent.log_id:
-            loss = f"it was deleted and made again, and had been read up to offset {at.offset}"
-            began = 0
-        elif at.offset > extent.next:
-            loss = f"it now ends at {extent.next}, but had been read up to offset {at.offset}"
-            began = extent.next if at.epoch is None else extent.history.fork(at.offset, at.epoch)
-        elif not extent.history.has(at.offset, at.epoch):
-            loss = f"it {went_back(at.offset)}, the last one read"
-            began = extent.history.fork(at.offset, at.epoch)
-        else:
-            return at.offset
-        ranges.report_loss(self._options, extent, loss)
-        return began
 
     def _look(self) -> list[Extent]:
         self._offsets = self._offsets or ranges.connect(self._options)

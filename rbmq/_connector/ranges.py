@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from rbmq._client.admin import Admin
-from rbmq._client.reading import Reading, Start
+from rbmq._client.reading import End, Reading, Start
 from rbmq._client.subscriber import Subscriber
 from rbmq._wire.admin_requests import Query
 from rbmq._wire.protocol import Commit
+from rbmq._wire.rows import Columns
 from rocketnet._core import ConfigLike
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ class RangeReader(Subscriber):
         patterns: Iterable[str],
         log: str,
         start: Start,
-        until: int,
+        until: End,
         *,
         patience: float,
         shard: int = 0,
@@ -62,6 +63,25 @@ class RangeReader(Subscriber):
         self._hello.shard, self._reads_one_shard = shard, True
         self._connect(patience)
         self._session.limit_patience(patience)
+
+    @property
+    def end(self) -> int | None:
+        """As an offset. None if it is a time before which the shard may yet get a message."""
+        assert self._reading is not None
+        return until if isinstance(until := self._reading.request.until, int) else None
+
+    @property
+    def skew(self) -> int:
+        """By how many microseconds the broker's clock is surely ahead of this machine's."""
+        return self._skew
+
+    def records(self, most: int = _BATCH_ROWS) -> Iterator[Columns]:
+        """As `batches`, with the headers still encoded."""
+        while True:
+            try:
+                yield self._receive_columns(most, None)
+            except EOFError:
+                return
 
     def batches(self) -> "Iterator[pyarrow.RecordBatch]":
         """All of the range. An error, and never silence, says that some of it is missing."""

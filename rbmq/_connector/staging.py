@@ -5,7 +5,7 @@ import hashlib
 import os
 import time
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from rbmq._client.admin import Admin
 from rbmq._client.channel import Channel
@@ -13,7 +13,11 @@ from rbmq._client.publisher import Publisher
 from rbmq._wire.admin_requests import Apply, Include
 from rbmq._wire.errors import LogError
 from rbmq._wire.protocol import Ok
+from rbmq._wire.rows import Rows
 from rocketnet._core import ConfigLike
+
+if TYPE_CHECKING:
+    import pyarrow
 
 # Starts the id of an attempt that tells its time. Other clients' ids may be random throughout.
 _TIMED = "b4"
@@ -61,6 +65,14 @@ class StagePublisher(Publisher):
         self._configure(address, config, name, token, give_up_after, None)
         self.stage = self._hello.stage = f"{writer}-{os.urandom(16).hex()}"
         self._connect(10)
+
+    def publish_cells(
+        self, topics: "pyarrow.Array", values: "pyarrow.Array", headers: "pyarrow.Array"
+    ) -> None:
+        """Takes arrays as `cells_of` gives them."""
+        rows = Rows(values, topics, {}, headers)
+        for is_dry in (True, False):
+            self._put_rows(rows, None, 0, rows.count, None, is_dry, None, False)
 
 
 class Committer(Admin):

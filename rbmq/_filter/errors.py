@@ -18,9 +18,8 @@ _CHARACTERS = {
     ";": "a filter is one condition, with no semicolon",
 }
 _CHARACTERS |= dict.fromkeys("`\u2018\u2019\u201c\u201d", _QUOTES)
-_CHARACTERS |= dict.fromkeys(
-    "+-*/%.:", 'there is no arithmetic, and a name with such a sign is quoted, as in "trace-id"'
-)
+_SIGNS = 'there is no arithmetic, and a name with such a sign is quoted, as in "trace-id"'
+_CHARACTERS |= dict.fromkeys("+-*/%.:", _SIGNS)
 _CHARACTERS |= dict.fromkeys("0123456789", "this is not a number; quote it if it is text or a name")
 _KEYWORDS = {"_OR", "_AND", "_IN", "_BETWEEN", "_LIKE", "_ESCAPE", "_IS"}
 # What is missing, by the first of these that could have come.
@@ -64,8 +63,8 @@ def unexpected(where: str, error: lark.UnexpectedInput) -> InvalidFilter:
     place, problem = token.start_pos or 0, f"expected {wanted}"
     if where[:place].endswith("=") and token == "=":
         problem = "write one = for equality"
-    elif token.type == "NUMBER" and token[0] in "+-":
-        problem = _CHARACTERS["-"]
+    elif token.type in ("NUMBER", "PARAMETER") and token[0] in "+-:":
+        problem = _SIGNS
     elif token.type in _KEYWORDS and "NAME" in accepted:
         problem += f'; a header that is called {token} is written "{token}"'
     elif token.type in ("NAME", "QUOTED_NAME") and "TEXT" in accepted:

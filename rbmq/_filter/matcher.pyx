@@ -1,12 +1,12 @@
-"""The broker's index of filters by itself, over headers or over Arrow columns.
+"""The broker's index of filters by itself, over headers, Arrow columns or received records.
 
 The GIL is its lock: from an event's first value to its last match nothing runs that could release
 it.
 """
 
 cimport cython
-from cpython.bytes cimport PyBytes_FromStringAndSize
-from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint64_t
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memset
 
 from c_base cimport (
@@ -38,7 +38,7 @@ from c_filter cimport (
 from c_mq cimport RB_MAX_HEADERS, rb_bytes, rb_column, rb_column_cell, rb_column_is_null
 from rbmq._filter.compiled cimport Filter
 from rbmq._wire.encoding cimport encode_headers
-from rbmq._wire.rows cimport Rows
+from rbmq._wire.rows cimport Columns, Rows
 
 from rocketbufs import MessageTooLarge
 
@@ -99,11 +99,19 @@ cdef class Matcher:
         return self.index.count
 
     def add(self, tuple compiled not None):
-        cdef Filter described = Filter(compiled)
-        cdef uint64_t number = self.added()
-        cdef rb_rule *rule = rb_index_add(&self.index, &self.names, &described.filter, number)
-        rb_fifo_append(&self.rules, &rule, sizeof(rule))
+        cdef size_t number = self.added()
+        self.put(number, compiled)
         return number
+
+    def put(self, size_t number, tuple compiled not None):
+        """Under a number of the caller's choice, in place of the filter that has it."""
+        cdef Filter described = Filter(compiled)
+        cdef rb_rule *rule = NULL
+        while self.added() <= number:
+            rb_fifo_append(&self.rules, &rule, sizeof(rule))
+        self.discard(number)
+        rule = rb_index_add(&self.index, &self.names, &described.filter, number)
+        (<rb_rule **>rb_fifo_front(&self.rules))[number] = rule
 
     def remove(self, size_t number):
         self.discard(number)
@@ -115,6 +123,35 @@ cdef class Matcher:
         rb_fifo_clear(&self.found)
         self.find(scan)
         return memoryview(contents(&self.found)).cast("q").tolist()
+
+    def match_records(self, Columns columns not None, size_t start, size_t stop, size_t most):
+        """As `match_rows`, for the records from `start` to `stop`, as the broker matches them."""
+        cdef rb_fifo offsets
+        cdef const int32_t *ends = NULL
+        cdef const uint8_t *cells = <const uint8_t *>""
+        cdef rb_bytes headers = rb_bytes(cells, 0)
+        cdef bint is_text = False
+        cdef size_t row = start
+        cdef int64_t total = 0
+        if columns.headers.values:
+            ends = <const int32_t *>PyBytes_AS_STRING(columns.headers.offsets)
+            cells = <const uint8_t *>PyBytes_AS_STRING(columns.headers.values)
+        memset(&offsets, 0, sizeof(offsets))
+        rb_fifo_clear(&self.found)
+        try:
+            rb_fifo_append(&offsets, &total, sizeof(total))
+            while row < min(stop, columns.count) and <size_t>total <= most:
+                if ends:
+                    headers = rb_bytes(cells + ends[row], ends[row + 1] - ends[row])
+                    is_text = PyBytes_AS_STRING(columns.are_text)[row]
+                rb_names_read(&self.names, headers, is_text)
+                self.find(False)
+                total = rb_fifo_size(&self.found) // sizeof(uint64_t)
+                rb_fifo_append(&offsets, &total, sizeof(total))
+                row += 1
+            return contents(&offsets), contents(&self.found)
+        finally:
+            rb_fifo_free(&offsets)
 
     def match_rows(self, Rows rows not None, size_t start, size_t most, *, bint scan=False):
         """Matches rows from `start` on, whose header columns are the event, until it has passed

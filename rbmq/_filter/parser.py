@@ -3,7 +3,9 @@
 import functools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
 import lark
@@ -40,6 +42,37 @@ class _Both(NamedTuple):
 class _Mistake(Exception):
     def __init__(self, place: int, problem: str) -> None:
         self.place, self.problem = place, problem
+
+
+@dataclass
+class _Context:
+    """What the parameters of the filter that is being parsed stand for."""
+
+    values: Mapping[str, Value | bytes] | None
+    room: int
+    """How many more characters their text may add to the filter."""
+
+    def value_of(self, token: lark.Token) -> Value:
+        name, place = _unquoted(token[1:]), _place(token)
+        if self.values is None:
+            raise _Mistake(place, "only a subscription of serve_matches has a context to name")
+        if (value := self.values.get(name)) is None:
+            raise _Mistake(place, "the context has no header of this name")
+        if isinstance(value, bytes) or (isinstance(value, float) and not math.isfinite(value)):
+            raise _Mistake(place, "this header is not text, a finite number or a boolean")
+        self.room -= len(value) if isinstance(value, str) else 0
+        if self.room < 0:
+            raise _Mistake(
+                place, f"with its context, a filter has at most {MAX_WHERE:,} characters"
+            )
+        return value
+
+
+_context = ContextVar[_Context]("context")
+
+
+def _unquoted(name: str) -> str:
+    return name[1:-1].replace('""', '"') if name.startswith('"') else name
 
 
 def _place(token: lark.Token) -> int:
@@ -89,11 +122,13 @@ def _header(operand: _Operand, test: str) -> str:
 
 
 def _pattern(text: _Operand, escape: _Operand | None) -> bytes:
-    if len(str(text.value)) > MOST_PATTERN:
+    if not isinstance(text.value, str):
+        raise _Mistake(text.place, "a LIKE pattern is text, and this header of the context is not")
+    if len(text.value) > MOST_PATTERN:
         raise _Mistake(text.place, f"a LIKE pattern has at most {MOST_PATTERN} characters")
     if escape and len(str(escape.value)) != 1:
         raise _Mistake(escape.place, "ESCAPE takes one character")
-    parts, characters = [], iter(str(text.value))
+    parts, characters = [], iter(text.value)
     for each in characters:
         if escape and each == escape.value:
             if (escaped := next(characters, None)) is None:
@@ -158,10 +193,12 @@ class _Builder(lark.Transformer[lark.Token, _Both]):
         return _Both(true.true, false.true)
 
     def name(self, token: lark.Token) -> _Operand:
-        return _named(token, str(token))
+        if len((name := _unquoted(str(token))).encode()) > MOST_NAME_BYTES:
+            raise _Mistake(_place(token), f"a header's name has at most {MOST_NAME_BYTES} bytes")
+        return _Operand(_place(token), name)
 
-    def quoted_name(self, token: lark.Token) -> _Operand:
-        return _named(token, token[1:-1].replace('""', '"'))
+    def parameter(self, token: lark.Token) -> _Operand:
+        return _Operand(_place(token), None, _context.get().value_of(token))
 
     def text(self, token: lark.Token) -> _Operand:
         return _Operand(_place(token), None, token[1:-1].replace("''", "'"))
@@ -185,12 +222,6 @@ class _Builder(lark.Transformer[lark.Token, _Both]):
         raise _Mistake(_place(token), "no comparison with NULL holds; write IS NULL or IS NOT NULL")
 
 
-def _named(token: lark.Token, name: str) -> _Operand:
-    if len(name.encode()) > MOST_NAME_BYTES:
-        raise _Mistake(_place(token), f"a header's name has at most {MOST_NAME_BYTES} bytes")
-    return _Operand(_place(token), name)
-
-
 @functools.cache
 def _parser() -> lark.Lark:
     # The basic lexer makes a keyword one wherever it stands, so a header of that name is quoted.
@@ -199,9 +230,10 @@ def _parser() -> lark.Lark:
     )
 
 
-def parse(where: str) -> Condition:
+def parse(where: str, context: Mapping[str, Value | bytes] | None = None) -> Condition:
     if not isinstance(where, str):
         raise TypeError(f'where is a str, such as "delay > 60", not {type(where).__name__}')
+    _context.set(_Context(context, MAX_WHERE - len(where)))
     try:
         if len(where) > MAX_WHERE:
             raise _Mistake(MAX_WHERE, f"a filter has at most {MAX_WHERE:,} characters")

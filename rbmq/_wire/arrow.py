@@ -159,6 +159,16 @@ def _array(kind: pa.DataType, count: int, cells: Cells, valid: pa.Buffer | None 
     return pa.Array.from_buffers(kind, count, buffers)
 
 
+def cells_of(columns: Columns) -> tuple[pa.Array, pa.Array, pa.Array]:
+    """The topics, the values, and the headers as records hold them, which `Rows` can copy."""
+    count = columns.count
+    headers = pa.repeat(pa.scalar(b""), count)
+    if columns.headers.values:
+        headers = _array(pa.binary(), count, columns.headers)
+    topics = _array(pa.string(), count, columns.topics)
+    return topics, _array(pa.binary(), count, columns.values), headers
+
+
 def _headers(columns: Columns) -> pa.Array:
     if (headers := columns.headers_as_json(_ENCODER.encode)) is None:
         return pa.nulls(columns.count, pa.string())

@@ -52,7 +52,8 @@ cdef class Columns:
     cdef readonly size_t count
     cdef readonly Cells topics
     cdef readonly Cells values
-    cdef Cells headers
+    cdef readonly Cells headers  # as they are encoded; None in both parts if no record has any
+    cdef readonly bytes are_text  # for each record, whether its headers are a NATS client's
     cdef readonly bytes offsets  # None for live messages, as are the times
     cdef readonly bytes times
     cdef readonly uint8_t shard

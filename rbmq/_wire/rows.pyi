@@ -25,9 +25,12 @@ class Columns:
     count: int
     topics: Cells
     values: Cells
+    headers: Cells
+    are_text: bytes | None
     offsets: bytes | None
     times: bytes | None
     shard: int
+    def headers_of(self, row: int) -> dict[str, str | int | float | bool | bytes]: ...
     def headers_as_json(
         self, encode: Callable[[str | bytes | float], bytes]
     ) -> tuple[bytearray, Cells] | None: ...

@@ -24,7 +24,13 @@ from c_mq cimport (
     rb_own_headers,
     rb_record_read,
 )
-from rbmq._wire.encoding cimport decode_text, encode_header_name, refuse_headers, view_of
+from rbmq._wire.encoding cimport (
+    decode_headers,
+    decode_text,
+    encode_header_name,
+    refuse_headers,
+    view_of,
+)
 
 from rocketnet._core import UsageError
 
@@ -348,7 +354,10 @@ cdef class Columns:
         cdef Cursor topics = reserve(self.topics, count, topics_size)
         cdef Cursor values = reserve(self.values, count, values_size)
         cdef Cursor headers = Cursor(NULL, NULL, 0, 0)
+        cdef char *are_text = NULL
         if headers_size:
+            self.are_text = PyBytes_FromStringAndSize(NULL, count)
+            are_text = PyBytes_AS_STRING(self.are_text)
             headers = reserve(self.headers, count, headers_size + SLACK)
             headers.size = headers_size
         cdef uint64_t *offsets = NULL
@@ -369,13 +378,22 @@ cdef class Columns:
             append(&topics, record.topic)
             append(&values, rb_bytes(find(owner, &record), record.payload.size))
             if headers_size:
-                append(&headers, rb_own_headers(&record, NULL))
+                append(&headers, rb_own_headers(&record, are_text + filled))
             if offsets:
                 offsets[filled], times[filled] = place.offset, place.time
                 place.offset += 1
             filled += 1
         self.count = filled
         return at
+
+    def headers_of(self, size_t row):
+        if row >= self.count:
+            raise IndexError(row)
+        if not self.headers.values:
+            return {}
+        cdef const int32_t *offsets = <int32_t *>PyBytes_AS_STRING(self.headers.offsets)
+        cdef const uint8_t *values = <uint8_t *>PyBytes_AS_STRING(self.headers.values)
+        return decode_headers(rb_bytes(values + offsets[row], offsets[row + 1] - offsets[row]))
 
     def headers_as_json(self, encode):
         """A validity bitmap and a JSON object for each record, or None if none has headers.

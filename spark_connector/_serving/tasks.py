@@ -1,0 +1,134 @@
+"""On an executor: one slice meets the events of a batch, and its matches go to a stage."""
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rbmq._connector import Columns, Staged, StagePublisher, cells_of
+from spark_connector._log_ranges import Range, open_range
+from spark_connector._options import ReadOptions
+from spark_connector._publishers import Destination, open_stage
+from spark_connector._serving.slices import Index, Missing, Step, Timeline, Update, borrow_index
+
+_Integers = npt.NDArray[np.int64]
+
+# About this many matches, and this many bytes of them, are in memory at once.
+_MOST_MATCHES, _MOST_BYTES = 1 << 16, 8 << 20
+# What a match is taken to add to its event's payload and headers.
+_OVERHEAD = 64
+_SAMPLES = 256
+
+
+class Task(NamedTuple):
+    update: Update
+    steps: list[Step]
+    events: ReadOptions
+    """Its filter leaves out the events that cannot match the slice."""
+    ranges: list[Range]
+    destination: Destination
+    writer: str
+    topic: str
+    most_bytes: float
+    """Past this many bytes of matches, the task gives up."""
+
+
+class Outcome(NamedTuple):
+    staged: Staged | None
+    size: int
+    events: int
+    seconds: float
+    """Those spent on events, without bringing the index up to date."""
+    heat: dict[str, float]
+    """An estimate, from a sample, of how many matches each subscription had."""
+
+
+def run_task(task: Task) -> Outcome | None:
+    """None if the executor does not have the slice."""
+    try:
+        with borrow_index(task.update) as index, index.following(task.steps) as timeline:
+            return _Run(task, index, timeline).outcome()
+    except Missing:
+        return None
+
+
+class _Run:
+    def __init__(self, task: Task, index: Index, timeline: Timeline) -> None:
+        self._task, self._index, self._timeline = task, index, timeline
+        self._times = np.array(timeline.times, np.int64)
+        self._prefix, self._nothing = pa.array([f"{task.topic}.", ""], pa.large_string())
+        self._stack = contextlib.ExitStack()
+        self._publisher: StagePublisher | None = None
+        self._events = self._size = 0
+        self._counts = np.zeros(len(index.ids), np.int64)
+
+    def outcome(self) -> Outcome:
+        began, staged, heat = time.monotonic(), None, {}
+        with self._stack:
+            for columns in self._read():
+                self._match(columns)
+                if self._size > self._task.most_bytes:
+                    break
+        if self._publisher:
+            heat = self._heat()
+            topic = f"{self._task.topic}.{next(iter(heat))}"
+            staged = Staged(self._publisher.stage, int(self._counts.sum()), topic)
+        return Outcome(staged, self._size, self._events, time.monotonic() - began, heat)
+
+    def _read(self) -> Iterator[Columns]:
+        for part in self._task.ranges:
+            with open_range(self._task.events, part, part.start) as reader:
+                yield from (columns for columns in reader.records() if columns.count)
+
+    def _match(self, columns: Columns) -> None:
+        _, values, headers = cells_of(columns)
+        sizes = pc.binary_length(values).to_numpy().astype(np.int64) + _OVERHEAD
+        sizes += pc.binary_length(headers).to_numpy()
+        self._events += columns.count
+        for rows, numbers in self._matches_in(columns):
+            ends = np.cumsum(sizes[rows])
+            self._size += int(ends[-1])
+            if self._size > self._task.most_bytes:
+                return
+            np.add.at(self._counts, numbers, 1)
+            for start, stop in _runs(ends // _MOST_BYTES):
+                ids, some = self._index.ids.take(numbers[start:stop]), rows[start:stop]
+                topics = pc.binary_join_element_wise(self._prefix, ids, self._nothing)
+                self._stage().publish_cells(topics, values.take(some), headers.take(some))
+
+    def _matches_in(self, columns: Columns) -> Iterator[tuple[_Integers, _Integers]]:
+        """For each match, the event's row and the subscription's number."""
+        times = np.frombuffer(columns.times or b"", np.int64)
+        taken = np.searchsorted(self._times, times, side="right")
+        for start, stop in _runs(taken):
+            self._timeline.seek(int(taken[start]))
+            while start < stop:
+                found = self._index.matcher.match_records(columns, start, stop, _MOST_MATCHES)
+                offsets, numbers = (np.frombuffer(each, np.int64) for each in found)
+                rows = np.arange(start, start := start + len(offsets) - 1)
+                if len(numbers):
+                    yield np.repeat(rows, np.diff(offsets)), numbers
+
+    def _stage(self) -> StagePublisher:
+        if self._publisher is None:
+            stage = open_stage(self._task.destination, self._task.writer)
+            self._publisher = self._stack.enter_context(stage)
+        return self._publisher
+
+    def _heat(self) -> dict[str, float]:
+        ends = np.cumsum(self._counts)
+        picks = (np.arange(_SAMPLES) + np.random.default_rng().random()) * ends[-1] // _SAMPLES
+        ids = self._index.ids.take(np.searchsorted(ends, picks, side="right")).to_pylist()
+        return {id: count * int(ends[-1]) / _SAMPLES for id, count in Counter(ids).items()}
+
+
+def _runs(values: _Integers) -> Iterator[tuple[int, int]]:
+    """Where each run of equal values starts and stops."""
+    return pairwise([0, *(np.flatnonzero(np.diff(values)) + 1).tolist(), len(values)])
