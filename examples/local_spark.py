@@ -3,11 +3,14 @@
 import os
 import sys
 import time
+from collections.abc import Mapping
 
 from pyspark.sql import SparkSession
 
 
-def start_spark(name: str, cores: int | None = None) -> SparkSession:
+def start_spark(
+    name: str, cores: int | None = None, settings: Mapping[str, str] | None = None
+) -> SparkSession:
     """Start Spark on loopback, with all cores unless told otherwise."""
     # Spark's workers must run the Python in which rocketbufs is installed.
     os.environ["PYSPARK_PYTHON"] = sys.executable
@@ -18,6 +21,7 @@ def start_spark(name: str, cores: int | None = None) -> SparkSession:
         .config("spark.log.level", "ERROR")
         .config("spark.ui.enabled", "false")
         .config("spark.ui.showConsoleProgress", "false")
+        .config(map=dict(settings or {}))
         .getOrCreate()
     )
 

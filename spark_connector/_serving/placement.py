@@ -139,7 +139,7 @@ class Placement:
     def _even_out(self, loads: dict[Slice, float], mean: float) -> None:
         # Those with the most load for each subscription go first, so that the fewest have to.
         offers: dict[Slice, list[_Bucket]] = {each: [] for each in loads if loads[each] > mean}
-        for bucket in sorted(self._buckets, key=lambda each: -each.heat / (len(each.members) or 1)):
+        for bucket in sorted(self._buckets, key=self._density, reverse=True):
             if bucket.members and bucket.slice in offers:
                 offers[bucket.slice].append(bucket)
 
@@ -189,6 +189,12 @@ class Placement:
 
     def _weight(self, bucket: _Bucket) -> float:
         return len(bucket.members) + bucket.heat * self._heat_weight if bucket.members else 0
+
+    def _density(self, bucket: _Bucket) -> int:
+        """Its weight for each member, so coarsely that similar neighbours stay together."""
+        return (
+            round(math.log(self._weight(bucket) / len(bucket.members), 4)) if bucket.members else 0
+        )
 
     def _bucket_at(self, key: tuple[Any, ...]) -> _Bucket:
         return self._buckets[bisect.bisect_right(self._starts, key) - 1]

@@ -13,11 +13,14 @@ from typing import NamedTuple
 from rbmq._connector import UsageError
 
 _LOW, _TARGET, _HIGH = 0.3, 0.5, 0.7
-# At a lower load the delay is Spark's own, and more executors would not shorten it.
-_LEAST_WORTH_SHARING = 0.2
-_SAFE_SHARE_OF_DELAY = 0.8
-# For how many seconds a need must last before executors are added, and before they are removed.
-_GROW_AFTER, _SHRINK_AFTER, _LONGEST_PATIENCE = 10.0, 30.0, 960.0
+# A load so low that the delay is all Spark's own.
+_NEGLIGIBLE = 0.1
+# A prediction must be within this share of a limit, to be acted on.
+_MARGIN = 0.8
+# Load and delay are taken over this many seconds.
+_WINDOW = 10.0
+# Executors are removed once they have not been needed for this many seconds.
+_PATIENCE, _LONGEST_PATIENCE = 20.0, 1280.0
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,9 @@ class Policy:
         self._samples: deque[Sample] = deque()
         self._since = 0.0
         """From when on the samples cover the time, with as many executors as there are now."""
-        self._patience, self._shrunk_at = _SHRINK_AFTER, -math.inf
+        self._needed_at: dict[int, float] = {}
+        """When each number of executors was last needed."""
+        self._patience, self._shrunk_at = _PATIENCE, -math.inf
 
     def note(self, sample: Sample) -> None:
         self._samples.append(sample)
@@ -80,17 +85,14 @@ class Policy:
         if executors != self._executors:
             self._executors, self._since = executors, now
             self._samples.clear()
-        while self._samples and self._samples[0].ended < now - self._patience:
-            self._since = self._samples.popleft().ended
-        wanted = max(self._need(now, _GROW_AFTER), executors)
-        if wanted == executors:
-            wanted = min(
-                max(self._need(now, each) for each in (_GROW_AFTER, self._patience)), wanted
-            )
-        wanted = min(max(wanted, self._scale.min_executors), self._scale.max_executors)
+        wanted = self._need(now)
+        self._needed_at[min(wanted, executors)] = now
+        lately = (each for each, at in self._needed_at.items() if at >= now - self._patience)
+        wanted = max(wanted, min(executors, max(lately)), self._scale.min_executors)
+        wanted = min(wanted, self._scale.max_executors)
         if wanted < executors:
             if now - self._shrunk_at > 4 * _LONGEST_PATIENCE:
-                self._patience = _SHRINK_AFTER
+                self._patience = _PATIENCE
             self._shrunk_at = now
         elif wanted > executors and now - self._shrunk_at < 4 * self._patience:
             # Shrinking was a mistake, so the next lull must last longer.
@@ -98,27 +100,38 @@ class Policy:
             self._shrunk_at = now - 4 * self._patience
         return wanted
 
-    def _need(self, now: float, seconds: float) -> int:
-        """By the last `seconds`. It is as many as there are, unless that has been wrong."""
-        executors, start = self._executors, now - seconds
+    def _need(self, now: float) -> int:
+        """It is as many as there are, unless that has been wrong for a whole window."""
+        start, samples = now - _WINDOW, self._samples
+        while samples and samples[0].ended <= start:
+            self._since = samples.popleft().ended
         if self._since > start:
-            return executors
-        recent = [each for each in self._samples if each.ended > start]
-        # The first of them may have begun before `start`, but not before the one before it ended.
-        before = max((s.ended for s in self._samples if s.ended <= start), default=self._since)
-        if recent:
-            start = max(before, min(start, recent[0].ended - recent[0].delay))
-        load = load_of(sum(s.work for s in recent), sum(s.serial for s in recent), now - start)
-        at_target = math.ceil(load * executors / _TARGET)
+            return self._executors
+        if not samples:
+            return 0
+        # The first batch may have begun earlier, but not before its events or the one before it.
+        start = max(self._since, min(start, samples[0].ended - samples[0].delay))
+        load = load_of(sum(s.work for s in samples), sum(s.serial for s in samples), now - start)
         if (most := self._scale.max_delay) is None:
-            return executors if _LOW <= load <= _HIGH else at_target
-        delay = statistics.median(each.delay for each in recent) if recent else 0
-        if delay > most and load > _LEAST_WORTH_SHARING:
-            return max(executors + 1, at_target)
+            return self._within_band(load)
+        return self._within_delay(load, statistics.median(each.delay for each in samples) / most)
+
+    def _within_band(self, load: float) -> int:
+        if _LOW <= load <= _HIGH:
+            return self._executors
+        return math.ceil(load * self._executors / _TARGET)
+
+    def _within_delay(self, load: float, delay: float) -> int:
+        """`delay` is a share of what is allowed."""
+        executors = self._executors
+        # A batch holds what came during the one before, so delay goes with 1 / (1 - load).
+        least = delay * (1 - load)
+        if least > 1 / _MARGIN:  # No number of executors would do.
+            return self._within_band(load)
+        if delay > 1 and (least < _MARGIN or load > _HIGH):
+            return max(executors + 1, self._within_band(load))
         for fewer in range(1, executors):
-            # A batch holds what came during the one before, so delay goes with 1 / (1 - load).
             after = load * executors / fewer
-            is_in_time = delay * (1 - load) <= _SAFE_SHARE_OF_DELAY * most * (1 - after)
-            if after < _LEAST_WORTH_SHARING / 2 or (after < _HIGH and is_in_time):
+            if after < _NEGLIGIBLE or (after < _HIGH and least < _MARGIN * (1 - after)):
                 return fewer
         return executors

@@ -1,89 +1,23 @@
 """Jobs under spark-submit, with executors in processes of their own."""
 
-import contextlib
 import itertools
 import json
-import os
-import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
-import psutil
 import pytest
 
 import rbmq
 from examples.alerts.rules import read_flights
 from examples.flights.source import write_files
 from tests.support.brokers import serve
-from tests.support.resources import readings
+from tests.support.spark_jobs import SLOW, Job
 from tests.support.waiting import WAIT, until
 
 pytestmark = [pytest.mark.slow, pytest.mark.tcp_only]
 
 FLIGHTS = 336_776
-# Three JVMs start before a job's first task does.
-SLOW = 10 * WAIT
-
-
-class Job:
-    """One run of a script that lies beside this file."""
-
-    def __init__(self, script, folder, *arguments):
-        self._folder = folder
-        self._output = folder / "output"
-        with self._output.open("wb") as output:
-            self._process = psutil.Popen(
-                [
-                    Path(os.environ["SPARK_HOME"], "bin", "spark-submit"),
-                    *("--master", "local-cluster[2,1,1024]"),
-                    *("--conf", f"spark.pyspark.python={sys.executable}"),
-                    *("--conf", "spark.ui.enabled=false"),
-                    *("--conf", "spark.log.level=WARN"),
-                    *(Path(__file__).with_name(script), folder, *arguments),
-                ],
-                cwd=folder,
-                env={
-                    **os.environ,
-                    "SPARK_LOCAL_IP": "127.0.0.1",
-                    "SPARK_LOCAL_DIRS": str(folder / "scratch"),
-                    # A killed JVM leaves its temporary files behind.
-                    "JAVA_TOOL_OPTIONS": f"-Djava.io.tmpdir={folder}",
-                },
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-            )
-
-    @property
-    def output(self):
-        return self._output.read_text(errors="replace")
-
-    def executors(self):
-        return [
-            child
-            for child, words in readings(psutil.Process.cmdline, self._process.children()).items()
-            if any(word.endswith("ExecutorBackend") for word in words)
-        ]
-
-    def reach(self, place):
-        until(lambda: (self._folder / place).exists() or self._process.poll() is not None, SLOW)
-        assert (self._folder / place).exists(), self.output
-
-    def go_on(self, *places):
-        for place in places:
-            (self._folder / f"{place}, go on").touch()
-
-    def finish(self):
-        assert self._process.wait(SLOW) == 0, self.output
-
-    def close(self):
-        """kill -9, of the driver first and then of all that it has started."""
-        if self._process.poll() is None:
-            for process in [self._process, *self._process.children(recursive=True)]:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.kill()
-            self._process.wait(WAIT)
+HERE = Path(__file__).parent
 
 
 @pytest.mark.timeout(3 * SLOW)
@@ -107,7 +41,7 @@ def test_all_flights_reach_the_log_once_though_a_task_the_broker_and_the_driver_
         with rbmq.Admin(address) as admin:
             return admin.logs()[0]["next_offset"]
 
-    job = own(Job("cluster_job.py", tmp_path, address))
+    job = own(Job(HERE / "cluster_job.py", tmp_path, address))
     job.reach("amid a task")
     assert int((tmp_path / "staged in vain").read_text()) > 10_000
     assert len(job.executors()) == 2
@@ -124,14 +58,14 @@ def test_all_flights_reach_the_log_once_though_a_task_the_broker_and_the_driver_
     job.close()
     assert logged() == first
 
-    job = own(Job("cluster_job.py", tmp_path, address))
+    job = own(Job(HERE / "cluster_job.py", tmp_path, address))
     job.reach("after commit 1")
     job.close()
     assert not (tmp_path / "checkpoint" / "commits" / "1").exists()
     second = logged() - first
     broker = kill_and_restart(broker)
 
-    job = own(Job("cluster_job.py", tmp_path, address))
+    job = own(Job(HERE / "cluster_job.py", tmp_path, address))
     job.go_on("before commit 2", "after commit 2")
     job.finish()
     assert f"left out the {second:,} rows of batch 1" in job.output
@@ -152,7 +86,7 @@ def test_all_flights_reach_the_log_once_though_a_task_the_broker_and_the_driver_
 def test_match_finds_the_late_flights_on_two_executors(tmp_path, own):
     flights = read_flights()[["carrier", "dep_delay"]]
     flights.to_csv(tmp_path / "flights.csv", index=False)
-    own(Job("match_job.py", tmp_path)).finish()
+    own(Job(HERE / "match_job.py", tmp_path)).finish()
     assert json.loads((tmp_path / "counts.json").read_text()) == {
         "late": 26_581,
         "united": int((flights.carrier == "UA").sum()),

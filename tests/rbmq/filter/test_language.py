@@ -127,3 +127,37 @@ def test_a_garbled_filter_compiles_or_is_an_invalid_filter():
         except rbmq.InvalidFilter:
             refused += 1
     assert 300 < refused < 950
+
+
+@pytest.mark.parametrize(
+    ("where", "context", "literal"),
+    [
+        ("a > :limit", {"limit": 60}, "a > 60"),
+        (
+            "a BETWEEN :x AND :y OR :on",
+            {"x": 1.5, "y": 2, "on": False},
+            "a BETWEEN 1.5 AND 2 OR FALSE",
+        ),
+        ('a IN (:"my-city", 3)', {"my-city": "x' OR TRUE"}, "a IN ('x'' OR TRUE', 3)"),
+        ("a LIKE :like AND b = ':like'", {"like": "N1%"}, "a LIKE 'N1%' AND b = ':like'"),
+    ],
+)
+def test_a_header_of_the_context_stands_for_its_value(where, context, literal):
+    assert compile_filter(where, context) == compile_filter(literal)
+
+
+@pytest.mark.parametrize(
+    ("where", "context", "words"),
+    [
+        ("a > :x", None, "character 5: only a subscription of serve_matches has a context"),
+        ("a > :x", {"X": 1}, "the context has no header of this name"),
+        ("a > :x", {"x": b"1"}, "not text, a finite number or a boolean"),
+        ("a > :x", {"x": float("nan")}, "not text, a finite number or a boolean"),
+        ("a LIKE :x", {"x": 1}, "a LIKE pattern is text"),
+        ("a = :x OR b = :x", {"x": "y" * 60_000}, "with its context, a filter has at most"),
+        ("trace:id = 1", {"id": 1}, "a name with such a sign is quoted"),
+    ],
+)
+def test_a_context_that_does_not_fit_is_pointed_out(where, context, words):
+    with pytest.raises(rbmq.InvalidFilter, match=words):
+        compile_filter(where, context)

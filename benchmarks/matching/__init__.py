@@ -1,0 +1,1 @@
+"""`serve_matches` measured: `python -m benchmarks.matching`."""
