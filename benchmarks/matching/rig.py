@@ -93,9 +93,13 @@ class Rig:
             self.batches, self._events = reports.batches, workload.events
 
             self.query = serve_matches(
-                *(spark, self.address),
-                **{"events": "events", "subscriptions": "rules", "topic": "matches"} | options,
+                spark,
+                self.address,
+                events="events",
+                subscriptions="rules",
+                topic="matches",
                 checkpoint=self.folder / "checkpoint",
+                **options,
             )
             stack.callback(self.query.stop)
             self.query.processAllAvailable()

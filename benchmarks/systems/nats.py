@@ -74,13 +74,12 @@ class Nats(Encrypting, RequestReply):
 class NatsForFloods(Nats):
     """For native clients, which leave the server as the limit.
 
-    It collects garbage rarely, which costs memory, and gains it a third at 1 KiB. With its usual
-    `max_pending` it slows a publisher sooner, and so keeps less.
+    With its usual `max_pending` it slows a publisher sooner, and so keeps less.
     """
 
     def serve(self, size: int) -> AbstractContextManager[Server]:
         settings = _SETTINGS.replace("8GB", "64MB")
-        return run_server("nats-server", settings, "--config", environment={"GOGC": "1600"})
+        return run_server("nats-server", settings, "--config")
 
 
 async def connect(address: str) -> Client:

@@ -28,10 +28,13 @@ _kept_open: list[object] = []
 class Peer(System):
     """A system that gets every setting known to speed it up. RBMQ runs on its defaults."""
 
-    # Without these, glibc maps and unmaps memory for each large message.
     environment: ClassVar[Mapping[str, str]] = {
+        # Without these, glibc maps and unmaps memory for each large message.
         "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
         "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+        # Collecting garbage rarely gains nats-server a third at 1 KiB, and costs it memory.
+        "GOGC": "1600",
+        "GOMEMLIMIT": "8GiB",
     }
     # One that does not is a rival to RBMQ over shared memory alone.
     crosses_networks: ClassVar[bool] = True
@@ -93,7 +96,6 @@ def run_server(
     *flags: str,
     parent: Path | None = None,
     files: Mapping[str, str] | None = None,
-    environment: Mapping[str, str] | None = None,
 ) -> Iterator[Server]:
     """Run `name flags FILE`, where the file holds the settings with a free `{port}` filled in.
 
@@ -104,7 +106,7 @@ def run_server(
         with open(os.path.join(folder, "settings"), "w") as file:
             file.write(settings.format(port=port, **files or {}))
         command = [find_program(name), *flags, file.name]
-        variables = {**os.environ, **Peer.environment, **(environment or {})}
+        variables = {**os.environ, **Peer.environment}
         with child(command, cwd=folder, env=variables, stdout=log, stderr=log) as process:
             deadline = time.monotonic() + _SECONDS_TO_START
             while not _is_listening(port):

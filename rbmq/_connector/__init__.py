@@ -14,6 +14,7 @@ from rbmq._wire.rows import Columns
 from rbmq._wire.token import Token, token_of
 from rocketnet._core import (
     ConfigLike,
+    Daemon,
     UsageError,
     parse_address,
     parse_addresses,
@@ -28,6 +29,7 @@ __all__ = [
     "Compiled",
     "ConfigLike",
     "ConsumerPlace",
+    "Daemon",
     "History",
     "Hull",
     "LogOffsets",

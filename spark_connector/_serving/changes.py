@@ -25,6 +25,11 @@ class Change(NamedTuple):
     """Empty, it cancels the subscription."""
     context: Context
 
+    @property
+    def size(self) -> int:
+        texts = (each for each in self.context.values() if isinstance(each, str | bytes))
+        return len(self.where) + sum(map(len, texts))
+
 
 class Rule(NamedTuple):
     """A filter, with its context filled in."""

@@ -4,11 +4,15 @@ import pickle
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
-from pyspark import RDD, SparkContext
+from pyspark import RDD, Broadcast, SparkContext
 from pyspark.serializers import NoOpSerializer
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
+
+# Spark refuses a task of more than `spark.rpc.message.maxSize`. A broadcast has no such limit, but
+# goes to every executor.
+_LARGEST_TASK = 16 << 20
 
 
 class Core(NamedTuple):
@@ -54,22 +58,35 @@ class Executors:
             self._removed.update(surplus)
         self._request(count)
 
-    def map(self, function: Callable[[_Task], _Result], items: Sequence[_Task]) -> list[_Result]:
-        """One job, on any executors."""
-        return self._context.parallelize(items).map(function).collect()
+    def map(
+        self, function: Callable[[_Task], _Result], items: Sequence[_Task], size: int
+    ) -> list[_Result]:
+        """One job, on any executors. The items have about `size` bytes in all."""
+        tasks = max(self._context.defaultParallelism, size // _LARGEST_TASK)
+        return self._context.parallelize(items, tasks).map(function).collect()
 
     def run(
         self, function: Callable[[_Task], _Result], tasks: Sequence[tuple[Core, _Task]]
     ) -> list[_Result]:
         """One job. Spark runs each task on its core's executor, unless that is dead or busy."""
         pairs = []
-        for core, task in tasks:
+        large: dict[bytes, Broadcast[bytes]] = {}
+        for number, (core, task) in enumerate(tasks):
+            if len(data := pickle.dumps(task)) > _LARGEST_TASK:
+                large[b"%d" % number], data = self._context.broadcast(data), b"%d" % number
             places = [f"executor_{core.host}_{core.executor}"] if core.executor else []
-            pairs.append(self._jvm.scala.Tuple2(pickle.dumps(task), self._utils.toSeq(places)))
+            pairs.append(self._jvm.scala.Tuple2(data, self._utils.toSeq(places)))
+
+        def run_one(data: bytes) -> _Result:
+            return function(pickle.loads(large[data].value if data in large else data))
+
         anything = self._jvm.scala.reflect.ClassTag.Any()
         placed = self._scala.makeRDD(self._utils.toSeq(pairs), anything).toJavaRDD()
-        pickles: RDD[bytes] = RDD(placed, self._context, NoOpSerializer())
-        return pickles.map(lambda task: function(pickle.loads(task))).collect()
+        try:
+            return RDD(placed, self._context, NoOpSerializer()).map(run_one).collect()
+        finally:
+            for each in large.values():
+                each.destroy()
 
     def _request(self, count: int) -> None:
         self._scala.requestTotalExecutors(count, 0, self._utils.toScalaMap({}))

@@ -1,7 +1,6 @@
 """The streaming query whose batches the service runs, and the thread that rescales it."""
 
 import logging
-import threading
 import time
 import uuid
 from functools import partial
@@ -11,6 +10,7 @@ from py4j.protocol import Py4JError
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.streaming.query import StreamingQuery
 
+from rbmq._connector import Daemon
 from spark_connector._checkpoints import planned_in_session
 from spark_connector._exactly_once import current_batch
 from spark_connector._serving.cuts import Cut, source_for
@@ -36,8 +36,7 @@ def start_query(spark: SparkSession, settings: Settings, checkpoint: str) -> Str
     stream = spark.readStream.format(source).load().writeStream.foreachBatch(run_batch)
     query = stream.option("checkpointLocation", checkpoint).start()
     if settings.scale:
-        rescale = partial(_keep_rescaling, service, query)
-        threading.Thread(target=rescale, name="rbmq-scale", daemon=True).start()
+        Daemon(partial(_keep_rescaling, service, query), "rbmq-scale").start()
     return query
 
 

@@ -109,8 +109,8 @@ class Service:
     def _compiled(self, changes: list[Change]) -> list[tuple[Change, Rule | None]]:
         """A bad subscription is reported, and becomes a cancellation."""
         compile_one = partial(compile_change, self._settings.topic)
-        if sum(len(each.where) for each in changes) > _MOST_COMPILED_HERE:
-            results = self._executors.map(compile_one, changes)
+        if (size := sum(each.size for each in changes)) > _MOST_COMPILED_HERE:
+            results = self._executors.map(compile_one, changes, size)
         else:
             results = list(map(compile_one, changes))
         compiled, problems = [], []

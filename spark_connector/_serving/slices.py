@@ -7,7 +7,6 @@ file, from which the other workers catch up when the slice next comes to them.
 import contextlib
 import os
 import shutil
-import threading
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,7 +16,7 @@ from typing import NamedTuple
 import msgspec
 import pyarrow as pa
 
-from rbmq._connector import Matcher
+from rbmq._connector import Daemon, Matcher
 from spark_connector._cells import unpack_filter
 
 # Nothing tells a worker that a query has ended, so it lets a slice go after this many seconds.
@@ -115,7 +114,7 @@ class Timeline:
 
 
 _idle: dict[Path, Index] = {}
-_sweeper: threading.Thread | None = None
+_sweeper: Daemon | None = None
 
 
 @contextlib.contextmanager
@@ -156,7 +155,7 @@ def _keep(folder: Path, index: Index) -> None:
     global _sweeper
     index.used_at, _idle[folder] = time.monotonic(), index
     if _sweeper is None:
-        _sweeper = threading.Thread(target=_keep_sweeping, name="rbmq-slices", daemon=True)
+        _sweeper = Daemon(_keep_sweeping, "rbmq-slices")
         _sweeper.start()
 
 

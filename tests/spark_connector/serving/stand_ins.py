@@ -45,7 +45,7 @@ class Executors:
         while len(self.workers) < count:
             self.workers[uuid.uuid4().hex] = [{}, {}]
 
-    def map(self, function, items):
+    def map(self, function, items, size):
         return list(map(function, items))
 
     def run(self, function, tasks):

@@ -1,5 +1,7 @@
 """`serve_matches` on a local Spark."""
 
+import random
+
 import pytest
 
 import rbmq
@@ -77,6 +79,21 @@ def test_a_user_needs_only_its_topics_and_its_token_is_shown_nowhere(
     files = [path for path in (tmp_path / "checkpoint").rglob("*") if path.is_file()]
     shown = [capsys.readouterr().out, str(query.recentProgress), caplog.text]
     assert "s3cret" not in "".join(shown + [each.read_text(errors="replace") for each in files])
+
+
+@pytest.mark.slow
+def test_a_slice_that_is_too_large_for_a_task_goes_as_a_broadcast(spark, mq, serve, monkeypatch):
+    dice, sizes, broadcast = random.Random(1), [], spark.sparkContext.broadcast
+    monkeypatch.setattr(
+        spark.sparkContext, "broadcast", lambda data: sizes.append(len(data)) or broadcast(data)
+    )
+    with mq.publisher() as pub:
+        for id in range(500):
+            pub.publish(f"subs.{id}", f"delay = {id} OR text = '{dice.randbytes(49_000).hex()}'")
+    publish(mq, 7)
+    serve(mq).processAllAvailable()
+    assert matches_by_id(mq) == {"7": [b"7"]}
+    assert min(sizes) > 16 << 20
 
 
 @pytest.mark.parametrize(
