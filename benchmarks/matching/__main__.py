@@ -11,7 +11,7 @@ from benchmarks.filters import show
 from benchmarks.matching import cost, rig, steps
 
 PARTS = ["cost", "placement", "steps"]
-_MAX_DELAY = 5.0
+_MAX_DELAY = 1.5
 
 
 def main() -> None:
@@ -23,7 +23,7 @@ def main() -> None:
     )
     parser.add_argument("--slices", type=int, nargs="+", default=[2, 8])
     parser.add_argument("--repeats", type=int, default=5, help="runs behind each median")
-    parser.add_argument("--seconds", type=float, default=80, help="how long a step lasts")
+    parser.add_argument("--seconds", type=float, default=60, help="how long a step lasts")
     parser.add_argument("--json", type=Path, help="also write the figures, and a plot beside them")
     options = parser.parse_args()
     if min(options.subscriptions, options.repeats, *options.events, *options.slices) < 1:
@@ -50,8 +50,9 @@ def main() -> None:
         ]
         _show_spreads(figures["placement"])
     if "steps" in parts:
+        narrow = rig.narrowed(flights)
         figures["steps"] = [
-            steps.measure_steps(flights, most, options.seconds, say) for most in (None, _MAX_DELAY)
+            steps.measure_steps(narrow, most, options.seconds, say) for most in (None, _MAX_DELAY)
         ]
         _show_steps(figures["steps"])
         if options.json:
@@ -76,7 +77,14 @@ def _show_costs(costs: list[cost.Cost]) -> None:
 
 def _show_spreads(spreads: list[cost.Spread]) -> None:
     show(
-        ["Workload", "Slices", "Placement", "Slices an event visits", "In tasks, s", "In all, s"],
+        [
+            "Workload",
+            "Slices",
+            "Placement",
+            "Slices an event visits",
+            "CPU in tasks, s",
+            "In all, s",
+        ],
         (
             [name, str(slices), how, *map("{:.2f}".format, rest)]
             for name, slices, how, *rest in spreads

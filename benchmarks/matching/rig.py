@@ -37,6 +37,14 @@ def flights(rules: int) -> Workload:
     return Workload("flights", list(make_rules(year, rules)), events.combine_chunks())
 
 
+def narrowed(workload: Workload) -> Workload:
+    """Flights, with a hundredth of the matches, so that the executors are the limit and no disk."""
+    rules = (
+        f"({rule}) AND tailnum LIKE '__{n % 100:02}%'" for n, rule in enumerate(workload.rules)
+    )
+    return workload._replace(rules=list(rules))
+
+
 def quotes(rules: int) -> Workload:
     """Like StreamHub's: each rule names a symbol and a range of prices, or of volumes too."""
     dice, count = random.Random(2013), 300_000

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -17,6 +18,7 @@ _TICK = 0.1
 # The high rate would keep one executor busy for this share of the time.
 _HIGH_LOAD = 0.9
 _EXECUTORS = 2
+_SAMPLE = 30_000
 
 
 class Steps(NamedTuple):
@@ -43,8 +45,8 @@ def measure_steps(
         while not rig.batches or rig.batches[-1]["executors"] > 1:
             rig.time(0, 10)
             time.sleep(1)
-        rig.time(0, 2000)
-        high = _HIGH_LOAD * 4000 / rig.time(2000, 4000)["work"]
+        work = statistics.median(rig.time(0, _SAMPLE)["work"] for _ in range(5))
+        high = _HIGH_LOAD * _SAMPLE / work
         time.sleep(10)
         began, seen, sent, due = time.monotonic(), len(rig.batches), 0, 0.0
         rates = []

@@ -32,7 +32,7 @@ class Totals:
     """How many events the slices were sent, all together."""
     matches: int = 0
     work: float = 0
-    serial: float = 0
+    waited: float = 0
 
 
 class Batch:
@@ -119,13 +119,14 @@ class Batch:
             outcomes += filter(None, results)
             waiting = [core for core, each in zip(waiting, results, strict=True) if each is None]
             is_again = True
-        self.totals.work += sum(each.seconds for each in outcomes)
+        self.totals.work += sum(each.work for each in outcomes)
+        self.totals.waited += sum(each.waited for each in outcomes) / len(slices)
         return outcomes
 
     def _commit(self, destination: Destination, outcomes: list[Outcome]) -> None:
         began = time.monotonic()
         commit(destination, self._ids, [each.staged for each in outcomes])
-        self.totals.serial += time.monotonic() - began
+        self.totals.waited += time.monotonic() - began
         self.totals.visits += sum(each.events for each in outcomes)
         self.totals.matches += sum(each.staged.messages for each in outcomes if each.staged)
         self._placement.warm({id: count for each in outcomes for id, count in each.heat.items()})

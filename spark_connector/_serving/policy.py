@@ -1,6 +1,6 @@
 """How many executors the service should have.
 
-*Load* is the share of their cores' time that tasks spend on events. The band is StreamHub's, and
+*Load* is the share of their cores' time that tasks spend computing. The band is StreamHub's, and
 scaling to a service level is E-SilboPS's.
 """
 
@@ -55,15 +55,15 @@ class Sample(NamedTuple):
 
     ended: float
     work: float
-    """What its tasks spent on events, for each core that there was."""
-    serial: float
-    """What the driver and the broker spent on it, while no core could have worked."""
+    """The CPU time of its tasks, for each core that there was."""
+    waited: float
+    """For how long a core could not work, because its task or the commit waited for the broker."""
     delay: float
 
 
-def load_of(work: float, serial: float, seconds: float) -> float:
-    """Serial time counts as idle beyond half of all, when more cores would gain little."""
-    return work / max(seconds - serial, seconds / 2)
+def load_of(work: float, waited: float, seconds: float) -> float:
+    """Waiting counts as idle only beyond half of the time, when more cores would gain little."""
+    return work / max(seconds - waited, seconds / 2)
 
 
 class Policy:
@@ -76,6 +76,8 @@ class Policy:
         self._needed_at: dict[int, float] = {}
         """When each number of executors was last needed."""
         self._patience, self._shrunk_at = _PATIENCE, -math.inf
+        self._has_grown = False
+        """Until then, to shrink is only to give back what the application started with."""
 
     def note(self, sample: Sample) -> None:
         self._samples.append(sample)
@@ -90,7 +92,8 @@ class Policy:
         lately = (each for each, at in self._needed_at.items() if at >= now - self._patience)
         wanted = max(wanted, min(executors, max(lately)), self._scale.min_executors)
         wanted = min(wanted, self._scale.max_executors)
-        if wanted < executors:
+        self._has_grown |= wanted > executors > 0
+        if wanted < executors and self._has_grown:
             if now - self._shrunk_at > 4 * _LONGEST_PATIENCE:
                 self._patience = _PATIENCE
             self._shrunk_at = now
@@ -111,7 +114,7 @@ class Policy:
             return 0
         # The first batch may have begun earlier, but not before its events or the one before it.
         start = max(self._since, min(start, samples[0].ended - samples[0].delay))
-        load = load_of(sum(s.work for s in samples), sum(s.serial for s in samples), now - start)
+        load = load_of(sum(s.work for s in samples), sum(s.waited for s in samples), now - start)
         if (most := self._scale.max_delay) is None:
             return self._within_band(load)
         return self._within_delay(load, statistics.median(each.delay for each in samples) / most)

@@ -127,7 +127,7 @@ class Service:
         placement, now = self._placement, time.monotonic()
         work = totals.work / len(placement.slices)
         if self._policy and cut.oldest is not None:
-            self._policy.note(Sample(now, work, totals.serial, delay))
+            self._policy.note(Sample(now, work, totals.waited, delay))
         figures = {
             "batch": ids.batch_id,
             "events": sum(each.until - each.start for each in ranges_of(cut.events)),
@@ -136,7 +136,7 @@ class Service:
             "subscriptions": len(placement.standing),
             "slices": len(placement.slices),
             "executors": len({core.executor for core in placement.slices}),
-            "load": load_of(work, totals.serial, now - self._ended),
+            "load": load_of(work, totals.waited, now - self._ended),
             "delay": delay,
             "work": totals.work,
             "visits": totals.visits,

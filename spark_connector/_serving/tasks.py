@@ -44,8 +44,10 @@ class Outcome(NamedTuple):
     staged: Staged | None
     size: int
     events: int
-    seconds: float
-    """Those spent on events, without bringing the index up to date."""
+    work: float
+    """The CPU seconds that it spent on events, without bringing the index up to date."""
+    waited: float
+    """The other seconds of that time, in which it was mostly waiting for the broker."""
     heat: dict[str, float]
     """An estimate, from a sample, of how many matches each subscription had."""
 
@@ -70,7 +72,7 @@ class _Run:
         self._counts = np.zeros(len(index.ids), np.int64)
 
     def outcome(self) -> Outcome:
-        began, staged, heat = time.monotonic(), None, {}
+        began, cpu, staged, heat = time.monotonic(), time.process_time(), None, {}
         with self._stack:
             for columns in self._read():
                 self._match(columns)
@@ -80,7 +82,9 @@ class _Run:
             heat = self._heat()
             topic = f"{self._task.topic}.{next(iter(heat))}"
             staged = Staged(self._publisher.stage, int(self._counts.sum()), topic)
-        return Outcome(staged, self._size, self._events, time.monotonic() - began, heat)
+        work = time.process_time() - cpu
+        waited = max(0, time.monotonic() - began - work)
+        return Outcome(staged, self._size, self._events, work, waited, heat)
 
     def _read(self) -> Iterator[Columns]:
         for part in self._task.ranges:

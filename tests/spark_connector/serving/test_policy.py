@@ -73,6 +73,11 @@ def test_it_stops_following_a_load_that_comes_and_goes():
     assert len(counts(each for each in history if each[0] > 400)) == 1
 
 
+def test_giving_back_what_the_application_started_with_is_no_mistake():
+    history = simulate(Scale(1, 2), lambda now: 1.0 if 50 < now < 100 else 0.1, 140, executors=2)
+    assert counts(history) == [2, 1, 2, 1]
+
+
 def test_a_short_burst_adds_nothing():
     assert counts(simulate(Scale(), lambda now: 2.0 if 50 < now < 52 else 0.1, 100)) == [1]
 
