@@ -16,7 +16,8 @@ export PATH := $(CURDIR)/$(BIN):$(PATH):/usr/sbin
 # Container images often set this, and then every process that a test starts compiles the project.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo demo-cluster demo-video demo-market demo-context lint format bench soak fuzz clean
+.PHONY: help demo demo-cluster demo-video demo-market demo-book demo-context
+.PHONY: lint format bench soak fuzz clean
 .PHONY: test test-all test-slow test-sanitizers test-rdma test-spark35 test-newest
 .NOTPARALLEL:
 
@@ -25,6 +26,7 @@ help:
 	@echo 'make demo-cluster  the same through a cluster of three brokers (CONFIG)'
 	@echo 'make demo-video    serve live video, and say where to watch (CONFIG, FILE=video, DURATION=s)'
 	@echo 'make demo-market   replay an exchange feed to subscribers, and price bars on Spark (CONFIG)'
+	@echo 'make demo-book     match orders on workers that get killed, and check every trade (CONFIG)'
 	@echo 'make demo-context  dim street lights through an NGSI v2 context broker (CONFIG)'
 	@echo 'make test          run the linters and the quick tests, in a few minutes (WORKERS=n)'
 	@echo 'make test-all      run those and all the others, in about an hour; see docs/development.md'
@@ -52,6 +54,10 @@ demo-video:
 demo-market:
 	@tools/setup demo
 	@$(BIN)/python -m examples.market $${CONFIG:+--config="$$CONFIG"}
+
+demo-book:
+	@tools/setup demo
+	@$(BIN)/python -m examples.market.book $${CONFIG:+--config="$$CONFIG"}
 
 demo-context:
 	@tools/setup context
@@ -120,6 +126,8 @@ bench:
 	$(if $(QUICK),,$(BIN)/python -m benchmarks.spark_source --json bench-results/spark-source.json)
 	$(if $(QUICK),,$(BIN)/python -m benchmarks.filters --json bench-results/filters.json)
 	$(if $(QUICK),,$(BIN)/python -m benchmarks.tenants --json bench-results/tenants.json)
+	$(if $(QUICK),,$(BIN)/python -m benchmarks.matching --json bench-results/matching.json)
+	$(if $(QUICK),,$(BIN)/python -m benchmarks.plan --json bench-results/plan.json)
 
 soak:
 	@tools/setup lint

@@ -10,7 +10,7 @@ import typer
 import rbmq
 from benchmarks.cells.growth import allow_many_files
 from benchmarks.cells.operation import Encrypted
-from benchmarks.disk import DEFAULT_DISK, check_disk
+from benchmarks.disk import DEFAULT_DISK
 from benchmarks.plots import draw
 from benchmarks.report import comparison, report
 from benchmarks.results import Results, describe_machine
@@ -18,6 +18,7 @@ from benchmarks.roster import NAMES, role_of, systems_named
 from benchmarks.suites import NAMED, SUITES, Entry, anywhere, plan_of
 from benchmarks.systems.peer import Encrypting, Peer
 from rbmq._bench.cells import Cell, Throughput
+from rbmq._bench.disk import check_disk
 from rbmq._bench.processes import forking_workers
 from rbmq._bench.runs import run_plan
 from rbmq._bench.system import System

@@ -1,14 +1,11 @@
 """The disk that the benchmarks of logs write to, and what it does with no broker."""
 
-import contextlib
 import itertools
 import os
 import random
 import struct
-import subprocess
-import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from rbmq._bench.processes import RunFailed
@@ -21,24 +18,6 @@ _FILE_HEADER = struct.Struct("<40xI4x")
 _BATCH_HEADER = struct.Struct("<8xI20xQ40x")
 _MARK_SIZE = 32
 _BATCH_END = b"BATCHEND"
-
-
-@contextlib.contextmanager
-def scratch(disk: Path) -> Iterator[Path]:
-    """A new folder in that one, which is removed with all that it holds."""
-    with tempfile.TemporaryDirectory(prefix="rbmq-bench-", dir=disk) as folder:
-        yield Path(folder).absolute()
-
-
-def check_disk(disk: Path) -> None:
-    """Refuse a folder in which nothing can be written, or a sync does nothing."""
-    try:
-        with scratch(disk) as folder:
-            kind = subprocess.check_output(["stat", "-f", "-c", "%T", folder], text=True).strip()
-    except OSError as error:
-        raise RunFailed(f"cannot write in {disk}: {error.strerror}; choose with --disk") from None
-    if kind in ("tmpfs", "ramfs"):
-        raise RunFailed(f"{disk} is in memory ({kind}); name a folder on a disk with --disk")
 
 
 def log_files(data_dir: Path) -> list[Path]:

@@ -14,8 +14,9 @@ from typing import Annotated, Any
 
 import typer
 
-from benchmarks.disk import DEFAULT_DISK, scratch
+from benchmarks.disk import DEFAULT_DISK
 from rbmq._bench.cells import check_count, size_name
+from rbmq._bench.disk import scratch
 from rbmq._bench.processes import RunFailed
 from rbmq._bench.table import print_table
 

@@ -6,7 +6,8 @@ import statistics
 from pathlib import Path
 
 from benchmarks.cells import greed, neighbours
-from benchmarks.disk import DEFAULT_DISK, check_disk
+from benchmarks.disk import DEFAULT_DISK
+from rbmq._bench.disk import check_disk
 from rbmq._bench.processes import forking_workers
 from rbmq._bench.table import print_table
 

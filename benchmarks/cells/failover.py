@@ -12,9 +12,9 @@ from typing import Literal
 import rbmq
 from benchmarks.cells.logs import LOG, OnDisk
 from benchmarks.cells.ours import OurCell
-from benchmarks.disk import scratch
 from benchmarks.systems.cluster import Cluster, Member, cluster_of
 from rbmq._bench.cells import SECONDS_TO_DRAIN, Figures
+from rbmq._bench.disk import scratch
 from rbmq._bench.processes import Report, RunFailed, collect, worker
 from rbmq._bench.rbmq_system import Rbmq
 

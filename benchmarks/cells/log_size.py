@@ -22,9 +22,10 @@ from benchmarks.cells.logs import (
     with_log,
 )
 from benchmarks.cells.ours import OurCell, resident_bytes
-from benchmarks.disk import log_files, scratch, uncache
+from benchmarks.disk import log_files, uncache
 from rbmq._bench.address import own_broker
 from rbmq._bench.cells import Figures
+from rbmq._bench.disk import scratch
 from rbmq._bench.processes import Report, RunFailed, collect, worker
 from rbmq._bench.rbmq_system import Rbmq
 

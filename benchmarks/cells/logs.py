@@ -14,9 +14,10 @@ from typing import Any, TypeAlias
 
 import rbmq
 from benchmarks.cells.ours import OurCell, by_turns, with_settings
-from benchmarks.disk import DEFAULT_DISK, log_files, scratch, synced_groups, time_plain_write
+from benchmarks.disk import DEFAULT_DISK, log_files, synced_groups, time_plain_write
 from benchmarks.systems.streams import Keeper
 from rbmq._bench.cells import SECONDS_TO_DRAIN, Figures, bursts_for, size_name
+from rbmq._bench.disk import scratch
 from rbmq._bench.processes import Report, RunFailed, collect, worker
 from rbmq._bench.rbmq_system import Rbmq
 from rbmq._bench.system import System

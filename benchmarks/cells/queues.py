@@ -13,10 +13,10 @@ from pathlib import Path
 from benchmarks.cells.crew import JOB_BYTES, Crew, numbered
 from benchmarks.cells.logs import OnDisk, in_worker
 from benchmarks.cells.ours import resident_bytes
-from benchmarks.disk import scratch
 from benchmarks.systems.queues.base import NO_LIMIT, JobQueue
 from benchmarks.systems.queues.rbmq import RbmqQueue
 from rbmq._bench.cells import Figures, bursts_for
+from rbmq._bench.disk import scratch
 from rbmq._bench.processes import Report, RunFailed, cpu_seconds
 from rbmq._bench.system import Server, System
 

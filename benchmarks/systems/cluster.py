@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import rbmq
-from benchmarks.disk import DEFAULT_DISK, scratch
+from benchmarks.disk import DEFAULT_DISK
 from examples.local_cluster import Etcd, StartFailed, free_ports
+from rbmq._bench.disk import scratch
 from rbmq._bench.processes import Report, RunFailed, Worker, collect, worker
 from rbmq._bench.rbmq_system import Rbmq
 from rbmq._bench.system import Server

@@ -7,12 +7,13 @@ import rbmq
 from benchmarks import suites
 from benchmarks.cells.log_size import LogSize
 from benchmarks.cells.logs import TOPIC, AgainstDisk, Durable, Replay, Unlogged, with_log
-from benchmarks.disk import check_disk, log_files, synced_groups, time_plain_write
+from benchmarks.disk import log_files, synced_groups, time_plain_write
 from benchmarks.plots import draw
 from benchmarks.report import report
 from benchmarks.results import Results
 from benchmarks.roster import systems_named
 from benchmarks.systems.streams import RedisStreams, keepers_for
+from rbmq._bench.disk import check_disk
 from rbmq._bench.processes import RunFailed, forking_workers
 from rbmq._bench.runs import Run
 from tests.benchmarks.figures import checked_runs
