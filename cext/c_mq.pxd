@@ -96,7 +96,8 @@ cdef extern from "mq/foreign.h" nogil:
     bint rb_is_answer(const rb_record *)
     bint rb_is_inbox(rb_bytes)
     rb_bytes rb_take_reply_subject(rb_record *)
-    rb_bytes rb_own_headers(const rb_record *, void *is_text)
+    bint rb_take_mark(rb_bytes *headers, rb_bytes *original)
+    rb_bytes rb_marked_headers(const rb_record *)
 
 
 cdef extern from "mq/permit.h" nogil:

@@ -206,7 +206,9 @@ def _offset_at(options: ReadOptions, extent: Extent, time: datetime) -> int | No
     return extent.next
 
 
-def open_range(options: ReadOptions, part: Range, start: Place) -> RangeReader:
+def open_range(
+    options: ReadOptions, part: Range, start: Place, *, keeps_expired: bool = False
+) -> RangeReader:
     return RangeReader(
         options.address,
         options.patterns,
@@ -218,6 +220,7 @@ def open_range(options: ReadOptions, part: Range, start: Place) -> RangeReader:
         where=options.where,
         log_id=part.log_id,
         epoch=part.epoch,
+        keeps_expired=keeps_expired,
         config=options.config,
         token=options.token,
     )

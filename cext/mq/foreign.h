@@ -66,18 +66,24 @@ static inline bool rb_take_mark(struct rb_bytes *headers, struct rb_bytes *origi
     return true;
 }
 
-/* Those that its sender gave it. `is_text` may be NULL. */
-static inline struct rb_bytes rb_own_headers(const struct rb_record *record, bool *is_text)
+/* Those that its sender gave it, behind their mark if they have one. */
+static inline struct rb_bytes rb_marked_headers(const struct rb_record *record)
 {
     struct rb_record rest = {.headers = record->headers, .kind = record->kind};
-    struct rb_bytes original;
     if (record->kind)
         rest.envelope = record->envelope;
     rb_take_reply_subject(&rest);
-    bool is_marked = rb_take_mark(&rest.headers, &original);
+    return rest.headers;
+}
+
+/* The same, without the mark. `is_text` may be NULL. */
+static inline struct rb_bytes rb_own_headers(const struct rb_record *record, bool *is_text)
+{
+    struct rb_bytes original, headers = rb_marked_headers(record);
+    bool is_marked = rb_take_mark(&headers, &original);
     if (is_text)
         *is_text = is_marked;
-    return rest.headers;
+    return headers;
 }
 
 /* Whether a topic or a pattern is within one client's inbox: it starts with _INBOX, and has a token

@@ -339,10 +339,14 @@ class Subscriber(Receiving, ShardedClient):
             inbox = Inbox(channel.link, INBOX, size, False, ON_ARRIVALS, sizing)
             offset = self._replace_inbox(inbox)
             self._note_shard(self._greet_shard(channel, *self._interests.requests()))
-            self._skew, reads_on = channel.skew, self._gaps.callback is not None
+            self._skew, reads_on = self._skew_in(channel), self._gaps.callback is not None
             self._reading.restore(channel, offset, self._received, reads_on=reads_on)
         else:
             self._restore_live(channel, self._make_inbox(channel, INBOX, size))
+
+    def _skew_in(self, channel: Channel) -> int:
+        """What a reader adds to this machine's clock, to tell whether a message has expired."""
+        return channel.skew
 
     def _restore_live(self, channel: Channel, inbox: Inbox) -> None:
         standing, hand = self._standing, self._hand

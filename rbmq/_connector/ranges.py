@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from rbmq._client.admin import Admin
+from rbmq._client.channel import Channel
 from rbmq._client.reading import End, Reading, Start
 from rbmq._client.subscriber import Subscriber
 from rbmq._wire.admin_requests import Query
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 # Larger batches fall out of the processor's cache on their way to Spark.
 _BATCH_ROWS = 10_000
+_LONG_AGO = -(1 << 62)
 
 
 class LogOffsets(Admin):
@@ -38,7 +40,7 @@ class RangeReader(Subscriber):
 
     With `log_id`, it refuses a log that has been deleted and made again, and with `epoch` one
     that has gone back from the place at `until`. It gives up on a broker that has been gone for
-    `patience` seconds.
+    `patience` seconds. With `keeps_expired`, it is given messages whatever their `ttl`.
     """
 
     def __init__(
@@ -54,10 +56,13 @@ class RangeReader(Subscriber):
         where: str | None = None,
         log_id: str | None = None,
         epoch: str | None = None,
+        keeps_expired: bool = False,
         config: ConfigLike = None,
         token: str | None = None,
     ) -> None:
         self._configure(address, patterns, None, where, "block", True, config, None, token, None)
+        self._keeps_expired, self.skew = keeps_expired, 0
+        """By how many microseconds the broker's clock is surely ahead of this machine's."""
         self._reading = Reading(log, start, None, until, epoch)
         self._reading.request.log_id, self._hello.log = log_id, log
         self._hello.shard, self._reads_one_shard = shard, True
@@ -69,11 +74,6 @@ class RangeReader(Subscriber):
         """As an offset. None if it is a time before which the shard may yet get a message."""
         assert self._reading is not None
         return until if isinstance(until := self._reading.request.until, int) else None
-
-    @property
-    def skew(self) -> int:
-        """By how many microseconds the broker's clock is surely ahead of this machine's."""
-        return self._skew
 
     def records(self, most: int = _BATCH_ROWS) -> Iterator[Columns]:
         """As `batches`, with the headers still encoded."""
@@ -90,6 +90,10 @@ class RangeReader(Subscriber):
                 yield self.receive_arrow(_BATCH_ROWS)
             except EOFError:
                 return
+
+    def _skew_in(self, channel: Channel) -> int:
+        self.skew = channel.skew
+        return _LONG_AGO if self._keeps_expired else channel.skew
 
 
 class ConsumerPlace(Subscriber):

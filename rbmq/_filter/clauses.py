@@ -12,6 +12,8 @@ from rbmq._filter.condition import Bounds, Clause, Condition, Key, Test, sort_of
 
 _MOST_PRODUCT = 64
 _MOST_KEYS, _MOST_RANGES, _MOST_PREFIX = 4, 2, 63
+# Every clause has its own copy of its keys, so longer text is not multiplied out whole.
+_LONGEST_TEXT = 255
 # Below this, integers and doubles agree, so a range of doubles says all about an integer too.
 _EXACT = 1 << 53
 
@@ -40,6 +42,8 @@ def _drafts(condition: Condition) -> list[_Draft]:
     for part in sorted(parts, key=len):
         if len(drafts) > 1 and len(drafts) * len(part) > _MOST_PRODUCT:
             return [draft._replace(suffices=False) for draft in drafts]
+        if len(part) > 1:
+            drafts = list(map(_shortened, drafts))
         drafts = [both for mine in drafts for theirs in part if (both := _both(mine, theirs))]
     return drafts
 
@@ -57,6 +61,16 @@ def _drafts_of_test(test: Test) -> list[_Draft]:
     if is_exact and not test.operator & c.EQUAL:
         bound = math.nextafter(bound, outwards)
     return [_Draft((), ((test.name, min(bound, outwards), max(bound, outwards)),), is_exact)]
+
+
+def _shortened(draft: _Draft) -> _Draft:
+    keys = tuple(
+        (name, value[:_MOST_PREFIX].encode()[:_MOST_PREFIX])
+        if isinstance(value, str) and len(value) > _LONGEST_TEXT
+        else (name, value)
+        for name, value in draft.keys
+    )
+    return _Draft(keys, draft.ranges, draft.suffices and keys == draft.keys)
 
 
 def _draft_of_like(name: str, pattern: bytes) -> _Draft:

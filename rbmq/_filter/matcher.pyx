@@ -5,8 +5,8 @@ it.
 """
 
 cimport cython
-from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint64_t
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint64_t
 from libc.string cimport memset
 
 from c_base cimport (
@@ -127,23 +127,16 @@ cdef class Matcher:
     def match_records(self, Columns columns not None, size_t start, size_t stop, size_t most):
         """As `match_rows`, for the records from `start` to `stop`, as the broker matches them."""
         cdef rb_fifo offsets
-        cdef const int32_t *ends = NULL
-        cdef const uint8_t *cells = <const uint8_t *>""
-        cdef rb_bytes headers = rb_bytes(cells, 0)
-        cdef bint is_text = False
+        cdef rb_bytes headers
+        cdef bint is_text
         cdef size_t row = start
         cdef int64_t total = 0
-        if columns.headers.values:
-            ends = <const int32_t *>PyBytes_AS_STRING(columns.headers.offsets)
-            cells = <const uint8_t *>PyBytes_AS_STRING(columns.headers.values)
         memset(&offsets, 0, sizeof(offsets))
         rb_fifo_clear(&self.found)
         try:
             rb_fifo_append(&offsets, &total, sizeof(total))
             while row < min(stop, columns.count) and <size_t>total <= most:
-                if ends:
-                    headers = rb_bytes(cells + ends[row], ends[row + 1] - ends[row])
-                    is_text = PyBytes_AS_STRING(columns.are_text)[row]
+                is_text = columns.find_headers(row, &headers)
                 rb_names_read(&self.names, headers, is_text)
                 self.find(False)
                 total = rb_fifo_size(&self.found) // sizeof(uint64_t)

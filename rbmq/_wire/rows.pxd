@@ -52,12 +52,12 @@ cdef class Columns:
     cdef readonly size_t count
     cdef readonly Cells topics
     cdef readonly Cells values
-    cdef readonly Cells headers  # as they are encoded; None in both parts if no record has any
-    cdef readonly bytes are_text  # for each record, whether its headers are a NATS client's
+    cdef readonly Cells headers  # encoded, with their marks; None in both parts if there are none
     cdef readonly bytes offsets  # None for live messages, as are the times
     cdef readonly bytes times
     cdef readonly uint8_t shard
 
+    cdef bint find_headers(self, size_t row, rb_bytes *headers) noexcept
     cdef size_t fill(
         self, rb_bytes records, uint64_t most, int64_t now, Place *, PayloadFinder, void *owner
     ) except? 0

@@ -26,11 +26,10 @@ class Columns:
     topics: Cells
     values: Cells
     headers: Cells
-    are_text: bytes | None
     offsets: bytes | None
     times: bytes | None
     shard: int
-    def headers_of(self, row: int) -> dict[str, str | int | float | bool | bytes]: ...
+    def headers_of(self, row: int) -> tuple[dict[str, str | int | float | bool | bytes], bool]: ...
     def headers_as_json(
         self, encode: Callable[[str | bytes | float], bytes]
     ) -> tuple[bytearray, Cells] | None: ...

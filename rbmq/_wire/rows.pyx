@@ -20,9 +20,10 @@ from c_mq cimport (
     rb_expires_by,
     rb_fetch_ahead,
     rb_header_append,
+    rb_marked_headers,
     rb_record,
-    rb_own_headers,
     rb_record_read,
+    rb_take_mark,
 )
 from rbmq._wire.encoding cimport (
     decode_headers,
@@ -354,10 +355,7 @@ cdef class Columns:
         cdef Cursor topics = reserve(self.topics, count, topics_size)
         cdef Cursor values = reserve(self.values, count, values_size)
         cdef Cursor headers = Cursor(NULL, NULL, 0, 0)
-        cdef char *are_text = NULL
         if headers_size:
-            self.are_text = PyBytes_FromStringAndSize(NULL, count)
-            are_text = PyBytes_AS_STRING(self.are_text)
             headers = reserve(self.headers, count, headers_size + SLACK)
             headers.size = headers_size
         cdef uint64_t *offsets = NULL
@@ -378,7 +376,7 @@ cdef class Columns:
             append(&topics, record.topic)
             append(&values, rb_bytes(find(owner, &record), record.payload.size))
             if headers_size:
-                append(&headers, rb_own_headers(&record, are_text + filled))
+                append(&headers, rb_marked_headers(&record))
             if offsets:
                 offsets[filled], times[filled] = place.offset, place.time
                 place.offset += 1
@@ -386,14 +384,24 @@ cdef class Columns:
         self.count = filled
         return at
 
+    cdef bint find_headers(self, size_t row, rb_bytes *headers) noexcept:
+        """Returns whether they came as text."""
+        cdef rb_bytes original
+        headers[0] = view_of(b"")
+        if not self.headers.values:
+            return False
+        cdef const int32_t *offsets = <int32_t *>PyBytes_AS_STRING(self.headers.offsets)
+        headers.data = <uint8_t *>PyBytes_AS_STRING(self.headers.values) + offsets[row]
+        headers.size = offsets[row + 1] - offsets[row]
+        return rb_take_mark(headers, &original)
+
     def headers_of(self, size_t row):
+        """A record's headers, and whether they came as text."""
+        cdef rb_bytes headers
         if row >= self.count:
             raise IndexError(row)
-        if not self.headers.values:
-            return {}
-        cdef const int32_t *offsets = <int32_t *>PyBytes_AS_STRING(self.headers.offsets)
-        cdef const uint8_t *values = <uint8_t *>PyBytes_AS_STRING(self.headers.values)
-        return decode_headers(rb_bytes(values + offsets[row], offsets[row + 1] - offsets[row]))
+        cdef bint is_text = self.find_headers(row, &headers)
+        return decode_headers(headers), is_text
 
     def headers_as_json(self, encode):
         """A validity bitmap and a JSON object for each record, or None if none has headers.
@@ -402,21 +410,20 @@ cdef class Columns:
         """
         if not self.headers.values:
             return None
-        cdef const int32_t *offsets = <int32_t *>PyBytes_AS_STRING(self.headers.offsets)
-        cdef const uint8_t *values = <uint8_t *>PyBytes_AS_STRING(self.headers.values)
         cdef Cells cells = Cells()
         cdef Cursor text = reserve(cells, self.count, 2 * len(self.headers.values) + 1024)
         cdef bytearray validity = bytearray((self.count + 7) // 8)
         cdef char *valid = validity
         cdef char *end
-        cdef size_t row, size
+        cdef rb_bytes headers
+        cdef size_t row
         for row in range(self.count):
-            size = offsets[row + 1] - offsets[row]
-            if size:
-                if text.size - text.used < MOST_GROWTH * size + SLACK:
-                    grow(cells, &text, MOST_GROWTH * size + SLACK)
+            self.find_headers(row, &headers)
+            if headers.size:
+                if text.size - text.used < MOST_GROWTH * headers.size + SLACK:
+                    grow(cells, &text, MOST_GROWTH * headers.size + SLACK)
                 end = text.values + text.used
-                text.used += put_object(end, rb_bytes(values + offsets[row], size), encode) - end
+                text.used += put_object(end, headers, encode) - end
                 valid[row // 8] |= 1 << row % 8
             if text.used > <size_t>INT32_MAX:
                 raise OverflowError("these headers take over 2 GiB as JSON; pass a max_messages")

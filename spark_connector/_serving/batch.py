@@ -5,7 +5,8 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 
 from rbmq._connector import id_of
 from spark_connector._exactly_once import MicroBatch, commit
@@ -14,16 +15,17 @@ from spark_connector._publishers import Destination
 from spark_connector._serving.changes import Change, Rule
 from spark_connector._serving.copies import Copies
 from spark_connector._serving.executors import Core
+from spark_connector._serving.parts import Part
 from spark_connector._serving.placement import Placement, Slice
 from spark_connector._serving.settings import Settings
 from spark_connector._serving.slices import Step
 from spark_connector._serving.store import Store
-from spark_connector._serving.tasks import Outcome, Task
+from spark_connector._serving.tasks import HASHES, Outcome, Task
 
 # Matches beyond this many bytes are committed in parts, which bounds the broker's stages. A replay
 # must not divide a batch that was committed whole, so this can never be lowered.
 MOST_PART_BYTES = 1 << 30
-_PARTS = 8
+_MOST_STAGED_PARTS = 4
 
 
 @dataclass
@@ -58,21 +60,18 @@ class Batch:
 
     def deliver(self, ranges: Sequence[Range], store: Store) -> None:
         """Each part is a writer of its own, so the broker knows which ones a replay repeats."""
-        ends = store.parts(self._ids.batch_id) or [sum(each.until - each.start for each in ranges)]
-        start = 0
-        while start < ends[-1]:
-            part = bisect.bisect_right(ends, start)
-            count = ends[part] - start
-            most_bytes = MOST_PART_BYTES if count > 1 else math.inf
-            destination = self._settings.destination._replace(name=f"matches-{part}")
-            outcomes = self._match(_share(ranges, start, ends[part]), destination, most_bytes)
-            if sum(each.size for each in outcomes) > most_bytes:
-                pieces = min(_PARTS, count)
-                ends[part:part] = [start + count * piece // pieces for piece in range(1, pieces)]
+        whole = Part(0, sum(each.until - each.start for each in ranges) * len(HASHES))
+        ends, start = store.parts(self._ids.batch_id) or [whole.stop], 0
+        while start < whole.stop:
+            number = bisect.bisect_right(ends, start)
+            part = Part(start, ends[number])
+            destination = self._settings.destination._replace(name=f"matches-{number}")
+            if (outcomes := self._match(part, ranges, destination)) is None:
+                ends[number:number] = part.divisions()
                 store.save_parts(self._ids.batch_id, ends)
             else:
                 self._commit(destination, outcomes)
-                start = ends[part]
+                start = part.stop
 
     def _deal(
         self, changes: Sequence[tuple[Change, Rule | None]]
@@ -98,29 +97,48 @@ class Batch:
         return guests
 
     def _match(
-        self, ranges: list[Range], destination: Destination, most_bytes: float
-    ) -> list[Outcome]:
-        settings, writer = self._settings, id_of(self._ids.query_id, destination.name)
+        self, part: Part, ranges: Sequence[Range], destination: Destination
+    ) -> list[Outcome] | None:
+        """None if the part has too many matches for one commit."""
+        most = MOST_PART_BYTES if part.divisions() else math.inf
+        writer = id_of(self._ids.query_id, destination.name)
 
-        def task_for(slice: Slice, is_missing: bool) -> Task:
-            update = self._copies.update_for(slice, is_missing=is_missing)
-            events = settings.events._replace(where=self._filters[slice])
-            steps = self._steps[slice]
+        def task_for(core: Core, most_staged: float, is_missing: bool) -> Task:
+            slice = self._placement.slices[core]
             return Task(
-                update, steps, events, ranges, destination, writer, settings.topic, most_bytes
+                self._copies.update_for(slice, is_missing=is_missing),
+                self._steps[slice],
+                self._settings.events._replace(where=self._filters[slice]),
+                part.share_of(ranges),
+                destination,
+                writer,
+                self._settings.topic,
+                part.hashes,
+                most_staged,
+                most,
             )
 
-        slices = self._placement.slices
-        waiting = [core for core, slice in slices.items() if slice in self._filters]
-        outcomes: list[Outcome] = []
-        is_again = False
-        while waiting:
-            results = self._run([(core, task_for(slices[core], is_again)) for core in waiting])
-            outcomes += filter(None, results)
-            waiting = [core for core, each in zip(waiting, results, strict=True) if each is None]
-            is_again = True
-        self.totals.work += sum(each.work for each in outcomes)
-        self.totals.waited += sum(each.waited for each in outcomes) / len(slices)
+        cores = [core for core, slice in self._placement.slices.items() if slice in self._filters]
+        # What is staged for a part that turns out too large must not grow with the slices.
+        share = most * min(1, _MOST_STAGED_PARTS / max(1, len(cores)))
+        outcomes = self._run_all(cores, partial(task_for, most_staged=share))
+        if sum(each.size for each in outcomes.values()) > most:
+            return None
+        unstaged = [core for core, each in outcomes.items() if each.size > share]
+        outcomes |= self._run_all(unstaged, partial(task_for, most_staged=most))
+        return list(outcomes.values())
+
+    def _run_all(self, cores: list[Core], task_for: Callable[..., Task]) -> dict[Core, Outcome]:
+        """A task that finds its slice missing runs again, and then brings all of it."""
+        outcomes: dict[Core, Outcome] = {}
+        is_missing = False
+        while waiting := [core for core in cores if core not in outcomes]:
+            results = self._run([(core, task_for(core, is_missing=is_missing)) for core in waiting])
+            outcomes |= {core: each for core, each in zip(waiting, results, strict=True) if each}
+            is_missing = True
+        for each in outcomes.values():
+            self.totals.work += each.work
+            self.totals.waited += each.waited / len(self._placement.slices)
         return outcomes
 
     def _commit(self, destination: Destination, outcomes: list[Outcome]) -> None:
@@ -130,15 +148,3 @@ class Batch:
         self.totals.visits += sum(each.events for each in outcomes)
         self.totals.matches += sum(each.staged.messages for each in outcomes if each.staged)
         self._placement.warm({id: count for each in outcomes for id, count in each.heat.items()})
-
-
-def _share(ranges: Sequence[Range], start: int, stop: int) -> list[Range]:
-    """The events from `start` to `stop`, counting through one shard after another."""
-    shares = []
-    for each in ranges:
-        begin, until = each.start + max(0, start), min(each.until, each.start + stop)
-        if begin < until:
-            epoch = each.epoch if until == each.until else None
-            shares.append(replace(each, start=begin, until=until, epoch=epoch))
-        start, stop = start - (each.until - each.start), stop - (each.until - each.start)
-    return shares

@@ -2,6 +2,8 @@
 
 import codecs
 import contextlib
+import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -15,7 +17,8 @@ from spark_connector._options import ReadOptions
 Context: TypeAlias = dict[str, str | int | float | bool | bytes]
 
 _MOST_CHARACTER_BYTES = 4
-_spelt = msgspec.json.Decoder(int | float | bool).decode
+_MOST_COMPILED_BYTES = 2 << 20
+_NUMBER = re.compile(r"[0-9+.eE-]{1,400}")
 
 
 class Change(NamedTuple):
@@ -48,14 +51,14 @@ def read_changes(options: ReadOptions, parts: Sequence[Range]) -> list[Change]:
 
 def _read(options: ReadOptions, part: Range) -> Iterator[Change]:
     latest = 0
-    with open_range(options, part, part.start) as reader:
+    with open_range(options, part, part.start, keeps_expired=True) as reader:
         for columns in reader.records():
             topics, values, _ = cells_of(columns)
             times = memoryview(columns.times or b"").cast("q")
             for row, topic in enumerate(topics.to_pylist()):
-                latest, context = max(latest, times[row]), columns.headers_of(row)
-                if columns.are_text and columns.are_text[row]:
-                    context = {name: _value_of(text) for name, text in context.items()}
+                latest, (context, is_text) = max(latest, times[row]), columns.headers_of(row)
+                if is_text:
+                    context = {name: _spelt(str(text)) for name, text in context.items()}
                 # One that is cut short here is still too long.
                 where = values[row].as_py()[: _MOST_CHARACTER_BYTES * (MAX_WHERE + 2)]
                 if not where.removeprefix(codecs.BOM_UTF8).strip():
@@ -63,11 +66,14 @@ def _read(options: ReadOptions, part: Range) -> Iterator[Change]:
                 yield Change(latest, topic.rpartition(".")[2], where, context)
 
 
-def _value_of(text: str | float | bytes) -> str | float | bytes:
+def _spelt(text: str) -> str | float:
     """A NATS client can only spell a number or a boolean."""
-    with contextlib.suppress(msgspec.DecodeError):
-        if isinstance(text, str) and abs(value := _spelt(text)) < 1 << 63:
-            return value  # type: ignore[no-any-return]
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    for kind in (int, float) if _NUMBER.fullmatch(text) else ():
+        with contextlib.suppress(ValueError):
+            if abs(number := kind(text)) < (1 << 63 if kind is int else math.inf):
+                return number
     return text
 
 
@@ -83,4 +89,6 @@ def compile_change(topic: str, change: Change) -> Rule | str | None:
         compiled = compile_filter(change.where.decode(errors="surrogateescape"), change.context)
     except InvalidFilter as error:
         return str(error)
-    return Rule(msgspec.msgpack.encode(compiled), region_of(compiled), len(compiled[2]) == 1)
+    if len(packed := msgspec.msgpack.encode(compiled)) > _MOST_COMPILED_BYTES:
+        return f"it compiles to more than {_MOST_COMPILED_BYTES >> 20} MiB; shorten its lists"
+    return Rule(packed, region_of(compiled), len(compiled[2]) == 1)

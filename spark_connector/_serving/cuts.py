@@ -21,7 +21,7 @@ from spark_connector._options import ReadOptions
 from spark_connector._positions import Position, resume
 
 _VERSION = 1
-_MOST_CHANGES = 200_000
+_MOST_CHANGES, _MOST_CHANGE_BYTES = 200_000, 32 << 20
 _FEWEST_EVENTS, _MOST_EVENTS = 1_000, 10_000_000
 # While events wait, batches are sized to take about this many seconds.
 _BATCH_SECONDS = 4.0
@@ -92,22 +92,23 @@ class _Shard(NamedTuple):
     def position(self, end: int) -> Position:
         return Position.within(self.extent, end, self.start)
 
-    def message_from(self, offset: int) -> _Found:
-        """The first message from `offset` on that has not expired, or else the shard's end."""
-        part = self.extent.range(offset, self.extent.next)
-        with ranges.open_range(self.options, part, offset) as reader:
-            for columns in reader.records(1):
-                if columns.offsets and columns.times:
-                    end = memoryview(columns.offsets).cast("q")[0] + 1
-                    appended = memoryview(columns.times).cast("q")[0]
-                    return _Found(appended, end, end < part.until, reader.skew)
-            return _Found(_now_at(reader), part.until, False, reader.skew)
+    def message_at(self, offset: int) -> _Found:
+        part = self.extent.range(offset, offset + 1)
+        with ranges.open_range(self.options, part, offset, keeps_expired=True) as reader:
+            (columns,) = (each for each in reader.records() if each.count)
+        (appended,) = memoryview(columns.times or b"").cast("q")
+        return _Found(appended, part.until, part.until < self.extent.next, reader.skew)
+
+    def fitting(self, size: int) -> int:
+        """About how many of its messages make that many bytes."""
+        extent = self.extent
+        return max(1, size * (extent.next - extent.first) // max(1, extent.size))
 
     def last(self, most: int) -> _Found | None:
         """The last message that a batch has room for."""
         if self.start == self.extent.next:
             return None
-        return self.message_from(min(self.extent.next, self.start + most) - 1)
+        return self.message_at(min(self.extent.next, self.start + most) - 1)
 
     def end_at(self, moment: int, last: _Found | None) -> int:
         """The offset behind all that was appended up to `moment`. It waits for such a write."""
@@ -124,13 +125,9 @@ class _Shard(NamedTuple):
             ) as reader:
                 if reader.end is not None:
                     return max(least, reader.end)
-                if moment > _now_at(reader) + _MOST_SKEW:
+                if moment > time.time_ns() // 1000 + reader.skew + _MOST_SKEW:
                     return self.extent.next
             time.sleep(0.01)
-
-
-def _now_at(reader: RangeReader) -> int:
-    return time.time_ns() // 1000 + reader.skew
 
 
 class Pace:
@@ -178,7 +175,12 @@ class Cutter(SimpleDataSourceStreamReader):
         events = self._shards(self._events, before.events)
         changes = self._shards(self._subscriptions, before.subscriptions)
         last_events = [each.last(math.ceil(self._pace.most / len(events))) for each in events]
-        last_changes = [each.last(_MOST_CHANGES // len(changes)) for each in changes]
+        last_changes = [
+            each.last(
+                math.ceil(min(_MOST_CHANGES, each.fitting(_MOST_CHANGE_BYTES)) / len(changes))
+            )
+            for each in changes
+        ]
         if not (lasts := [each for each in last_events + last_changes if each]):
             return None
         crowded = [each.time for each in lasts if each.has_more]
@@ -191,7 +193,7 @@ class Cutter(SimpleDataSourceStreamReader):
         change_ends = list(map(_Shard.end_at, changes, [moment] * len(changes), last_changes))
         events, changes = self._grown(events, event_ends), self._grown(changes, change_ends)
         taken = [shard for shard, end in zip(events, event_ends, strict=True) if end > shard.start]
-        oldest = min((each.message_from(each.start) for each in taken), default=None)
+        oldest = min((each.message_at(each.start) for each in taken), default=None)
         return Cut(
             events=list(map(_Shard.position, events, event_ends)),
             subscriptions=list(map(_Shard.position, changes, change_ends)),

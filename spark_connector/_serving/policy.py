@@ -75,6 +75,7 @@ class Policy:
         """From when on the samples cover the time, with as many executors as there are now."""
         self._needed_at: dict[int, float] = {}
         """When each number of executors was last needed."""
+        self._asked_at = 0.0
         self._patience, self._shrunk_at = _PATIENCE, -math.inf
         self._has_grown = False
         """Until then, to shrink is only to give back what the application started with."""
@@ -84,6 +85,10 @@ class Policy:
 
     def wanted(self, now: float, executors: int) -> int:
         """Takes how many there are."""
+        # No call comes during a batch, and a long one is no sign that executors are not needed.
+        if (unwatched := now - self._asked_at) > _WINDOW:
+            self._needed_at = {each: at + unwatched for each, at in self._needed_at.items()}
+        self._asked_at = now
         if executors != self._executors:
             self._executors, self._since = executors, now
             self._samples.clear()
@@ -115,9 +120,13 @@ class Policy:
         # The first batch may have begun earlier, but not before its events or the one before it.
         start = max(self._since, min(start, samples[0].ended - samples[0].delay))
         load = load_of(sum(s.work for s in samples), sum(s.waited for s in samples), now - start)
+        delay = statistics.median(each.delay for each in samples)
         if (most := self._scale.max_delay) is None:
-            return self._within_band(load)
-        return self._within_delay(load, statistics.median(each.delay for each in samples) / most)
+            need = self._within_band(load)
+        else:
+            need = self._within_delay(load, delay / most)
+        is_behind = samples[-1].delay > max(_WINDOW, most or 0)
+        return max(need, self._executors) if is_behind else need
 
     def _within_band(self, load: float) -> int:
         if _LOW <= load <= _HIGH:

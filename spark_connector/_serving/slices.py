@@ -129,6 +129,7 @@ def borrow_index(update: Update) -> Iterator[Index]:
     index = _idle.pop(folder, None)
     if index is None or not update.first <= index.version <= update.version:
         index = Index()
+    _keep(folder, Index())  # So that the folder is swept even if this task fails.
     for version in range(max(update.first, index.version + 1), update.version + 1):
         try:
             changes = (folder / str(version)).read_bytes()

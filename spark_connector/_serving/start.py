@@ -126,11 +126,12 @@ def _options_for(destination: Destination, log: str) -> ReadOptions:
 def _readable(client: LogOffsets, destination: Destination, log: str, topic: str) -> ReadOptions:
     options = _options_for(destination, log)
     extent = ranges.extents_of(options, client)[0]
-    if any(overlap(each, f"{topic}.*") for each in extent.topics):
-        raise LogError(
-            f"the log {log!r} keeps topics in '{topic}.*', so the service would read its own "
-            "matches; choose a topic that another log keeps"
-        )
+    for own in (f"{topic}.*", f"{topic}-errors.*"):
+        if any(overlap(each, own) for each in extent.topics):
+            raise LogError(
+                f"the log {log!r} keeps topics in {own!r}, so the service would read what it "
+                "publishes itself; keep those in another log"
+            )
     end = extent.range(extent.next, extent.next)
     try:
         ranges.open_range(options, end, "latest").close()

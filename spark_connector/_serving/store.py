@@ -5,7 +5,7 @@ MessagePack array of the format's version and the content, compressed with zlib.
 
     PLACE.all            every subscription that stood at that place
     FROM-UNTIL.changes   the changes from one place to another
-    BATCH-COUNT.parts    at which of its events each part of that batch ends, if it has several
+    BATCH-COUNT.parts    where each `Part` of that batch stops, if it has several
 """
 
 import zlib

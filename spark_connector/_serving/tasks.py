@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
@@ -22,9 +23,10 @@ _Integers = npt.NDArray[np.int64]
 
 # About this many matches, and this many bytes of them, are in memory at once.
 _MOST_MATCHES, _MOST_BYTES = 1 << 16, 8 << 20
-# What a match is taken to add to its event's payload and headers.
-_OVERHEAD = 64
+# What a record takes besides its topic, headers and payload, at most.
+_OVERHEAD = 16
 _SAMPLES = 256
+HASHES = range(1 << 16)
 
 
 class Task(NamedTuple):
@@ -36,8 +38,11 @@ class Task(NamedTuple):
     destination: Destination
     writer: str
     topic: str
+    hashes: range
+    """Only the subscriptions whose ids have these hashes get their matches."""
+    most_staged: float
+    """Past this many bytes of matches the task only counts them, and past `most_bytes` it ends."""
     most_bytes: float
-    """Past this many bytes of matches, the task gives up."""
 
 
 class Outcome(NamedTuple):
@@ -70,6 +75,11 @@ class _Run:
         self._publisher: StagePublisher | None = None
         self._events = self._size = 0
         self._counts = np.zeros(len(index.ids), np.int64)
+        self._id_sizes = _lengths(index.ids) + len(task.topic.encode()) + _OVERHEAD
+        self._is_wanted: npt.NDArray[np.bool_] | None = None
+        if task.hashes != HASHES:
+            hashes = (zlib.crc32(id.encode()) % len(HASHES) for id in index.ids.to_pylist())
+            self._is_wanted = np.array([each in task.hashes for each in hashes])
 
     def outcome(self) -> Outcome:
         began, cpu, staged, heat = time.monotonic(), time.process_time(), None, {}
@@ -93,14 +103,15 @@ class _Run:
 
     def _match(self, columns: Columns) -> None:
         _, values, headers = cells_of(columns)
-        sizes = pc.binary_length(values).to_numpy().astype(np.int64) + _OVERHEAD
-        sizes += pc.binary_length(headers).to_numpy()
+        sizes = _lengths(values) + _lengths(headers)
         self._events += columns.count
         for rows, numbers in self._matches_in(columns):
-            ends = np.cumsum(sizes[rows])
+            ends = np.cumsum(sizes[rows] + self._id_sizes[numbers])
             self._size += int(ends[-1])
             if self._size > self._task.most_bytes:
                 return
+            if self._size > self._task.most_staged:
+                continue
             np.add.at(self._counts, numbers, 1)
             for start, stop in _runs(ends // _MOST_BYTES):
                 ids, some = self._index.ids.take(numbers[start:stop]), rows[start:stop]
@@ -116,9 +127,12 @@ class _Run:
             while start < stop:
                 found = self._index.matcher.match_records(columns, start, stop, _MOST_MATCHES)
                 offsets, numbers = (np.frombuffer(each, np.int64) for each in found)
-                rows = np.arange(start, start := start + len(offsets) - 1)
+                rows = np.repeat(np.arange(len(offsets) - 1) + start, np.diff(offsets))
+                start += len(offsets) - 1
+                if self._is_wanted is not None:
+                    rows, numbers = (each[self._is_wanted[numbers]] for each in (rows, numbers))
                 if len(numbers):
-                    yield np.repeat(rows, np.diff(offsets)), numbers
+                    yield rows, numbers
 
     def _stage(self) -> StagePublisher:
         if self._publisher is None:
@@ -131,6 +145,10 @@ class _Run:
         picks = (np.arange(_SAMPLES) + np.random.default_rng().random()) * ends[-1] // _SAMPLES
         ids = self._index.ids.take(np.searchsorted(ends, picks, side="right")).to_pylist()
         return {id: count * int(ends[-1]) / _SAMPLES for id, count in Counter(ids).items()}
+
+
+def _lengths(cells: pa.Array) -> _Integers:
+    return np.asarray(pc.binary_length(cells), np.int64)
 
 
 def _runs(values: _Integers) -> Iterator[tuple[int, int]]:

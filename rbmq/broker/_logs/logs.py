@@ -154,7 +154,9 @@ class Logs(abc.ABC):
     async def extents(self, user: User, only: str | None) -> list[Entry]:
         names = [each for each in self.readable_by(user) if only in (None, each)]
         shards = [(name, k) for name in names for k in range(self.settings[name].shards)]
-        return await _all(self._describe(name, k, in_full=False) for name, k in shards)
+        topics = {name: list(self.settings[name].topics) for name in names}
+        extents = await _all(self._describe(name, k, in_full=False) for name, k in shards)
+        return [each | {"topics": topics[each["name"]]} for each in extents]
 
     async def administer(self, request: ShardRequest) -> Reply:
         replies = await _all(self._administer(k, request) for k in self._shards_for(request))

@@ -55,7 +55,6 @@ class ShownLog:
             "first_offset": stats.first_offset,
             "next_offset": stats.next_offset,
             "bytes": stats.size,
-            "topics": list(self.settings.topics),
         }
 
     def check_patterns(self, patterns: Sequence[str]) -> None:

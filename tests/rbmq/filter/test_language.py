@@ -161,3 +161,11 @@ def test_a_header_of_the_context_stands_for_its_value(where, context, literal):
 def test_a_context_that_does_not_fit_is_pointed_out(where, context, words):
     with pytest.raises(rbmq.InvalidFilter, match=words):
         compile_filter(where, context)
+
+
+def test_a_long_text_is_not_copied_for_each_item_of_a_list():
+    text = "é" * 20_000
+    where = f"z = '{text}' AND b IN {tuple(range(2000))}"
+    assert len(repr(compile_filter(where))) < 1_000_000
+    assert holds(where, {"z": text, "b": 7})
+    assert not holds(where, {"z": text[:-1], "b": 7})

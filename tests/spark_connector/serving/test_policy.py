@@ -78,6 +78,17 @@ def test_giving_back_what_the_application_started_with_is_no_mistake():
     assert counts(history) == [2, 1, 2, 1]
 
 
+@pytest.mark.parametrize("max_delay", [None, 3])
+@pytest.mark.parametrize("stall", [12, 24, 300])
+def test_a_stalled_batch_removes_no_executor(max_delay, stall):
+    policy = Policy(Scale(max_delay=max_delay))
+    for now in range(1000, 1060):
+        policy.note(Sample(now, 0.6, 0.1, 2))
+        assert policy.wanted(now, 8) == 8
+    policy.note(Sample(now := now + stall, 0.5, stall, stall))
+    assert [policy.wanted(now + later, 8) for later in range(5)] == [8] * 5
+
+
 def test_a_short_burst_adds_nothing():
     assert counts(simulate(Scale(), lambda now: 2.0 if 50 < now < 52 else 0.1, 100)) == [1]
 

@@ -102,8 +102,9 @@ def test_a_slice_that_is_too_large_for_a_task_goes_as_a_broadcast(spark, mq, ser
         ({"events": "absent"}, rbmq.LogError, "has no log 'absent'; it has"),
         ({"subscriptions": "events"}, ValueError, "give each its own log"),
         ({"events": None}, TypeError, "events is the name of a log"),
-        ({"topic": "events"}, rbmq.LogError, "would read its own matches"),
-        ({"topic": "subs.out"}, rbmq.LogError, "would read its own matches"),
+        ({"topic": "events"}, rbmq.LogError, "would read what it publishes"),
+        ({"topic": "subs.out"}, rbmq.LogError, "would read what it publishes"),
+        ({"topic": "loop"}, rbmq.LogError, "keeps topics in 'loop-errors"),
         ({"topic": "elsewhere"}, rbmq.LogError, "no log keeps all the topics in 'elsewhere.*'"),
         ({"topic": "out.*"}, ValueError, "topic"),
         ({"checkpoint": ""}, ValueError, "checkpoint is empty"),
@@ -111,7 +112,10 @@ def test_a_slice_that_is_too_large_for_a_task_goes_as_a_broadcast(spark, mq, ser
         ({"scale": 4}, TypeError, "scale is a spark_connector.Scale or None"),
     ],
 )
-def test_a_mistake_is_refused_before_a_query_starts(spark, mq, serve, options, error, words):
+def test_a_mistake_is_refused_before_a_query_starts(
+    spark, start_broker, serve, options, error, words
+):
+    mq = start_broker(subs={"topics": ["subs.>", "loop-errors.*"]})
     with pytest.raises(error, match=words):
         serve(mq, **options)
     assert not spark.streams.active

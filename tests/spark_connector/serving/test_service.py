@@ -8,7 +8,7 @@ from collections import defaultdict
 import pytest
 
 import rbmq
-from spark_connector._serving import batch, cuts, slices, store
+from spark_connector._serving import batch, cuts, parts, slices, store
 from tests.spark_connector.serving.stand_ins import LOGS, everything, matches_by_id
 from tests.support import nats
 from tests.support.brokers import serve
@@ -65,8 +65,9 @@ def test_each_match_comes_once_and_in_order_through_changes_rescaling_and_crashe
     monkeypatch.setattr(cuts, "_MOST_EVENTS", 60)
     monkeypatch.setattr(cuts, "_MOST_CHANGES", 60)
     monkeypatch.setattr(store, "_MOST_FILES", 4)
-    monkeypatch.setattr(batch, "MOST_PART_BYTES", 150_000)
-    monkeypatch.setattr(batch, "_PARTS", 2)
+    monkeypatch.setattr(batch, "MOST_PART_BYTES", 60_000)
+    monkeypatch.setattr(batch, "_MOST_STAGED_PARTS", 2)
+    monkeypatch.setattr(parts, "_PIECES", 2)
     commit = batch.commit
 
     def commit_or_crash(*arguments):
@@ -147,7 +148,7 @@ def test_a_nats_client_spells_the_numbers_of_its_events_and_of_its_context(
 ):
     mq = start_broker({"nats": "127.0.0.1:0"})
     talker = mq.talker()
-    talker.sync(nats.pub("subs.me", b"delay > :limit", headers=nats.header_text("limit: 60")))
+    talker.sync(nats.pub("subs.me", b"delay > :limit", headers=nats.header_text("limit: +060")))
     until(lambda: mq.entry("subs")["next_offset"])
     for delay in (b"7", b"100"):
         talker.sync(nats.pub("events.x", delay, headers=nats.header_text(f"delay: {int(delay)}")))
@@ -155,6 +156,8 @@ def test_a_nats_client_spells_the_numbers_of_its_events_and_of_its_context(
     send(mq, ("events.x", "native", {"delay": 61}), ("events.x", "text", {"delay": "61"}))
     start_query(mq).catch_up()
     assert matches_by_id(mq) == {"me": [b"100", b"native"]}
+    with mq.reader(log="out", end="latest", where="delay > 60") as reader:
+        assert [each.headers for each in reader] == [{"delay": "100"}, {"delay": 61}]
 
 
 @pytest.mark.parametrize(
@@ -163,6 +166,9 @@ def test_a_nats_client_spells_the_numbers_of_its_events_and_of_its_context(
         ("delay == 1", "write one = for equality"),
         ("delay > :absent", "the context has no header of this name"),
         (b"city = '\xff'", "not UTF-8"),
+        pytest.param(
+            f"{'a' * 250} = 1 AND b IN {tuple(range(10_000))}", "more than 2 MiB", id="multiplied"
+        ),
         pytest.param("a" * 1_000_000, "at most 100,000 characters", id="long"),
     ],
 )
@@ -228,7 +234,7 @@ def test_a_slice_that_has_been_let_go_is_sent_again(mq, start_query, tmp_path, m
 def test_a_replay_keeps_the_parts_of_its_batch_though_events_have_expired(
     mq, start_query, monkeypatch
 ):
-    monkeypatch.setattr(batch, "MOST_PART_BYTES", 5000)
+    monkeypatch.setattr(batch, "MOST_PART_BYTES", 10_300)
     send(mq, ("subs.me", "TRUE"))
     with mq.publisher() as pub:
         pub.publish_many("events.x", [str(number) for number in range(16)])
@@ -241,6 +247,37 @@ def test_a_replay_keeps_the_parts_of_its_batch_though_events_have_expired(
     query.catch_up()
     assert before["me"][:16] == [b"%d" % number for number in range(16)]
     assert matches_by_id(mq) == before
+
+
+def test_the_ttl_of_a_subscription_or_a_cancellation_makes_no_difference(mq, start_query):
+    send(mq, ("subs.old", "TRUE"))
+    with mq.publisher() as pub:
+        pub.publish_batch([("subs.old", ""), ("subs.new", "TRUE")], ttl=0.001)
+        pub.flush(WAIT)
+        pub.publish("events.x", "a")
+        pub.publish("events.x", "expired", ttl=0.001)
+    until(lambda: len(everything(mq, "events")) == 1)
+    start_query(mq).catch_up()
+    assert matches_by_id(mq) == {"new": [b"a"]}
+
+
+@pytest.mark.parametrize(("events", "size"), [(1, 100_000), (20, 5000)])
+def test_however_many_matches_and_slices_there_are_their_stages_fit(
+    start_broker, start_query, monkeypatch, events, size
+):
+    mq = start_broker({"max_staged": "3MiB"})
+    monkeypatch.setattr(batch, "MOST_PART_BYTES", 1 << 20)
+    monkeypatch.setattr(batch, "_MOST_STAGED_PARTS", 1)
+    with mq.publisher() as pub:
+        pub.publish_batch((f"subs.{id}", "TRUE") for id in range(40))
+        pub.flush(WAIT)
+        pub.publish_many("events.x", payloads := [bytes([n]) * size for n in range(events)])
+    query = start_query(mq)
+    query.executors.resize(3)
+    query.step(is_noted=False)
+    query.restart()
+    query.catch_up()
+    assert matches_by_id(mq) == {str(id): payloads for id in range(40)}
 
 
 def overflow(mq, log, after_each=lambda: None):

@@ -33,7 +33,7 @@ def test_the_first_format_opens(folder):
         ("all", b"TRUE", {}),
     ]
     assert [each[1:] for each in opened.changes(4, 5)] == [("all", b"", {})]
-    assert opened.parts(2) == [1, 2, 3]
+    assert opened.parts(2) == [1 << 16, 2 << 16, 3 << 16]
 
 
 @pytest.mark.parametrize("name", ["0.all", "0-2.changes", "2-4.changes"])
