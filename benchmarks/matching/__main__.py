@@ -18,9 +18,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.matching", description=__doc__)
     parser.add_argument("--part", action="append", choices=PARTS, help="default: all")
     parser.add_argument("--subscriptions", type=int, default=100_000)
-    parser.add_argument(
-        "--events", type=int, nargs="+", default=[100, 1000, 10_000], help="a batch"
-    )
+    parser.add_argument("--events", type=int, nargs="+", default=[1000, 10_000], help="a batch")
     parser.add_argument("--slices", type=int, nargs="+", default=[2, 8])
     parser.add_argument("--repeats", type=int, default=5, help="runs behind each median")
     parser.add_argument("--seconds", type=float, default=60, help="how long a step lasts")
@@ -30,12 +28,17 @@ def main() -> None:
         parser.error("--subscriptions, --events, --slices and --repeats are 1 or more")
     say, parts = functools.partial(print, file=sys.stderr), options.part or PARTS
     flights = rig.flights(options.subscriptions)
+    narrow = rig.narrowed(flights)
     if options.json:
         options.json.parent.mkdir(parents=True, exist_ok=True)
 
     figures: dict[str, list[Any]] = {}
     if "cost" in parts:
-        figures["cost"] = list(cost.measure_cost(flights, options.events, options.repeats, say))
+        figures["cost"] = [
+            each
+            for workload in (flights, narrow)
+            for each in cost.measure_cost(workload, options.events, options.repeats, say)
+        ]
         _show_costs(figures["cost"])
     if "placement" in parts:
         most = max(options.events)
@@ -50,7 +53,6 @@ def main() -> None:
         ]
         _show_spreads(figures["placement"])
     if "steps" in parts:
-        narrow = rig.narrowed(flights)
         figures["steps"] = [
             steps.measure_steps(narrow, most, options.seconds, say) for most in (None, _MAX_DELAY)
         ]
@@ -64,13 +66,22 @@ def main() -> None:
 
 def _show_costs(costs: list[cost.Cost]) -> None:
     show(
-        ["Events", "Matches", "Service, s", "match, s", "Ratio", "match and write, s", "Ratio"],
+        [
+            "Workload",
+            "Events",
+            "Matches",
+            "Service, s",
+            "match, s",
+            "Ratio",
+            "match and write, s",
+            "Ratio",
+        ],
         (
             [
-                *(f"{events:,}", f"{matches:,}", f"{served:.2f}"),
+                *(name, f"{events:,}", f"{matches:,}", f"{served:.2f}"),
                 *(f"{alone:.2f}", f"{served / alone:.2f}", f"{both:.2f}", f"{served / both:.2f}"),
             ]
-            for events, matches, served, alone, both in costs
+            for name, events, matches, served, alone, both in costs
         ),
     )
 

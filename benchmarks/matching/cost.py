@@ -19,6 +19,7 @@ _WARM_UPS = 4
 class Cost(NamedTuple):
     """In seconds."""
 
+    workload: str
     events: int
     matches: int
     served: float
@@ -46,27 +47,25 @@ def measure_cost(
             say(f"batches of {count:,} {workload.name}")
             events = spark.createDataFrame(workload.events.slice(0, count)).cache()
             runs = [_time_each(rig, events, rules, count) for _ in range(_WARM_UPS + repeats)]
-            yield Cost(
-                count,
-                runs[0][1],
-                *map(statistics.median, list(zip(*runs[_WARM_UPS:], strict=True))[2:]),
-            )
+            matches, *seconds = map(statistics.median, zip(*runs[_WARM_UPS:], strict=True))
+            yield Cost(workload.name, count, int(matches), *seconds)
 
 
-def _time_each(rig: Rig, events: DataFrame, rules: DataFrame, count: int) -> Cost:
+def _time_each(rig: Rig, events: DataFrame, rules: DataFrame, count: int) -> tuple[float, ...]:
+    """The number of matches, and then the seconds in the order of `Cost`."""
     served = rig.time(0, count)
     began = time.perf_counter()
     ((found,),) = (
         match(events, rules).agg(functions.sum(functions.size("subscription_ids"))).collect()
     )
     matched = time.perf_counter()
-    if (found or 0) != served["matches"]:
+    if (found := found or 0) != served["matches"]:
         sys.exit(f"match found {found:,} matches, and the service {served['matches']:,}")
     topic = functions.concat(functions.lit("matches."), "id").alias("topic")
     rows = match(events, rules).withColumn("id", functions.explode("subscription_ids"))
     writer = RBMQWriter(rig.address, header_columns=events.columns)
     writer.write(rows.select(*events.columns, topic, functions.lit("").alias("value")))
-    return Cost(count, found, served["seconds"], matched - began, time.perf_counter() - matched)
+    return found, served["seconds"], matched - began, time.perf_counter() - matched
 
 
 def measure_spread(

@@ -42,7 +42,7 @@ def narrowed(workload: Workload) -> Workload:
     rules = (
         f"({rule}) AND tailnum LIKE '__{n % 100:02}%'" for n, rule in enumerate(workload.rules)
     )
-    return workload._replace(rules=list(rules))
+    return workload._replace(name="flights, narrowly", rules=list(rules))
 
 
 def quotes(rules: int) -> Workload:

@@ -202,8 +202,14 @@ class Placement:
     def _key_of(self, id: str, rule: Rule) -> tuple[Any, ...]:
         if not self._by_content:
             return zlib.crc32(id.encode()), id
-        # Those with several clauses go apart, since their hulls are wide.
-        return rule.is_plain, tuple(shape for shape, _ in rule.region), rule.region, id
+        shapes = tuple(shape for shape, _ in rule.region)
+        if not rule.is_plain:  # Those with several clauses go apart, since their hulls are wide.
+            return 0, shapes, rule.region, id
+        # Those that ask for the same values are neighbours, whatever ranges they have besides.
+        ((shape, bounds),) = rule.region
+        fixed = [at for at in range(len(shape)) if bounds[2 * at] == bounds[2 * at + 1]]
+        values = tuple(bounds[2 * at] for at in fixed)
+        return 1, tuple(shape[at] for at in fixed), values, rule.region, id
 
 
 def _split(bucket: _Bucket, count: int) -> list[_Bucket]:

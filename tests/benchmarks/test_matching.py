@@ -20,8 +20,8 @@ def test_it_measures_the_same_matches_in_every_way(tmp_path):
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stderr
     figures = json.loads((tmp_path / "m.json").read_text())
-    (cost,) = figures["cost"]
-    assert 500 < cost["matches"] < 1500
+    wide, narrow = figures["cost"]
+    assert narrow["matches"] < 50 < 500 < wide["matches"] < 1500
     visits = {
         (each["workload"], each["placement"]): each["visits"] for each in figures["placement"]
     }

@@ -20,7 +20,8 @@ def subscribe(placement, id, where):
 
 @pytest.fixture(scope="module")
 def quotes():
-    wheres = (f"exchange = 'X' AND symbol = {n % SYMBOLS} AND price > {n}" for n in range(COUNT))
+    ranges = [f"price > {n}" if n % 3 else f"price > 0 AND volume < {n + 1}" for n in range(COUNT)]
+    wheres = (f"exchange = 'X' AND symbol = {n % SYMBOLS} AND {ranges[n]}" for n in range(COUNT))
     changes = [Change(0, str(id), where.encode(), {}) for id, where in enumerate(wheres)]
     return [(change, compile_change("t", change)) for change in changes]
 
@@ -50,7 +51,10 @@ def test_by_content_an_event_skips_the_slices_of_other_symbols(quotes, by_conten
     placement, matcher = placed(quotes, 8, by_content), Matcher()
     for each in placement.slices.values():
         matcher.add(compile_filter(placement.filter_of(each)))
-    events = [{"exchange": "X", "symbol": symbol, "price": COUNT} for symbol in range(SYMBOLS)]
+    events = [
+        {"exchange": "X", "symbol": symbol, "price": COUNT, "volume": 0}
+        for symbol in range(SYMBOLS)
+    ]
     assert least <= sum(len(matcher.match(each)) for each in events) / SYMBOLS <= most
 
 
