@@ -1,6 +1,5 @@
 """`serve_matches`, which checks its arguments before it starts the query."""
 
-import contextlib
 import logging
 import os
 import weakref
@@ -8,22 +7,16 @@ from typing import TYPE_CHECKING, Literal
 
 from pyspark.sql import SparkSession
 
-from rbmq import LogError, NotAuthorized
 from rbmq._connector import (
     ConfigLike,
-    LogOffsets,
     UsageError,
     check_name,
     check_topic,
-    lies_within,
-    overlap,
     parse_addresses,
     portable,
     resolve_config,
     token_of,
 )
-from spark_connector import _log_ranges as ranges
-from spark_connector._options import ReadOptions
 from spark_connector._publishers import Destination
 from spark_connector._register import require_data_sources
 from spark_connector._serving.policy import Scale
@@ -35,7 +28,6 @@ if TYPE_CHECKING:
     from pyspark.sql.streaming.query import StreamingQuery
 
 _log = logging.getLogger("spark_connector")
-_AFTER_LOSS = "to start anew from the beginning of both logs, delete the checkpoint"
 _scaling: "weakref.WeakKeyDictionary[SparkContext, StreamingQuery]" = weakref.WeakKeyDictionary()
 
 
@@ -62,18 +54,15 @@ def serve_matches(
     require_data_sources(spark, "serve_matches", "call match")
     if (context := context_of(spark)) is None:
         raise UsageError("serve_matches places tasks on executors, which Spark Connect cannot")
-    from spark_connector._serving.query import start_query  # It needs that newer Spark.
+    # These need that newer Spark.
+    from spark_connector._serving.logs import check_logs
+    from spark_connector._serving.query import start_query
 
     _check_arguments(events, subscriptions, topic, checkpoint := os.fspath(checkpoint), placement)
     scale = _usable(scale, context)
     parse_addresses(address)
     destination = Destination(address, portable(resolve_config(config)), None, token_of(token))
-    with ranges.connect(_options_for(destination, events)) as client:
-        # A task that starts after the given brokers have gone could learn of no other.
-        destination = destination._replace(address=client.addresses)
-        logs = [_readable(client, destination, log, topic) for log in (events, subscriptions)]
-        _check_kept(client, topic)
-
+    destination, logs = check_logs(destination, [events, subscriptions], topic)
     settings = Settings(logs[0], logs[1], destination, topic, placement == "content", scale)
     query = start_query(spark, settings, checkpoint)
     if scale:
@@ -116,35 +105,3 @@ def _usable(scale: Scale | None, context: "SparkContext") -> Scale | None:
             "leave scale out, or use another application"
         )
     return scale
-
-
-def _options_for(destination: Destination, log: str) -> ReadOptions:
-    address, config, _, token = destination
-    return ReadOptions(address, config, token, log, [">"], after_loss=_AFTER_LOSS)
-
-
-def _readable(client: LogOffsets, destination: Destination, log: str, topic: str) -> ReadOptions:
-    options = _options_for(destination, log)
-    extent = ranges.extents_of(options, client)[0]
-    for own in (f"{topic}.*", f"{topic}-errors.*"):
-        if any(overlap(each, own) for each in extent.topics):
-            raise LogError(
-                f"the log {log!r} keeps topics in {own!r}, so the service would read what it "
-                "publishes itself; keep those in another log"
-            )
-    end = extent.range(extent.next, extent.next)
-    try:
-        ranges.open_range(options, end, "latest").close()
-    except NotAuthorized:  # The user may not read every topic, but must have all of this log's.
-        options = options._replace(patterns=list(extent.topics))
-        ranges.open_range(options, end, "latest").close()
-    return options
-
-
-def _check_kept(client: LogOffsets, topic: str) -> None:
-    with contextlib.suppress(NotAuthorized):  # Then the first commit tells.
-        if not any(lies_within(f"{topic}.*", log["topics"]) for log in client.logs()):
-            raise LogError(
-                f"no log keeps all the topics in '{topic}.*', and matches go only to a log; "
-                "see `rbmq log create`"
-            )
