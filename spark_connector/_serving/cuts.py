@@ -41,6 +41,9 @@ class Cut(msgspec.Struct):
     skew: int = 0
     """By how much the clock that gave that time is ahead of the driver's."""
 
+    def count_events(self) -> int:
+        return sum(each.until - each.start for each in ranges_of(self.events))
+
     @classmethod
     def read(cls, offset: dict[str, Any]) -> "Cut":
         if offset.get("version") != _VERSION or "events" not in offset:
@@ -162,8 +165,7 @@ class Cutter(SimpleDataSourceStreamReader):
             self._running = None
         if (cut := self.cut_after(Cut.read(start))) is None:
             return iter(()), start
-        count = sum(each.until - each.start for each in ranges_of(cut.events))
-        self._running, end = (count, time.monotonic()), msgspec.to_builtins(cut)
+        self._running, end = (cut.count_events(), time.monotonic()), msgspec.to_builtins(cut)
         return self.readBetweenOffsets(start, end), end
 
     def readBetweenOffsets(

@@ -130,7 +130,7 @@ class Service:
             self._policy.note(Sample(now, work, totals.waited, delay))
         figures = {
             "batch": ids.batch_id,
-            "events": sum(each.until - each.start for each in ranges_of(cut.events)),
+            "events": cut.count_events(),
             "changes": changes,
             "matches": totals.matches,
             "subscriptions": len(placement.standing),
