@@ -1,9 +1,11 @@
 import re
 import socket
+from typing import get_args
 
 import pytest
 
 import rbmq
+from rbmq._wire.protocol import AnyRequest, News, Ok, Refused
 from tests.support.snippets import ROOT
 from tests.support.waiting import WAIT
 
@@ -33,3 +35,11 @@ def test_a_broker_answers_the_example_with_the_documented_bytes(own, listen, con
             sockets[client].sendall(data)
         else:
             assert read_exactly(sockets[client], len(data)) == data
+
+
+@pytest.mark.parametrize("message", get_args(AnyRequest | News | Ok | Refused))
+def test_the_pages_spell_each_message_and_key_as_it_is_sent(message):
+    pages = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/protocol*.md"))
+    names = {message.__struct_config__.tag, *message.__struct_encode_fields__}
+    set_by_the_broker = {"certified", "tenant"}
+    assert names - set_by_the_broker <= set(re.findall(r'[`"](\w+)(?=[`"])', pages))
