@@ -13,6 +13,8 @@ STATE_LOG, STATE_TOPICS = "ngsi-state", "ngsi.state.>"
 QUEUE_LOG, QUEUE_TOPICS = "ngsi-webhooks", "ngsi.webhook.*"
 # In the state log: how the topics of changes begin, and the topic of edits to subscriptions.
 CHANGES, EDITS = "ngsi.state.change.", "ngsi.state.subscription"
+# How many seconds a request waits for RBMQ.
+PATIENCE = 10
 # What a call raises while RBMQ is away or cannot write.
 OUTAGE = (rbmq.Error, TimeoutError, ServiceUnavailable)
 
@@ -50,7 +52,7 @@ class Connection:
     def reader(
         self,
         *patterns: str,
-        consumer: str,
+        consumer: str | None = None,
         start: Literal["earliest"] | None = None,
         end: Literal["latest"] | None = None,
     ) -> rbmq.aio.Subscriber:
@@ -78,20 +80,14 @@ class Connection:
             token=self._token,
         )
 
-    def next_offset(self) -> int:
-        """Of the state log. It blocks."""
-        for entry in self.admin.logs():
-            if entry["name"] == STATE_LOG:
-                return int(entry["next_offset"])
-        raise rbmq.LogError(f"the log {STATE_LOG} has been deleted")
 
-
-async def through_outages(what: str, attempt: Callable[[], Awaitable[None]]) -> None:
+async def through_outages(what: str, attempt: Callable[[], Awaitable[object]]) -> None:
     """Repeats the attempt until RBMQ lets it finish."""
     pause = 0.25
     while True:
         try:
-            return await attempt()
+            await attempt()
+            return
         except OUTAGE as error:
             _log.warning("%s has to wait: %s", what, error)
         await asyncio.sleep(pause)

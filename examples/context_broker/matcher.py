@@ -53,11 +53,11 @@ class Matcher:
         return self._connection.reader(STATE_TOPICS, consumer=_CONSUMER, start="earliest")
 
     async def _follow(self) -> None:
-        await self._store.confirm()
         self._watches, self._filters = Watches(), 0
         # A consumer moves past whatever its reader does not match. So the reader matches
         # everything until it has all the filters.
         async with self._reader() as reader:
+            await self._store.term.mark()  # The consumer may be that of a later term by now.
             await reader.subscribe(EDITS)
             for subscription_id in list(self._store.state.subscriptions):
                 if cursor := self._store.state.row(Cursor, subscription_id):
@@ -65,9 +65,10 @@ class Matcher:
             await reader.unsubscribe(STATE_TOPICS)
             while self._filters - len(self._watches.by_id) < _MAX_STALE_FILTERS:
                 messages = await _up_to_an_edit(reader)
-                await self._queue(messages)
-                if messages[-1].topic == EDITS:
-                    await self._edit(reader, messages[-1])
+                valid = [each for each in messages if not self._store.term.is_late(each)]
+                await self._queue(valid)
+                if valid and valid[-1].topic == EDITS:
+                    await self._edit(reader, valid[-1])
                 await self._store.confirm()
                 await reader.commit(messages[-1])
 

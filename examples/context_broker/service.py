@@ -9,26 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 from aiohttp import web
 
 import rbmq
-import rbmq.aio
 from examples.context_broker.allow_list import AllowList
 from examples.context_broker.api.app import make_runner
 from examples.context_broker.api.call import Parts
 from examples.context_broker.connection import OUTAGE, Connection
 from examples.context_broker.matcher import Matcher
 from examples.context_broker.store import Store
+from examples.context_broker.term import new_term
 from examples.context_broker.webhooks import Webhooks
 
 RETRY_FOR = 24 * 60 * 60
-
-
-async def _stay_the_owner(reader: rbmq.aio.Subscriber) -> None:
-    """Nothing is published for this reader. It fails when another takes its consumer's name."""
-    try:
-        await reader.receive()
-    except rbmq.LogError as error:
-        raise rbmq.LogError(
-            f"another context broker has taken over, or the log is gone: {error}"
-        ) from None
 
 
 def _first(error: BaseException) -> BaseException:
@@ -45,8 +35,7 @@ async def serving(
     """Serves for as long as the block lasts. If a part fails, the block ends with its error."""
     async with contextlib.AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        owner = await enter(connection.reader("ngsi.state.owner", consumer="owner"))
-        store = Store(connection, await enter(connection.publisher("ngsi-state")))
+        store = Store(connection, await enter(new_term(connection)))
         await store.load()
         matcher = Matcher(connection, store, await enter(connection.publisher("ngsi-webhooks")))
         await matcher.register()
@@ -56,7 +45,7 @@ async def serving(
         await runner.setup()
         try:
             async with asyncio.TaskGroup() as group:
-                parts = _stay_the_owner(owner), store.keep_short(), matcher.run(), webhooks.run()
+                parts = store.term.last(), store.keep_short(), matcher.run(), webhooks.run()
                 tasks = list(map(group.create_task, parts))
                 try:
                     await web.SockSite(runner, listener, backlog=1024).start()

@@ -10,12 +10,11 @@ from collections.abc import AsyncIterator
 
 import msgspec
 
-import rbmq
-import rbmq.aio
 from examples.context_broker import filters
 from examples.context_broker.connection import (
     EDITS,
     OUTAGE,
+    PATIENCE,
     STATE_LOG,
     STATE_TOPICS,
     Connection,
@@ -34,39 +33,33 @@ from examples.context_broker.state import (
     decode,
     key_of,
 )
+from examples.context_broker.term import Term, records_in
 
 MAX_RECORD = 2 << 20
 MAX_STATE = 256 << 20
 # A checkpoint is due once a start would read this much more than twice the state.
 SLACK = 4 << 20
-# How many seconds a request waits for RBMQ.
-PATIENCE = 10
 
 # The consumer whose position is where the last complete checkpoint begins.
 _CHECKPOINT = "checkpoint"
 _COPIES_AT_ONCE = 100
-# The matcher does not read these topics.
-_QUIET, _STARTED = "ngsi.state.quiet", "ngsi.state.started"
+# The matcher does not read this topic.
+_QUIET = "ngsi.state.quiet"
 
 
 class Store:
-    def __init__(self, connection: Connection, publisher: rbmq.aio.Publisher) -> None:
-        self.state = State()
-        self._connection, self._publisher = connection, publisher
+    def __init__(self, connection: Connection, term: Term) -> None:
+        self.state, self.term, self._connection = State(), term, connection
         self._lock = asyncio.Lock()
         self._written = self._confirmed = 0
         self._since_checkpoint = 0
         self._checkpoint_is_due = asyncio.Event()
 
     async def load(self) -> None:
-        # Whatever a killed context broker had sent is on disk once this later message is.
-        await self._publisher.publish(_STARTED, b"", timeout=PATIENCE)
-        await self._publisher.flush(PATIENCE)
         async with self._connection.reader(STATE_TOPICS, consumer=_CHECKPOINT, end="latest") as log:
-            async for message in log:
-                if message.topic != _STARTED:
-                    self.state.apply(decode(message.data))
-                    self._count(len(message.data))
+            async for data in records_in(log):
+                self.state.apply(decode(data))
+                self._count(len(data))
 
     @contextlib.asynccontextmanager
     async def writing(self) -> AsyncIterator[None]:
@@ -98,10 +91,10 @@ class Store:
                 await self.write(record)
 
     async def confirm(self) -> None:
-        """Waits until all that is in memory is on disk."""
+        """Waits until all that is in memory is on disk, and counts there."""
         if (written := self._written) > self._confirmed:
             try:
-                await self._publisher.flush(PATIENCE)
+                await self.term.mark()
             except OUTAGE as error:
                 raise _unavailable(error) from None
             self._confirmed = max(self._confirmed, written)
@@ -116,7 +109,7 @@ class Store:
     async def _checkpoint(self) -> None:
         """Writes the whole state again, between the requests. The log before it can then go."""
         older = self._since_checkpoint
-        start = await asyncio.to_thread(self._connection.next_offset)
+        start = await self.term.mark()
         async with self.writing():
             keys = list(self.state.records)
         for first in range(0, len(keys), _COPIES_AT_ONCE):
@@ -133,7 +126,7 @@ class Store:
         self, topic: str, record: Record, headers: filters.Headers | None = None
     ) -> None:
         data = msgspec.json.encode(record)
-        await self._publisher.publish(topic, data, headers)
+        await self.term.publish(topic, data, headers)
         self._written += 1
         self._count(len(data))
 

@@ -77,8 +77,9 @@ class Webhooks:
         subscription = self._store.state.subscriptions.get(job.topic.rpartition(".")[2])
         offset = int(job.headers["offset"])
         if subscription is None:
-            # Until the deletion is on disk, a crash would bring the subscription back.
-            await through_outages("dropping a notification", self._store.confirm)
+            # Until the deletion is on disk, a crash would bring the subscription back. And after
+            # this term, the subscription may be a new one.
+            await through_outages("dropping a notification", self._store.term.mark)
             job.ack()
             return
         # After a crash, the matcher may queue a notification a second time.

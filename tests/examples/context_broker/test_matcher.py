@@ -16,6 +16,7 @@ from examples.context_broker.ngsi.subscriptions import Subscription, read_terms
 from examples.context_broker.ngsi.updates import creation
 from examples.context_broker.server import own_broker
 from examples.context_broker.store import Store
+from examples.context_broker.term import new_term
 from tests.examples.context_broker.support import terms
 from tests.support.waiting import WAIT
 
@@ -50,8 +51,8 @@ def history(chance):
 
 @contextlib.asynccontextmanager
 async def started(connection):
-    async with connection.publisher("state") as state, connection.publisher("jobs") as jobs:
-        store = Store(connection, state)
+    async with new_term(connection) as term, connection.publisher("jobs") as jobs:
+        store = Store(connection, term)
         await store.load()
         yield store, matcher.Matcher(connection, store, jobs)
 
