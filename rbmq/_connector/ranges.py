@@ -1,7 +1,9 @@
 """Finds out which offsets a log has, reads a fixed range of them, and says how far that has got."""
 
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from rbmq._client.admin import Admin
 from rbmq._client.channel import Channel
@@ -18,6 +20,13 @@ if TYPE_CHECKING:
 # Larger batches fall out of the processor's cache on their way to Spark.
 _BATCH_ROWS = 10_000
 _LONG_AGO = -(1 << 62)
+_Batch = TypeVar("_Batch")
+
+
+def _to_the_end(receive: Callable[[], _Batch]) -> Iterator[_Batch]:
+    with contextlib.suppress(EOFError):
+        while True:
+            yield receive()
 
 
 class LogOffsets(Admin):
@@ -75,21 +84,13 @@ class RangeReader(Subscriber):
         assert self._reading is not None
         return until if isinstance(until := self._reading.request.until, int) else None
 
-    def records(self, most: int = _BATCH_ROWS) -> Iterator[Columns]:
+    def records(self) -> Iterator[Columns]:
         """As `batches`, with the headers still encoded."""
-        while True:
-            try:
-                yield self._receive_columns(most, None)
-            except EOFError:
-                return
+        return _to_the_end(partial(self._receive_columns, _BATCH_ROWS, None))
 
     def batches(self) -> "Iterator[pyarrow.RecordBatch]":
         """All of the range. An error, and never silence, says that some of it is missing."""
-        while True:
-            try:
-                yield self.receive_arrow(_BATCH_ROWS)
-            except EOFError:
-                return
+        return _to_the_end(partial(self.receive_arrow, _BATCH_ROWS))
 
     def _skew_in(self, channel: Channel) -> int:
         self.skew = channel.skew
