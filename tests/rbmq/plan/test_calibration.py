@@ -12,6 +12,7 @@ from rbmq._filter import compile_filter
 from rbmq._filter.matcher import Matcher
 from rbmq._plan.calibration import Flood, Times, filter_costs, live_costs, log_costs
 from rbmq._plan.costs import HEADER_BYTES, IndexCosts, LiveCosts, at
+from tests.support.log_files import BATCH_END, BATCH_HEADER, parse
 
 MATCHER = IndexCosts(event=1, match=2, subscription=3, unindexed=4)
 
@@ -80,9 +81,13 @@ def test_a_stored_flood_is_in_its_log_with_its_headers_and_leaves_no_file(config
             with system.serve(16) as server, rbmq.Admin(server.address, config=config) as admin:
                 system.publish(server.address, bytes(16), [9999])
                 (log,) = admin.logs()
+                (file,) = disk.rglob("*.log")
+                batches = parse(file).batches
             assert log["next_offset"] == 10_000
-            stored.append(round(log["bytes"] / 10_000))
-    assert stored == [32, 32 + HEADER_BYTES]
+            framing = BATCH_HEADER.size + len(BATCH_END)
+            stored.append(sum(each.end - each.start - framing for each in batches))
+    # The last message ends the flood, and has no payload.
+    assert stored == [10_000 * size - 16 for size in (32, 32 + HEADER_BYTES)]
     assert not list(disk.iterdir())
 
 
