@@ -29,7 +29,7 @@ help:
 	@echo 'make demo-book     match orders on workers that get killed, and check every trade (CONFIG)'
 	@echo 'make demo-context  dim street lights through an NGSI v2 context broker (CONFIG)'
 	@echo 'make test          run the linters and the quick tests, in a few minutes (WORKERS=n)'
-	@echo 'make test-all      run those and all the others, in about an hour; see docs/development.md'
+	@echo 'make test-all      run those and all the others, in about 75 minutes; see docs/development.md'
 	@echo 'make lint          run the linters alone'
 	@echo 'make format        format the Python and C sources'
 	@echo 'make bench         measure RBMQ beside its peers, and its logs, filters and Spark (QUICK=1)'
