@@ -198,13 +198,13 @@ class Worker(Working, ShardedClient):
         except LogError as refusal:
             self._refusal = asks, str(refusal)
         else:
-            self._jobs.confirm(end)
             if answer.count:
                 _log.warning(
                     "%s has answered %d jobs too late, so they may be done again",
                     self._session.label,
                     answer.count,
                 )
+            self._jobs.confirm(end)  # Last, since a flush may return at once.
         self._has_left = leaving
         self._session.stir()
 

@@ -2,6 +2,8 @@
 
 import collections
 import datetime
+import logging
+import threading
 import time
 
 import pytest
@@ -198,6 +200,28 @@ def test_the_jobs_of_a_worker_that_stays_away_go_to_another(make_logged, own, ca
     await_group(mq, in_hand=1, done=0)
     again.ack()
     await_group(mq, in_hand=0, done=1)
+
+
+@pytest.mark.tcp_only
+def test_a_flush_returns_only_after_the_warning_of_a_late_answer(logged, monkeypatch):
+    is_warning, may_warn = threading.Event(), threading.Event()
+
+    def hold(record):
+        if "too late" in record.msg:
+            is_warning.set()
+            may_warn.wait(WAIT)
+        return True
+
+    monkeypatch.setattr(logging.getLogger("rbmq"), "filters", [hold])
+    queue_jobs(logged, [0])
+    worker = logged.worker(ack_timeout=0.05, max_attempts=1)
+    job = worker.receive(WAIT)
+    await_group(logged, dead=1)
+    job.ack()
+    assert is_warning.wait(WAIT)
+    flush = blocked(worker.flush, WAIT)
+    may_warn.set()
+    flush.result(WAIT)
 
 
 @pytest.mark.parametrize("what", ["group", "log"])
