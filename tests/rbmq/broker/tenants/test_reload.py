@@ -178,10 +178,13 @@ def test_whoever_has_what_it_may_no_longer_have_is_put_out(mq):
     stays, talker, admin = shop.subscriber("a"), shop.talker("t"), shop.admin()
     losers = [shop.subscriber("a", "t"), shop.reader("t"), shop.worker("t")]
     mq.reload(broker={"users": {"shop": {"subscribe": ["a"], "admin": False}}})
-    mq["root"].publisher().publish_batch([("t", b"secret"), ("a", b"open")])
+    publisher = mq["root"].publisher()
+    publisher.publish("t", b"secret")
+    publisher.flush(WAIT)
     for loser in losers:
         with pytest.raises(rbmq.NotAuthorized):
             loser.receive(WAIT)
+    publisher.publish("a", b"open")  # No sooner, since the first loser may still have that.
     assert talker.until(None) == []  # After an error it would not come back, as it may.
     with pytest.raises(rbmq.NotAuthorized):
         admin.stats()
