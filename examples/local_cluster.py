@@ -71,8 +71,11 @@ class _Process:
         return self._output.read_text(errors="replace")
 
     def send(self, number: int) -> None:
-        if self.process:
+        """After SIGSTOP it waits, since threads run on for a moment when that has been sent."""
+        if self.process and self.is_running:
             self.process.send_signal(number)
+            if number == signal.SIGSTOP:
+                os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def kill(self) -> None:
         if self.process:

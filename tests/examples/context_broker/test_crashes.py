@@ -1,5 +1,6 @@
 import http.client
 import itertools
+import os
 import random
 import signal
 import subprocess
@@ -33,6 +34,10 @@ class Rbmq:
         command = [sys.executable, "-c", script, self.address, self._config]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.address = self.process.stdout.readline().decode().strip()
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
 
     def close(self):
         with self.process:
@@ -78,7 +83,7 @@ def test_entities_and_due_notifications_survive_a_kill(tmp_path, own):
 @pytest.mark.slow
 def test_nothing_is_answered_or_shown_before_it_is_on_disk(ngsi, broker):
     ngsi.put("e", n=0)
-    broker.process.send_signal(signal.SIGSTOP)
+    broker.freeze()
     update = blocked(ngsi.put, "e", n=1)
     query = background(ngsi.ids, q="n==1")
     # It finds nothing if it overtakes the update.
