@@ -33,6 +33,9 @@ class Service(Job):
         assert self._process.poll() is None, self.output
         return list(map(json.loads, (self._folder / "batches").read_text().split("\n")[:-1]))
 
+    def events(self):
+        return sum(each["events"] for each in self.batches())
+
     def ask_for(self, executors):
         (self._folder / "wish").write_text(str(executors))
         (self._folder / "wish").rename(self._folder / "executors")
@@ -56,7 +59,7 @@ class Feed:
         self._rules = list(make_rules(self.flights, SUBSCRIPTIONS))
         table = pa.Table.from_pandas(self.flights, preserve_index=False)
         self._rows = table.append_column("value", pa.array(map(str, range(FLIGHTS))))
-        self._pub, self._dice, self._sent = mq.publisher(), random.Random(20), 0
+        self._pub, self._dice, self.sent = mq.publisher(), random.Random(20), 0
         self._ids_of_day = defaultdict(list)
         for id in range(SUBSCRIPTIONS):
             month, day = self._dice.randint(1, 12), self._dice.randint(1, 31)
@@ -65,8 +68,8 @@ class Feed:
         self._pub.publish("subs.broken", "dep_delay >> 1")
 
     def send(self, count):
-        stop = min(FLIGHTS, self._sent + count)
-        for start in range(self._sent, stop, 250):
+        stop = min(FLIGHTS, self.sent + count)
+        for start in range(self.sent, stop, 250):
             rows = self._rows[start : min(stop, start + 250)]
             month, day = rows["month"][0].as_py(), rows["day"][0].as_py()
             for id in self._dice.sample(self._ids_of_day[month, day], 10):
@@ -79,7 +82,7 @@ class Feed:
             if self._dice.random() < 0.7:
                 self._pub.flush(WAIT)
         self._pub.flush(WAIT)
-        self._sent = stop
+        self.sent = stop
 
     def _subscribe(self, id, rule, month, day):
         where = f"month = :month AND day = :day AND ({rule})"
@@ -127,13 +130,19 @@ def test_the_flights_give_the_plain_matches_through_rescaling_and_killed_process
 ):
     feed = Feed(mq)
     service = own(Service(tmp_path, mq, cluster="3,1,1024"))
+
+    def serve(count):
+        """Waits for all, so that the last batch is not one that began earlier."""
+        feed.send(count)
+        until(lambda: service.events() == feed.sent, SLOW)
+
     service.ask_for(2)
-    service.run_until(has_executors(2), lambda: feed.send(1000))
+    service.run_until(has_executors(2), lambda: serve(1000))
     assert "the subscription 'broken' matches nothing" in service.output
     for count in (3, 1, 2):
         service.ask_for(count)
-        service.run_until(has_executors(count), lambda: feed.send(1000))
-        service.run_until(lambda batch: batch["sent"] < 2000, lambda: feed.send(5000))
+        service.run_until(has_executors(count), lambda: serve(1000))
+        service.run_until(lambda batch: batch["sent"] < 2000, lambda: serve(5000))
         assert service.batches()[-1]["slices"] == count
 
     until(lambda: len(service.executors()) == 2)
@@ -141,7 +150,7 @@ def test_the_flights_give_the_plain_matches_through_rescaling_and_killed_process
     feed.send(50_000)
     until(lambda: is_at_work(victim, mq), SLOW)
     victim.kill()
-    service.run_until(has_executors(2), lambda: feed.send(5000))
+    service.run_until(has_executors(2), lambda: serve(5000))
     assert any(each["sent"] > 20_000 for each in service.batches()[seen:])
 
     (tmp_path / "hang").touch()
@@ -177,7 +186,7 @@ def test_it_adds_an_executor_while_it_is_behind_and_removes_it_once_it_is_idle(m
 
     def keep_behind():
         nonlocal sent
-        count = max(0, sum(each["events"] for each in service.batches()) + 200_000 - sent)
+        count = max(0, service.events() + 200_000 - sent)
         pub.publish_many("events.x", [b""] * count, {"text": "a" * 50})
         pub.flush(WAIT)
         sent += count
